@@ -1,0 +1,175 @@
+"""The rules for which the real Messages API answers 400."""
+
+import json
+import re
+from collections.abc import Container
+from itertools import groupby
+from typing import Any
+
+from comitia.testing.prompt import Prompt, sign
+from comitia.testing.request import Block, blocks_of
+
+MAX_CACHE_MARKERS = 4
+MAX_STRICT_TOOLS = 20
+_TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_SCHEMA_KEYWORDS = {
+    *("type", "properties", "required", "additionalProperties", "items", "minItems", "enum", "const"),
+    *("anyOf", "allOf", "$ref", "$defs", "definitions", "$schema"),
+    *("title", "description", "default", "format", "pattern"),
+}
+
+
+class BrokenRuleError(Exception):
+    """The real API would refuse this request."""
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise BrokenRuleError(problem)
+
+
+def checked_prompt(body: dict[str, Any], paused: Container[str], *, counting: bool = False) -> Prompt:
+    """Read a request, or raise `BrokenRuleError`.
+
+    Args:
+        paused: Digests of the prompts that were answered with `pause_turn`.
+        counting: The request only counts tokens, so it has no `max_tokens`.
+    """
+    try:
+        _check_settings(body, counting)
+        _check_tools(body.get("tools") or [])
+        _check_content(body)
+        _check_tool_rounds(body["messages"])
+        prompt = Prompt(body)
+        _check_ending(prompt, paused)
+        _check_thinking(prompt)
+        _check_cache_markers(prompt)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise BrokenRuleError(f"a field is missing or has the wrong type: {error!r}") from error
+    return prompt
+
+
+def _check_settings(body: dict[str, Any], counting: bool) -> None:
+    try:
+        json.dumps(body, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise BrokenRuleError("the body is not valid JSON: it has a lone surrogate") from None
+    _require(body.get("model"), "model: is required")
+    _require(counting or (type(body.get("max_tokens")) is int and body["max_tokens"] > 0), "max_tokens: < 1")
+    for name in ("temperature", "top_p", "top_k", "output_format"):
+        _require(name not in body, f"{name}: is not supported")
+    _require("budget_tokens" not in (body.get("thinking") or {}), "thinking.budget_tokens: is not supported")
+    choice = (body.get("tool_choice") or {}).get("type")
+    _require(choice not in ("any", "tool"), "tool_choice: a tool cannot be forced")
+    if output_format := (body.get("output_config") or {}).get("format"):
+        _check_schema(output_format["schema"], "output_config.format.schema")
+
+
+def _check_tools(tools: list[dict[str, Any]]) -> None:
+    names: set[str] = set()
+    for tool in tools:
+        name = tool["name"]
+        _require(_TOOL_NAME.fullmatch(name), f"tools: the name {name!r} does not match {_TOOL_NAME.pattern}")
+        _require(name not in names, f"tools: names must be unique, and {name!r} is not")
+        names.add(name)
+        if tool.get("type") in (None, "custom"):
+            _require(tool["input_schema"].get("type") == "object", f"tools.{name}: input must be an object")
+        if tool.get("strict"):
+            _check_schema(tool["input_schema"], f"tools.{name}.input_schema")
+    strict = sum(bool(tool.get("strict")) for tool in tools)
+    _require(strict <= MAX_STRICT_TOOLS, f"tools: at most {MAX_STRICT_TOOLS} may be strict")
+
+
+def _check_schema(root: dict[str, Any], where: str) -> None:
+    def visit(schema: dict[str, Any], inside: tuple[str, ...]) -> None:
+        for keyword in schema:
+            _require(keyword in _SCHEMA_KEYWORDS, f"{where}: '{keyword}' is not supported")
+        _require(schema.get("minItems", 0) <= 1, f"{where}: 'minItems' above 1 is not supported")
+        types = schema.get("type", [])
+        if "object" in ([types] if isinstance(types, str) else types):
+            closed = schema.get("additionalProperties") is False
+            _require(closed, f"{where}: 'additionalProperties' must be false on every object")
+        if reference := schema.get("$ref"):
+            _require(reference not in inside, f"{where}: recursive schemas are not supported")
+            target = root
+            for part in reference.split("/")[1:]:
+                target = target[part]
+            visit(target, (*inside, reference))
+        children = [
+            *schema.get("properties", {}).values(),
+            *schema.get("anyOf", []),
+            *schema.get("allOf", []),
+        ]
+        for child in [*children, *([schema["items"]] if "items" in schema else [])]:
+            visit(child, inside)
+
+    visit(root, ("#",))
+
+
+def _check_content(body: dict[str, Any]) -> None:
+    _require(body["messages"], "messages: at least one is required")
+    _check_blocks(blocks_of(body.get("system")), "system")
+    for index, message in enumerate(body["messages"]):
+        _require(message["role"] in ("user", "assistant", "system"), f"messages.{index}: unknown role")
+        _require(message["content"], f"messages.{index}: content must not be empty")
+        _check_blocks(blocks_of(message["content"]), f"messages.{index}")
+
+
+def _check_blocks(blocks: list[Block], where: str) -> None:
+    for block in blocks:
+        if block["type"] == "text":
+            _require(block["text"].strip(), f"{where}: text blocks must not be empty or blank")
+        elif block["type"] == "tool_result":
+            content = block.get("content")
+            _require(content or not block.get("is_error"), f"{where}: an error result must not be empty")
+            if not isinstance(content, str):
+                _check_blocks(blocks_of(content), where)
+
+
+def _check_tool_rounds(messages: list[dict[str, Any]]) -> None:
+    asked: list[str] = []
+    used: set[str] = set()
+    # The API joins neighbouring messages of one role into a turn.
+    for role, turn in groupby(messages, key=lambda message: message["role"]):
+        blocks = [block for message in turn for block in blocks_of(message["content"])]
+        answered = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
+        _require(
+            sorted(answered) == sorted(asked) and (role == "user" or not answered),
+            f"messages: each tool_use needs one tool_result in the next user message; "
+            f"asked {asked}, answered {answered}",
+        )
+        first = all(block["type"] == "tool_result" for block in blocks[: len(answered)])
+        _require(first, "messages: tool_result blocks must come first in their message")
+        asked = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        for call_id in asked:
+            _require(call_id not in used, f"messages: tool_use ids must be unique, and {call_id!r} is not")
+            used.add(call_id)
+    _require(not asked, f"messages: no tool_result follows the tool_use {asked}")
+
+
+def _check_ending(prompt: Prompt, paused: Container[str]) -> None:
+    if prompt.prefixes[-1].role != "assistant":
+        return
+    before = next((prefix.digest for prefix in reversed(prompt.prefixes) if prefix.role != "assistant"), "")
+    _require(before in paused, "messages: the conversation must not end on an assistant turn")
+
+
+def _check_thinking(prompt: Prompt) -> None:
+    digest = ""
+    for prefix in prompt.prefixes:
+        if prefix.block.get("type") == "thinking":
+            _require(
+                prefix.block["signature"] == sign(digest, prefix.block["thinking"]),
+                "messages: invalid signature in a thinking block: the block, or the system prompt, "
+                "tools or messages before it, changed",
+            )
+        digest = prefix.digest
+
+
+def _check_cache_markers(prompt: Prompt) -> None:
+    marked = [prefix for prefix in prompt.prefixes if prefix.lifetime]
+    _require(len(marked) <= MAX_CACHE_MARKERS, f"cache_control: at most {MAX_CACHE_MARKERS} markers")
+    _require(all(p.block.get("type") != "thinking" for p in marked), "cache_control: not allowed on thinking")
+    lifetimes = [str(prefix.lifetime) for prefix in marked]
+    _require(set(lifetimes) <= {"5m", "1h"}, "cache_control: ttl must be 5m or 1h")
+    _require(lifetimes == sorted(lifetimes), "cache_control: a 1h marker must not follow a 5m one")
