@@ -1,0 +1,48 @@
+# `make test` and `make demo` set up all that they need, given python3 and make.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+UV := "$(BIN)/python" -m uv
+
+export PATH := $(CURDIR)/.tools/bin:$(BIN):$(PATH)
+# Trust the system's certificates, as pip does, so that installs work behind a company's proxy.
+export UV_SYSTEM_CERTS ?= 1
+
+.PHONY: test lint format demo setup
+
+test: setup lint
+	"$(BIN)/pytest" -n 2 --dist loadgroup $(PYTEST_ARGS)
+
+lint: $(VENV)/.dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+format: $(VENV)/.dev
+	"$(BIN)/ruff" check --fix-only .
+	"$(BIN)/ruff" format .
+
+demo: $(VENV)/.core
+	scripts/install-temporal
+	"$(BIN)/python" examples/demo.py
+
+# Each script links a program that the tests need into .tools/bin, and does nothing if it is there.
+setup: $(VENV)/.dev
+	@for script in scripts/install-*; do \
+		if [ -x "$$script" ]; then echo "$$script"; "$$script" || exit 1; fi; \
+	done
+
+$(VENV)/bin/uv:
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	test -x $(VENV)/bin/pip || "$(BIN)/python" -m ensurepip --default-pip
+	"$(BIN)/python" -m pip install --quiet uv
+
+$(VENV)/.core: pyproject.toml | $(VENV)/bin/uv
+	$(UV) pip install --quiet --compile-bytecode --python $(VENV) --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/bin/uv
+	$(UV) pip install --quiet --python $(VENV) --editable ".[all]" --group dev
+	touch $@
