@@ -1,0 +1,137 @@
+"""Checking a file before it goes to Claude, and bounding what it can cost."""
+
+import io
+import logging
+import math
+import warnings
+from dataclasses import dataclass, field
+from typing import Literal
+
+from comitia.errors import InputError
+from comitia.formats.text import decode_text
+
+# Files travel as base64, a third larger. These fit a request of 32 MB, which is all that some
+# platforms take, and the API's 10 MB for an image.
+MAX_PDF_BYTES = 23_000_000
+MAX_IMAGE_BYTES = 7_500_000
+MAX_TEXT_BYTES = 4_000_000
+MAX_PDF_PAGES = 600
+MAX_IMAGE_SIDE = 8_000
+
+# The API scales every image, and the picture of every page, down to this.
+IMAGE_TOKENS = 4_784
+SMALL_IMAGE_TOKENS = 1_600
+FRAMING_TOKENS = 200
+# A longer request is refused, and so costs nothing.
+CONTEXT_TOKENS = 1_000_000
+
+_IMAGE_TYPES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF87a": "image/gif",
+    b"GIF89a": "image/gif",
+}
+
+# Without a handler, logging prints pypdf's notes on every flaw that it mends.
+logging.getLogger("pypdf").addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """What a file is, as far as Claude is concerned.
+
+    Attributes:
+        pages: The page count of a PDF, and otherwise 1.
+        max_input_tokens: The most that it can add to a request, by the API's published rules.
+        text: The decoded content of a text file.
+    """
+
+    kind: Literal["pdf", "image", "text"]
+    media_type: str
+    pages: int
+    max_input_tokens: int
+    text: str | None = field(default=None, repr=False)
+
+
+def inspect_attachment(name: str, data: bytes) -> Attachment:
+    """Tell a file's type from its content, and check it against the API's limits.
+
+    Raises:
+        InputError: Claude cannot read it, or it is too large.
+    """
+    if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF-"):
+        return _pdf(name, data)
+    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+        return _image(name, data, "image/webp")
+    for signature, media_type in _IMAGE_TYPES.items():
+        if data.startswith(signature):
+            return _image(name, data, media_type)
+    return _text(name, data)
+
+
+def _check_size(name: str, data: bytes, limit: int, remedy: str) -> None:
+    if len(data) > limit:
+        raise InputError(
+            f"{name} is {len(data) / 1e6:.2f} MB, over the limit of {limit / 1e6:.2f} MB. {remedy}"
+        )
+
+
+def _pdf(name: str, data: bytes) -> Attachment:
+    from pypdf import PdfReader
+
+    _check_size(name, data, MAX_PDF_BYTES, "Split or compress it.")
+    try:
+        reader = PdfReader(io.BytesIO(data))
+        if reader.is_encrypted:
+            raise InputError(f"{name} is encrypted, which Claude cannot read. Save a copy with no password.")
+        pages = len(reader.pages)
+        if not 0 < pages <= MAX_PDF_PAGES:
+            raise InputError(f"{name} has {pages} pages, and Claude reads 1 to {MAX_PDF_PAGES}. Split it.")
+        tokens = pages * (IMAGE_TOKENS + FRAMING_TOKENS)
+        for page in reader.pages:
+            if tokens < CONTEXT_TOKENS:
+                tokens += len(page.extract_text().encode(errors="replace"))  # A token is at least a byte.
+    except InputError:
+        raise
+    except Exception as error:  # A damaged file can make pypdf raise almost anything.
+        raise InputError(f"{name} is a damaged or encrypted PDF ({error}). Export it again.") from None
+    return Attachment("pdf", "application/pdf", pages, min(tokens, CONTEXT_TOKENS))
+
+
+def _image(name: str, data: bytes, media_type: str) -> Attachment:
+    from PIL import Image
+
+    _check_size(name, data, MAX_IMAGE_BYTES, "Scale it down, or save it as JPEG.")
+    too_large = InputError(f"{name} is over {MAX_IMAGE_SIDE:,} pixels wide or high. Scale it down.")
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image,
+        ):
+            width, height = image.size
+            if max(width, height) > MAX_IMAGE_SIDE:
+                raise too_large
+            image.load()
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, SyntaxError, ValueError, EOFError):
+        raise InputError(f"{name} is a damaged image. Export it again.") from None
+    # Newer models bill patches of 28 pixels square, older ones a token for 750 pixels.
+    tokens = max(math.ceil(width / 28) * math.ceil(height / 28), math.ceil(width * height / 750))
+    return Attachment(
+        "image", media_type, 1, min(max(tokens, SMALL_IMAGE_TOKENS), IMAGE_TOKENS) + FRAMING_TOKENS
+    )
+
+
+def _text(name: str, data: bytes) -> Attachment:
+    try:
+        text = decode_text(name, data)
+    except InputError:
+        raise InputError(
+            f"{name} is not a PDF, an image (PNG, JPEG, GIF or WebP) or UTF-8 text. Save it as one of these."
+        ) from None
+    if not text.strip():
+        raise InputError(f"{name} is empty. Attach a file with content.")
+    _check_size(name, data, MAX_TEXT_BYTES, "Split it, or add it to memory.")
+    tokens = len(text.encode()) + FRAMING_TOKENS
+    return Attachment("text", "text/plain", 1, min(tokens, CONTEXT_TOKENS), text)

@@ -1,0 +1,41 @@
+"""Text on its way in from a file, and out to a terminal."""
+
+import json
+import re
+
+from comitia.errors import InputError
+
+# Controls but tab and newline, the marks that reorder a line, line separators, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028\u2029\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def decode_text(name: str, data: bytes) -> str:
+    """Return the text of a file in UTF-8, UTF-16 or UTF-32, without its byte-order mark.
+
+    Raises:
+        InputError: It is in another encoding, which could only be guessed, or it is not text.
+    """
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{name}, line {line}: this is not UTF-8 text. Save it as UTF-8 (in Excel, as 'CSV UTF-8')."
+        ) from None
+    if "\0" in text:
+        raise InputError(f"{name} has NUL bytes, so it is not text. Save it as UTF-8 text.")
+    return text.lstrip("\ufeff")
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which no encoding can hold."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def terminal_text(text: str) -> str:
+    r"""Return text that a terminal shows and cannot obey: an escape character becomes a visible `\x1b`.
+
+    Newlines and tabs are kept. Rich's markup is not escaped, so pass the result in a `Text`.
+    """
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
