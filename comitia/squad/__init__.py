@@ -1,0 +1,1 @@
+"""What a user defines: agents, patterns, budgets and tools, and how they are loaded and checked."""

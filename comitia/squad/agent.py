@@ -1,0 +1,95 @@
+"""An agent: instructions, a model, tools and limits."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, field_validator
+
+from comitia.squad.base import Carried, Definition, Name
+from comitia.squad.budget import Budget
+from comitia.squad.limits import MAX_FAN_OUT, MAX_OUTPUT_TOKENS, MAX_TURNS
+from comitia.squad.references import From
+
+
+def _model_name(value: Any) -> Any:
+    if isinstance(value, type) and issubclass(value, BaseModel):
+        return value.__name__
+    if value is not None and not isinstance(value, str | dict):
+        raise ValueError("An output is a JSON schema, a pydantic model, or the name of one in tools.py.")
+    return value
+
+
+# A JSON schema, or the name of a pydantic model that the worker serves.
+Output = Annotated[str | dict[str, JsonValue] | None, BeforeValidator(_model_name)]
+
+
+def _text_or_reference(value: Any) -> Any:
+    # Read here so that a bad expression is reported once, not once for each member of the union.
+    return From.model_validate(value) if isinstance(value, dict) else value
+
+
+Namespace = Annotated[Annotated[str, Field(pattern=r"\S")] | From | None, BeforeValidator(_text_or_reference)]
+
+
+class Recall(Definition):
+    """How an agent's memory is searched.
+
+    Attributes:
+        tokens: The most that one recall may add to the conversation.
+        rewrite: Have the fast tier rewrite the query first, for one more call.
+    """
+
+    tokens: int = Field(1500, gt=0, le=50_000)
+    rewrite: bool = False
+
+
+class Agent(Definition, Carried):
+    """A model with instructions, and optionally tools, memory and a typed output.
+
+    Attributes:
+        description: What the agent is good for, shown to leads, planners and peers.
+        model: A model id, which overrides `tier`.
+        fallback: The model or tier to turn to when the first stays overloaded.
+        memory: The namespace to recall from.
+        remember: Let the agent write to its memory.
+        files: Whether the agent is shown the run's files. By default it is, except inside an `each`
+            and as a delegate.
+        web_search: How many of Claude's own web searches one call may make.
+        max_tokens: The most that one reply may hold, thinking included.
+        compact_at: The size in tokens at which the conversation is summarised; by default 80% of the
+            model's window.
+        budget: Caps on each step of this agent, inside the run's budget.
+    """
+
+    positional = ("name", "instructions")
+    name: Name = Field(exclude=True)
+    instructions: str = Field(pattern=r"\S")
+    description: str | None = None
+    tier: Literal["fast", "standard", "premium", "auto"] = "standard"
+    model: str | None = Field(None, min_length=1)
+    fallback: str | None = Field(None, min_length=1)
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    tools: tuple[Name, ...] = Field((), max_length=MAX_FAN_OUT)
+    output: Output = None
+    memory: Namespace = None
+    recall: Recall = Recall()
+    remember: bool = False
+    files: bool | None = None
+    web_search: int = Field(0, ge=0, le=50, strict=True)
+    cache: bool = True
+    max_tokens: int | None = Field(None, gt=0, le=MAX_OUTPUT_TOKENS)
+    max_turns: int = Field(25, gt=0, le=MAX_TURNS)
+    compact_at: int | None = Field(None, ge=500)
+    budget: Budget | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(self, name: str, instructions: str, **options: Any) -> None: ...
+
+    @field_validator("budget")
+    @classmethod
+    def _only_the_run_asks(cls, budget: Budget | None) -> Budget | None:
+        if budget and budget.on_exceeded == "ask":
+            raise ValueError(
+                "An agent's budget only ends its step. Put on_exceeded: ask on the squad's budget."
+            )
+        return budget

@@ -1,0 +1,44 @@
+"""The Python behind a squad's names. It stays on the worker and never crosses Temporal."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from comitia.squad.base import Problem, SquadError
+from comitia.squad.tools import Deps, Tool, ToolSet
+
+
+@dataclass
+class Code:
+    """Tools, tool sets and output models by name, and the `@deps` that go with them."""
+
+    tools: dict[str, Tool[..., Any]] = field(default_factory=dict)
+    toolsets: dict[str, ToolSet] = field(default_factory=dict)
+    models: dict[str, type[BaseModel]] = field(default_factory=dict)
+    deps: Deps | None = None
+
+    @classmethod
+    def of(cls, objects: Iterable[object]) -> "Code":
+        """Pick the code out of any objects, such as a module's globals."""
+        code = cls()
+        for item in objects:
+            if isinstance(item, Tool):
+                add_once(code.tools, item.name, item, "tools")
+            elif isinstance(item, ToolSet):
+                add_once(code.toolsets, item.name, item, "tool sets")
+            elif isinstance(item, Deps):
+                if code.deps not in (None, item):
+                    raise SquadError([Problem("There are two @deps functions. Yield both values from one.")])
+                code.deps = item
+            elif isinstance(item, type) and issubclass(item, BaseModel):
+                if not item.__module__.startswith(("pydantic", "comitia.squad")):
+                    add_once(code.models, item.__name__, item, "output models")
+        return code
+
+
+def add_once(known: dict[str, Any], name: str, item: object, plural: str) -> None:
+    """Register an item, refusing a different one under the same name."""
+    if known.setdefault(name, item) != item:
+        raise SquadError([Problem(f"Two different {plural} are named '{name}'. Rename one.")])

@@ -1,0 +1,12 @@
+"""The stated limits of a squad. Each is far above real use, and is refused before a run starts."""
+
+MAX_FILE_BYTES = 512 * 1024
+MAX_DEPTH = 20
+MAX_FAN_OUT = 100
+MAX_NODES = 5_000
+MAX_NAME_LENGTH = 64
+MAX_EXPRESSION_LENGTH = 500
+MAX_ROUNDS = 100
+MAX_TURNS = 100_000
+MAX_ITEMS = 100_000
+MAX_OUTPUT_TOKENS = 128_000

@@ -1,0 +1,159 @@
+"""References: JMESPath expressions in which a mistyped field is an error, not an empty answer."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.visitor import TreeInterpreter
+from pydantic import Field, field_validator
+
+from comitia.errors import InputError, did_you_mean
+from comitia.squad.base import Definition
+from comitia.squad.limits import MAX_EXPRESSION_LENGTH
+
+ROOTS = ("task", "input", "context", "steps")
+
+
+class BrokenReferenceError(InputError):
+    """A reference found nothing, or could not be evaluated."""
+
+
+class From(Definition):
+    """A value taken from `task`, `input`, `context` or `steps`. In a file: `{from: EXPRESSION}`."""
+
+    positional = ("expression",)
+    expression: str = Field(alias="from", max_length=MAX_EXPRESSION_LENGTH)
+
+    if TYPE_CHECKING:
+
+        def __init__(self, expression: str) -> None: ...
+
+    @field_validator("expression")
+    @classmethod
+    def _parses(cls, expression: str) -> str:
+        try:
+            jmespath.compile(expression)
+        except (JMESPathError, RecursionError) as error:
+            reason = str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")
+            raise ValueError(f"'{expression}' is not a JMESPath expression ({reason}). Correct it.") from None
+        return expression
+
+
+def is_reference(value: object) -> bool:
+    """Tell whether a piece of a template is `{from: …}`."""
+    return isinstance(value, Mapping) and set(value) == {"from"}
+
+
+def as_template(value: Any) -> Any:
+    """Return JSON in which each reference, at any depth, is a checked `{from: …}`."""
+    if isinstance(value, From) or is_reference(value):
+        return From.model_validate(value).model_dump()
+    if isinstance(value, Mapping):
+        return {key: as_template(item) for key, item in value.items()}
+    return [as_template(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def expressions_in(template: Any) -> Iterator[str]:
+    """Yield the expression of each reference in a template."""
+    if is_reference(template):
+        yield template["from"]
+    elif isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from expressions_in(item)
+
+
+def fill(template: Any, scope: dict[str, Any]) -> Any:
+    """Return the template with each reference replaced by its value."""
+    if is_reference(template):
+        return evaluate(template["from"], scope)
+    if isinstance(template, dict):
+        return {key: fill(item, scope) for key, item in template.items()}
+    return [fill(item, scope) for item in template] if isinstance(template, list) else template
+
+
+def evaluate(expression: str, scope: Any) -> Any:
+    """Evaluate an expression.
+
+    Plain JMESPath turns `contains(items[].rsik, 'high')` into false. Here a field that was looked for
+    and never found is an error, unless `||` or `not_null` gives it a fallback.
+    """
+    interpreter = _WatchfulInterpreter()
+    try:
+        result = interpreter.visit(jmespath.compile(expression).parsed, scope)
+    except (JMESPathError, TypeError) as error:
+        # JMESPath's own message quotes the value, which may be private or huge.
+        function = getattr(error, "function_name", None)
+        reason = interpreter.missing() or (
+            f"{function}() was given a value of the wrong type." if function else f"{error}."
+        )
+        raise BrokenReferenceError(f"The reference '{expression}' failed: {reason}") from None
+    if (missing := interpreter.missing()) or result is None:
+        raise BrokenReferenceError(
+            f"The reference '{expression}' found nothing: {missing or 'its value is null.'} "
+            "If the value is optional, give it a fallback with ||."
+        )
+    return result
+
+
+class _WatchfulInterpreter(TreeInterpreter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._found: set[int] = set()
+        self._absent: dict[int, tuple[str, list[str]]] = {}
+        self._fallbacks = 0
+
+    def missing(self) -> str | None:
+        for node, (field, known) in self._absent.items():
+            if node not in self._found:
+                return f"there is no field '{field}'. {did_you_mean(field, known)}"
+        return None
+
+    def visit_field(self, node: Any, value: Any) -> Any:
+        if isinstance(value, dict) and node["value"] in value:
+            self._found.add(id(node))
+            return value[node["value"]]
+        if not self._fallbacks:
+            self._absent.setdefault(id(node), (node["value"], list(value) if isinstance(value, dict) else []))
+        return None
+
+    def visit_projection(self, node: Any, value: Any) -> Any:
+        return self._needs_a_list(super().visit_projection(node, value))
+
+    def visit_filter_projection(self, node: Any, value: Any) -> Any:
+        return self._needs_a_list(super().visit_filter_projection(node, value))
+
+    def _needs_a_list(self, projected: Any) -> Any:
+        if projected is None and not self._fallbacks:
+            raise TypeError("[] was applied to something that is not a list")
+        return projected
+
+    def visit_comparator(self, node: Any, value: Any) -> Any:
+        # JMESPath makes `'150' > `100`` null, which a filter or `||` would then read as false.
+        compared = super().visit_comparator(node, value)
+        if compared is None and not self._fallbacks:
+            raise TypeError("only numbers can be ordered; wrap text in to_number()")
+        return compared
+
+    def visit_or_expression(self, node: Any, value: Any) -> Any:
+        first, second = node["children"]
+        # Between two conditions, || means "or" and excuses no typo.
+        is_lookup = first["type"] in ("field", "subexpression", "index_expression", "projection")
+        has_fallback = is_lookup and second["type"] not in ("comparator", "function_expression")
+        left = self._visit_optional(first, value) if has_fallback else self.visit(first, value)
+        return self.visit(second, value) if self._is_false(left) else left  # type: ignore[attr-defined]
+
+    def visit_function_expression(self, node: Any, value: Any) -> Any:
+        if node["value"] != "not_null" or not node["children"]:
+            return super().visit_function_expression(node, value)
+        *optional, last = node["children"]
+        found = (self._visit_optional(child, value) for child in optional)
+        result = next((item for item in found if item is not None), None)
+        return self.visit(last, value) if result is None else result
+
+    def _visit_optional(self, node: Any, value: Any) -> Any:
+        self._fallbacks += 1
+        try:
+            return self.visit(node, value)
+        finally:
+            self._fallbacks -= 1
