@@ -1,0 +1,59 @@
+"""Hybrid retrieval: words, vectors and an entity graph, fused, reranked and cut to a token budget."""
+
+from comitia.memory._compression import estimate_tokens, render
+from comitia.memory._encoders import Embedder, Reranker
+from comitia.memory._memory import Memory
+from comitia.memory._prompts import extraction_prompt, parse_facts, parse_queries, rewrite_prompt
+from comitia.memory._settings import MemorySettings
+from comitia.memory._sources import list_sources, read_queries
+from comitia.memory._types import (
+    Chunk,
+    Document,
+    DocumentInfo,
+    Entity,
+    Facts,
+    Failure,
+    Graph,
+    Hit,
+    Namespace,
+    Passage,
+    Progress,
+    Recall,
+    Relation,
+    Report,
+    Results,
+    Source,
+    Support,
+)
+
+__all__ = [
+    "Chunk",
+    "Document",
+    "DocumentInfo",
+    "Embedder",
+    "Entity",
+    "Facts",
+    "Failure",
+    "Graph",
+    "Hit",
+    "Memory",
+    "MemorySettings",
+    "Namespace",
+    "Passage",
+    "Progress",
+    "Recall",
+    "Relation",
+    "Report",
+    "Reranker",
+    "Results",
+    "Source",
+    "Support",
+    "estimate_tokens",
+    "extraction_prompt",
+    "list_sources",
+    "parse_facts",
+    "parse_queries",
+    "read_queries",
+    "render",
+    "rewrite_prompt",
+]

@@ -1,0 +1,103 @@
+"""Turn what `Memory.add` is given into batches of documents."""
+
+import codecs
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from comitia.errors import InputError
+from comitia.memory._compression import without_recalled
+from comitia.memory._sources import list_sources, read
+from comitia.memory._types import Document, Failure, Metadata, Progress, Report, Source
+
+MAX_DOCUMENT_CHARACTERS = 3_000_000
+_MAX_METADATA_CHARACTERS = 20_000
+# A batch is the most that a crash can lose: a few seconds of embedding.
+_BATCH_CHARACTERS = 60_000
+_BATCH_DOCUMENTS = 256
+
+Item = str | os.PathLike[str] | Source | Document
+
+
+def text_id(text: str) -> str:
+    return f"note-{hashlib.sha256(text.strip().encode()).hexdigest()[:12]}"
+
+
+def is_under(name: str | None, folder: str) -> bool:
+    """Tell whether a source's name is this file, or lies in this folder."""
+    if name is None:
+        return False
+    return not name.startswith("/") if folder == "." else name == folder or name.startswith(f"{folder}/")
+
+
+class Ingestion:
+    def __init__(self, items: Iterable[Item], root: Path, metadata: Metadata, encoding: str | None) -> None:
+        try:
+            codecs.lookup(encoding or "utf-8")
+        except LookupError as error:
+            raise InputError(f"There is no encoding '{encoding}'. Give one such as cp1252.") from error
+        items = list(items)
+        self.paths = [item for item in items if isinstance(item, str | os.PathLike)]
+        self._work = [
+            *list_sources(self.paths, root),
+            *(i for i in items if isinstance(i, Source | Document)),
+        ]
+        self._metadata = metadata
+        self._encoding = encoding
+        self._seen: dict[str, int] = {}
+        self.report = Report()
+
+    def batches(self) -> Iterator[tuple[list[Document], Progress]]:
+        """Yield documents, with the progress that storing them makes. The last batch may be empty."""
+        sizes = [1 + (item.size if isinstance(item, Source) else len(item.text)) for item in self._work]
+        batch: list[Document] = []
+        done, total, characters, current = 0, sum(sizes), 0, ""
+        for item, size in zip(self._work, sizes, strict=True):
+            entries = read(item, self._encoding) if isinstance(item, Source) else [item]
+            for count, entry in enumerate(entries, 1):
+                if document := self._admit(entry):
+                    batch.append(document)
+                    characters += len(document.text)
+                    current = document.source or document.id
+                if characters >= _BATCH_CHARACTERS or len(batch) >= _BATCH_DOCUMENTS:
+                    yield (
+                        batch,
+                        Progress(done=done + size * count // len(entries), total=total, current=current),
+                    )
+                    batch, characters = [], 0
+            done += size
+        yield batch, Progress(done=total, total=total, current=current)
+
+    def _admit(self, entry: Document | Failure) -> Document | None:
+        if isinstance(entry, Failure):
+            self.report.failed.append(entry)
+            return None
+        text, metadata = without_recalled(entry.text), self._metadata | entry.metadata
+        if entry.id in self._seen:
+            if self._seen[entry.id] != hash(entry.text):
+                self._refuse(entry, "Another text has this id, and was kept. Give each document its own.")
+            return None
+        self._seen[entry.id] = hash(entry.text)
+        if len(text) > MAX_DOCUMENT_CHARACTERS:
+            self._refuse(entry, f"It is over the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. Split it.")
+        elif len(json.dumps(metadata)) + len(entry.title) > _MAX_METADATA_CHARACTERS:
+            self._refuse(entry, f"Its metadata is over {_MAX_METADATA_CHARACTERS:,} characters. Shorten it.")
+        elif text != entry.text and not text.strip():
+            self.report.skipped.append(entry.id)
+        else:
+            # An empty document is stored too, so that emptying a file removes its old text.
+            text = text if text.strip() else entry.title
+            return Document(**dict(entry) | {"text": text, "metadata": metadata})
+        return None
+
+    def _refuse(self, document: Document, reason: str) -> None:
+        is_line = document.source not in (None, document.id)
+        source = f"{document.source}, id {document.id}" if is_line else document.id
+        self.report.failed.append(Failure(source=source, reason=reason))
+
+    def was_offered(self, id: str, source: str | None) -> bool:
+        """Tell whether a stored document was given again, or may have been in what could not be read."""
+        unread = {failure.source.partition(", line ")[0] for failure in self.report.failed if source}
+        return id in self._seen or any(is_under(source, name) for name in unread)

@@ -1,0 +1,164 @@
+"""Tables on a Qdrant server."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+from qdrant_client import QdrantClient, models
+from qdrant_client.common.client_exceptions import QdrantException
+from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
+
+from comitia.errors import UnavailableError
+from comitia.memory._ranking import Sparse
+from comitia.memory._tables import DENSE, INDEXED_FIELDS, LEXICAL, Payload, Point, Table, Where
+
+_PREFIX = "comitia_"
+# Qdrant refuses a request of over 32 MB.
+_POINTS_PER_REQUEST = 256
+
+
+@contextlib.contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except (ApiException, QdrantException) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UnavailableError(
+            f"Qdrant did not serve the request ({cause}). "
+            "Check that it is running, and check QDRANT_URL and QDRANT_API_KEY."
+        ) from error
+
+
+def _filter(where: Where, keep: Sequence[str] = ()) -> models.Filter:
+    return models.Filter(
+        must=[
+            models.FieldCondition(
+                key=key,
+                match=models.MatchAny(any=value)
+                if isinstance(value, list)
+                else models.MatchValue(value=value),
+            )
+            for key, value in where
+        ],
+        must_not=[models.HasIdCondition(has_id=list(keep))] if keep else None,
+    )
+
+
+def _sparse(weights: Sparse) -> models.SparseVector:
+    return models.SparseVector(indices=list(weights), values=list(weights.values()))
+
+
+def _point(point: Point) -> models.PointStruct:
+    vectors: dict[str, models.Vector] = {}
+    if point.dense is not None:
+        vectors = {DENSE: point.dense, LEXICAL: _sparse(point.lexical or {})}
+    return models.PointStruct(id=point.id, vector=vectors, payload=point.payload)
+
+
+class ServerTable:
+    def __init__(self, client: QdrantClient, name: str) -> None:
+        self._client = client
+        self._name = name
+
+    @_reaching()
+    def upsert(self, points: Sequence[Point]) -> None:
+        for start in range(0, len(points), _POINTS_PER_REQUEST):
+            self._client.upsert(self._name, [_point(p) for p in points[start : start + _POINTS_PER_REQUEST]])
+
+    @_reaching()
+    def set_lexical(self, vectors: Mapping[str, Sparse]) -> None:
+        self._client.update_vectors(
+            self._name,
+            [models.PointVectors(id=id, vector={LEXICAL: _sparse(v)}) for id, v in vectors.items()],
+        )
+
+    @_reaching()
+    def delete(self, where: Where, keep: Sequence[str] = ()) -> None:
+        self._client.delete(self._name, models.FilterSelector(filter=_filter(where, keep)))
+
+    @_reaching()
+    def get(self, ids: Sequence[str], fields: list[str] | None = None) -> dict[str, Payload]:
+        found = self._client.retrieve(self._name, ids, with_payload=fields or True)
+        return {str(point.id): point.payload or {} for point in found}
+
+    @_reaching()
+    def page(
+        self, where: Where, limit: int, fields: list[str] | None = None, offset: str | None = None
+    ) -> tuple[dict[str, Payload], str | None]:
+        found, following = self._client.scroll(
+            self._name, _filter(where), limit=limit, offset=offset, with_payload=fields or True
+        )
+        return {str(p.id): p.payload or {} for p in found}, None if following is None else str(following)
+
+    @_reaching()
+    def count(self, where: Where) -> int:
+        return self._client.count(self._name, _filter(where)).count
+
+    @_reaching()
+    def nearest(self, vector: list[float], where: Where, limit: int) -> list[tuple[Payload, float]]:
+        found = self._client.query_points(
+            self._name, vector, using=DENSE, query_filter=_filter(where), limit=limit
+        )
+        return [(point.payload or {}, point.score) for point in found.points]
+
+    @_reaching()
+    def matching(self, terms: Sparse, where: Where, corpus: Where, limit: int) -> list[tuple[Payload, float]]:
+        found = self._client.query_points(
+            self._name,
+            _sparse(terms),
+            using=LEXICAL,
+            query_filter=_filter(where),
+            search_params=models.SearchParams(idf=models.IdfCorpusParams(corpus=_filter(corpus))),
+            limit=limit,
+        )
+        return [(point.payload or {}, point.score) for point in found.points]
+
+    def flush(self) -> None:
+        """Do nothing: each write has waited for the server's log."""
+
+
+class ServerTables:
+    def __init__(self, client: QdrantClient) -> None:
+        self._client = client
+        self._ensured: set[str] = set()
+
+    @classmethod
+    def connect(cls, url: str, api_key: str | None) -> "ServerTables":
+        try:
+            return cls(QdrantClient(url=url, api_key=api_key, timeout=60, check_compatibility=False))
+        except ValueError as error:
+            raise UnavailableError("QDRANT_URL is not an address such as http://localhost:6333.") from error
+
+    @_reaching()
+    def find(self, name: str) -> Table | None:
+        if name in self._ensured or self._client.collection_exists(_PREFIX + name):
+            return ServerTable(self._client, _PREFIX + name)
+        return None
+
+    @_reaching()
+    def ensure(self, name: str, dimensions: int | None) -> Table:
+        if name not in self._ensured:
+            if not self._client.collection_exists(_PREFIX + name):
+                self._create(_PREFIX + name, dimensions)
+            # Repeated by each process, in case the one that made the collection died here.
+            for field in INDEXED_FIELDS:
+                schema = models.KeywordIndexParams(
+                    type=models.KeywordIndexType.KEYWORD, is_tenant=field == "namespace"
+                )
+                self._client.create_payload_index(_PREFIX + name, field, schema)
+            self._ensured.add(name)
+        return ServerTable(self._client, _PREFIX + name)
+
+    def _create(self, collection: str, dimensions: int | None) -> None:
+        dense, sparse = {}, {}
+        if dimensions:
+            dense[DENSE] = models.VectorParams(size=dimensions, distance=models.Distance.COSINE)
+            sparse[LEXICAL] = models.SparseVectorParams(modifier=models.Modifier.IDF)
+        try:
+            self._client.create_collection(collection, vectors_config=dense, sparse_vectors_config=sparse)
+        except UnexpectedResponse:
+            # Another machine may have made it first.
+            if not self._client.collection_exists(collection):
+                raise
+
+    def close(self) -> None:
+        self._client.close()

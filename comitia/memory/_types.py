@@ -1,0 +1,256 @@
+"""What goes into memory and what comes out. Every value converts to and from JSON."""
+
+import unicodedata
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StringConstraints
+
+Leg = Literal["lexical", "dense", "graph"]
+LEGS: tuple[Leg, ...] = ("lexical", "dense", "graph")
+Metadata = dict[str, JsonValue]
+
+
+def clean(text: str) -> str:
+    """Give text one spelling: composed accents, Unix line ends, no NUL, BOM or lone surrogate."""
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\ufeff", "")
+    return unicodedata.normalize("NFC", text)
+
+
+def _cleaned(value: object) -> object:
+    if isinstance(value, dict):
+        return {_cleaned(key): _cleaned(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(item) for item in value]
+    return clean(value) if isinstance(value, str) else value
+
+
+def _one_line(value: object) -> object:
+    return " ".join(clean(value).split()) if isinstance(value, str) else value
+
+
+Text = Annotated[str, BeforeValidator(_cleaned)]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200), BeforeValidator(_one_line)]
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+
+
+class Support(Value):
+    """A place that states a fact: a document, and its chunk unless it holds only facts."""
+
+    document: str
+    chunk: int | None = None
+
+
+class Entity(Value):
+    """A named thing. Names that differ only in case are one entity."""
+
+    name: Name
+    type: Name | None = None
+    aliases: list[Name] = []
+    support: list[Support] = []
+
+
+class Relation(Value):
+    """A directed link between two entities, given by name."""
+
+    source: Name
+    type: Name
+    target: Name
+    support: list[Support] = []
+
+
+class Facts(Value):
+    """Entities and relations. A relation's ends need not be listed as entities."""
+
+    entities: list[Entity] = []
+    relations: list[Relation] = []
+
+
+class Graph(Facts):
+    """Part of a namespace's graph, with what supports each fact."""
+
+    truncated: bool = False
+
+
+class Document(Value):
+    """A text to remember, or facts, or both. Adding the same id again replaces the document.
+
+    Attributes:
+        markdown: Whether headings in the text divide it into sections.
+        source: The file that it was read from.
+    """
+
+    id: Annotated[str, StringConstraints(min_length=1, max_length=1000), BeforeValidator(_cleaned)]
+    text: Text = ""
+    title: Text = ""
+    metadata: Annotated[Metadata, BeforeValidator(_cleaned)] = {}
+    facts: Facts | None = None
+    markdown: bool = True
+    source: Text | None = None
+
+
+class Source(Value):
+    """A file, or a run of lines of a JSON Lines file: a unit of work for `Memory.add`.
+
+    Attributes:
+        name: What the file is called in memory.
+        start: The offset of its first byte, and `line` the number of the line there.
+        size: Its length in bytes.
+    """
+
+    path: str
+    name: str
+    size: int = 0
+    start: int = 0
+    line: int = 1
+
+
+class Failure(Value):
+    """A file or line that could not be used, and why."""
+
+    source: str
+    reason: str
+
+
+class Report(BaseModel):
+    """What a call did, by document id.
+
+    Attributes:
+        added: New and changed documents.
+        skipped: Documents that held nothing but recalled text.
+        removed: Documents that `prune` forgot.
+        chunks: How many chunks were indexed.
+    """
+
+    added: list[str] = []
+    unchanged: list[str] = []
+    skipped: list[str] = []
+    removed: list[str] = []
+    failed: list[Failure] = []
+    chunks: int = 0
+
+    def include(self, other: "Report") -> None:
+        """Add another report's entries to this one."""
+        self.added += other.added
+        self.unchanged += other.unchanged
+        self.skipped += other.skipped
+        self.removed += other.removed
+        self.failed += other.failed
+        self.chunks += other.chunks
+
+
+class Progress(Value):
+    """How far long work has come. Only the ratio of `done` to `total` has meaning."""
+
+    done: int
+    total: int
+    current: str
+
+
+class Chunk(Value):
+    """A piece of a document, small enough for the embedder.
+
+    Attributes:
+        chunk: Its position in the document, from 0.
+        heading: The headings above it, outermost first.
+        start: Its offset in the document's text.
+        version: The digest of the document that it was cut from.
+    """
+
+    document: str
+    chunk: int
+    text: str
+    heading: str = ""
+    start: int = 0
+    version: str = ""
+
+    @property
+    def with_heading(self) -> str:
+        """The text as it is indexed."""
+        return f"{self.heading}\n{self.text}" if self.heading else self.text
+
+
+class Query(Value):
+    text: str
+    namespace: str
+    k: int
+    where: Metadata = {}
+    legs: tuple[Leg, ...] = LEGS
+    distinct: bool = False
+    # The share of the reranker's usual effort that this query may take.
+    effort: float = 1.0
+
+
+class Hit(Chunk):
+    """A chunk that a search found.
+
+    Attributes:
+        score: The reranker's score, or the fused score without one. Compare within one search only.
+        ranks: Its place, from 1, in each leg that found it, then in `fused` and `reranked`.
+        scores: Its own score in each leg: BM25 under `lexical`, cosine similarity under `dense`.
+        via: The relations that lead from the query to it, if the graph found it.
+    """
+
+    score: float = 0.0
+    metadata: Metadata = {}
+    ranks: dict[str, int] = {}
+    scores: dict[str, float] = {}
+    via: list[str] = []
+
+
+class Results(Value):
+    """Hits, best first, and a warning for each part of the search that could not run."""
+
+    hits: list[Hit] = []
+    warnings: list[str] = []
+
+
+class Passage(Value):
+    """The sentences of one hit that recall kept. `number` is what a model cites."""
+
+    number: int
+    document: str
+    chunk: int
+    text: str
+    heading: str = ""
+    score: float = 0.0
+    metadata: Metadata = {}
+    via: list[str] = []
+
+
+class Recall(Value):
+    """Context for a model.
+
+    Attributes:
+        text: The passages as cited data, ready for a prompt. It is empty if there are none.
+        tokens: The estimated size of `text`.
+        queries: What was searched for.
+    """
+
+    text: str = ""
+    tokens: int = 0
+    passages: list[Passage] = []
+    queries: list[str] = []
+    warnings: list[str] = []
+
+
+class DocumentInfo(Value):
+    """A stored document. `complete` is false if its ingestion was cut short."""
+
+    id: str
+    chunks: int
+    source: str | None = None
+    metadata: Metadata = {}
+    complete: bool = True
+
+
+class Namespace(Value):
+    """A collection of documents that is searched on its own."""
+
+    name: str
+    language: str
+    embedder: str
+    documents: int = Field(0, ge=0)
