@@ -48,11 +48,23 @@ class SquadError(InputError):
         super().__init__("\n".join(map(str, self.problems)))
 
 
+_REWORDED = {
+    "model_type": "This should be a mapping of fields, as in {name: value}.",
+    "dict_type": "This should be a mapping, as in {name: value}.",
+    "tuple_type": "This should be a list, as in [a, b].",
+    "string_pattern_mismatch": "This is blank. Write something.",
+}
+
+
 def problems_of(error: ValidationError) -> list[Problem]:
     """Reword pydantic's errors for a person."""
     problems = []
     for entry in error.errors(include_url=False):
-        message = entry["msg"].removeprefix("Value error, ")
+        message = _REWORDED.get(entry["type"], entry["msg"].removeprefix("Value error, "))
+        if message.startswith("Input should"):
+            found = entry["input"]
+            shown = f", not {found!r:.60}" if isinstance(found, str | int | float) else ""
+            message = f"This{message.removeprefix('Input').partition(', unable')[0]}{shown}."
         if entry["type"] == "missing":
             message = f"'{entry['loc'][-1]}' is required. Add it."
         elif entry["type"] == "literal_error":

@@ -10,3 +10,7 @@ MAX_ROUNDS = 100
 MAX_TURNS = 100_000
 MAX_ITEMS = 100_000
 MAX_OUTPUT_TOKENS = 128_000
+# Of the data itself, with YAML's aliases written out: levels of mappings and lists, and values in all.
+MAX_NESTING = 100
+MAX_VALUES = 100_000
+MAX_PROBLEMS = 50

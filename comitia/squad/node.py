@@ -160,7 +160,10 @@ def write_node(node: Node) -> Any:
     shared = {name: body.pop(name) for name in SHARED_FIELDS if name in body}
     if isinstance(node, Step) and not shared:
         return node.name
-    return {node.kind: body[node.shorthand] if list(body) == [node.shorthand] else body, **shared}
+    # A mapping in the shorthand's place would be read back as the node's fields.
+    if node.shorthand and list(body) == [node.shorthand] and not isinstance(body[node.shorthand], dict):
+        body = body[node.shorthand]
+    return {node.kind: body, **shared}
 
 
 def _listed(value: Any) -> Any:

@@ -96,6 +96,18 @@ def evaluate(expression: str, scope: Any) -> Any:
     return result
 
 
+def has_fallback(either: Any) -> bool:
+    """Tell whether a parsed `||` gives a fallback. Between conditions it means "or", and excuses no typo."""
+    first, second = either["children"]
+    is_lookup = first["type"] in ("field", "subexpression", "index_expression", "projection")
+    return is_lookup and second["type"] not in (
+        "comparator",
+        "function_expression",
+        "not_expression",
+        "and_expression",
+    )
+
+
 class _WatchfulInterpreter(TreeInterpreter):
     def __init__(self) -> None:
         super().__init__()
@@ -137,10 +149,7 @@ class _WatchfulInterpreter(TreeInterpreter):
 
     def visit_or_expression(self, node: Any, value: Any) -> Any:
         first, second = node["children"]
-        # Between two conditions, || means "or" and excuses no typo.
-        is_lookup = first["type"] in ("field", "subexpression", "index_expression", "projection")
-        has_fallback = is_lookup and second["type"] not in ("comparator", "function_expression")
-        left = self._visit_optional(first, value) if has_fallback else self.visit(first, value)
+        left = self._visit_optional(first, value) if has_fallback(node) else self.visit(first, value)
         return self.visit(second, value) if self._is_false(left) else left  # type: ignore[attr-defined]
 
     def visit_function_expression(self, node: Any, value: Any) -> Any:

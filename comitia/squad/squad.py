@@ -12,6 +12,7 @@ from comitia.squad.budget import Budget
 from comitia.squad.code import Code, add_once
 from comitia.squad.models import Price, Tier
 from comitia.squad.node import Child, Node, NodeLike, Step
+from comitia.squad.roles import with_role
 
 # Importing these registers their kinds of node.
 _PATTERN_MODULES = (patterns, deciding)
@@ -86,6 +87,8 @@ class Squad(Definition):
                 if "name" in member:
                     raise_problems([Problem("The key above is the name. Remove this line.", (name, "name"))])
                 member = {**member, "name": name}
+                if "role" in member and info.field_name == "agents":
+                    member = with_role(member, (name,))
             elif isinstance(member, Agent | Team) and member.name != name:
                 member = member.model_copy(update={"name": name})
             named[name] = member
