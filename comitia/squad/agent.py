@@ -46,15 +46,22 @@ class Agent(Definition, Carried):
     """A model with instructions, and optionally tools, memory and a typed output.
 
     Attributes:
+        instructions: The system prompt. Braces in it stay text.
         description: What the agent is good for, shown to leads, planners and peers.
+        tier: How strong a model to use; `auto` chooses by the task.
         model: A model id, which overrides `tier`.
         fallback: The model or tier to turn to when the first stays overloaded.
+        effort: How hard the model thinks.
+        tools: The tools and tool sets that it may call.
+        output: A JSON schema, or the name of a pydantic model, that its reply must match.
         memory: The namespace to recall from.
         remember: Let the agent write to its memory.
         files: Whether the agent is shown the run's files. By default it is, except inside an `each`
             and as a delegate.
         web_search: How many of Claude's own web searches one call may make.
+        cache: Use prompt caching.
         max_tokens: The most that one reply may hold, thinking included.
+        max_turns: The most calls that one step may make.
         compact_at: The size in tokens at which the conversation is summarised; by default 80% of the
             model's window.
         budget: Caps on each step of this agent, inside the run's budget.

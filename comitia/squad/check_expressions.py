@@ -7,12 +7,12 @@ import jmespath
 from jmespath.functions import Functions
 
 from comitia.errors import did_you_mean
-from comitia.squad.references import has_fallback
+from comitia.squad.references import CONDITION_FUNCTIONS, has_fallback
 from comitia.squad.shapes import BOOLEAN, NUMBER, TEXT, UNKNOWN, Shape, either, in_words
 
-_FUNCTIONS: dict[str, Any] = Functions.FUNCTION_TABLE  # type: ignore[attr-defined]
+_FUNCTIONS: dict[str, Any] = Functions.FUNCTION_TABLE
 _RESULTS = {
-    **dict.fromkeys(("contains", "starts_with", "ends_with"), BOOLEAN),
+    **dict.fromkeys(CONDITION_FUNCTIONS, BOOLEAN),
     **dict.fromkeys(("abs", "avg", "ceil", "floor", "length", "sum", "to_number"), NUMBER),
     **dict.fromkeys(("join", "to_string", "type"), TEXT),
 }

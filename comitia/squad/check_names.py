@@ -1,6 +1,6 @@
 """Checks that each name in a squad means one thing, to Comitia and to the model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from pydantic import PydanticUserError
 
@@ -11,6 +11,7 @@ from comitia.squad.code import Code
 from comitia.squad.deciding import Orchestrator, Swarm
 from comitia.squad.node import Node, Step
 from comitia.squad.patterns import ToolStep
+from comitia.squad.references import is_reference
 from comitia.squad.shapes import schema_problems
 from comitia.squad.squad import Squad
 from comitia.squad.tools import Tool, api_name
@@ -22,7 +23,7 @@ Offer = tuple[str, str, Location]
 
 def name_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]:
     """Find unknown and clashing names. Unless `code` is `complete`, a worker may serve more."""
-    kinds = {
+    kinds: dict[str, Collection[str]] = {
         "a tool set": code.toolsets,
         "a tool": code.tools,
         "a team": squad.teams,
@@ -32,7 +33,7 @@ def name_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]
     for kind, names in kinds.items():
         for name in names:
             if (first := meanings.setdefault(name, kind)) != kind:
-                at = {"a team": ("teams", name), "an agent": ("agents", name)}.get(kind, ())
+                at: Location = {"a team": ("teams", name), "an agent": ("agents", name)}.get(kind, ())
                 yield Problem(f"'{name}' is the name of {kind} and of {first}. Rename one.", at)
 
     def expect(name: str, at: Location, noun: str, *wanted: str) -> Iterator[Problem]:
@@ -88,6 +89,8 @@ def output_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Proble
 def _argument_problems(node: Step | ToolStep, at: Location, tool: Tool[..., object]) -> Iterator[Problem]:
     parameters = list(tool.input_schema.get("properties", {}))
     arguments = node.arguments if isinstance(node, ToolStep) else None
+    if is_reference(arguments):
+        return
     given = parameters[:1] if arguments is None else list(arguments)
     if unknown := [name for name in given if name not in parameters]:
         for name in unknown:

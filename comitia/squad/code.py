@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from pydantic import BaseModel
 
@@ -32,10 +32,14 @@ class Code:
                 if code.deps not in (None, item):
                     raise SquadError([Problem("There are two @deps functions. Yield both values from one.")])
                 code.deps = item
-            elif isinstance(item, type) and issubclass(item, BaseModel):
-                if not item.__module__.startswith(("pydantic", "comitia.squad")):
-                    add_once(code.models, item.__name__, item, "output models")
+            elif _is_output_model(item):
+                add_once(code.models, item.__name__, item, "output models")
         return code
+
+
+def _is_output_model(item: object) -> TypeGuard[type[BaseModel]]:
+    is_model = isinstance(item, type) and issubclass(item, BaseModel)
+    return is_model and item.__module__.partition(".")[0] not in ("pydantic", "pydantic_settings", "comitia")
 
 
 def add_once(known: dict[str, Any], name: str, item: object, plural: str) -> None:

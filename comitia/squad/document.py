@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.scanner import Scanner
 
 from comitia.squad.base import Location, Problem, SquadError
 from comitia.squad.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_VALUES
@@ -20,6 +21,7 @@ TOO_LARGE = (
     "Make it smaller, and give data to the run as its input."
 )
 _TAG = "tag:yaml.org,2002:"
+_TEXT_KINDS = ("str", "timestamp", "value", "merge")
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,21 @@ def _syntax_problem(file: str, text: str, error: MarkedYAMLError) -> Problem:
     return Problem(f"This is not valid YAML: {error.problem}{since}. {remedy}", (), file, mark.line + 1)
 
 
+class _ShallowScanner(Scanner):
+    """Gives up early on a long run of brackets, which takes ruamel quadratic time."""
+
+    def fetch_more_tokens(self) -> Any:
+        if self.flow_level > MAX_NESTING:
+            raise RecursionError
+        return super().fetch_more_tokens()
+
+
 class _Reader:
     """Builds the data from ruamel's nodes, counting as it goes so that aliases cannot multiply it."""
 
     def __init__(self, file: str) -> None:
         self.yaml = YAML(typ="safe", pure=True)
+        self.yaml.Scanner = _ShallowScanner
         self.lines: dict[Location, int] = {}
         self._file = file
         self._values = 0
@@ -99,16 +111,18 @@ class _Reader:
         return self._scalar(node, kind)
 
     def _scalar(self, node: Any, kind: str) -> Any:
-        if isinstance(node, ScalarNode):
-            if kind in ("str", "timestamp", "value", "merge", "bool"):
-                truths = {"true": True, "false": False} if kind == "bool" else {}
-                return truths.get(node.value.lower(), _text(node.value))
-            if kind in ("int", "float", "null"):
-                try:
-                    return self.yaml.constructor.construct_object(node)
-                except (ValueError, IndexError):
-                    self.refuse(node, f"'{node.value[:40]}' cannot be read as a number. Put it in quotes.")
-        self.refuse(node, f"The tag '{node.tag}' has no meaning in a squad. Remove it, or quote the text.")
+        if not isinstance(node, ScalarNode) or kind not in (*_TEXT_KINDS, "bool", "int", "float", "null"):
+            self.refuse(
+                node, f"The tag '{node.tag}' has no meaning in a squad. Remove it, or quote the text."
+            )
+        if kind in _TEXT_KINDS:
+            return _text(node.value)
+        if kind == "bool":  # Under a `%YAML 1.1` line, `yes` and `no` come here too.
+            return {"true": True, "false": False}.get(node.value.lower(), node.value)
+        try:
+            return self.yaml.constructor.construct_object(node)
+        except (ValueError, IndexError):
+            self.refuse(node, f"'{node.value[:40]}' cannot be read as a number. Put it in quotes.")
 
     def _mapping(self, node: Any, location: Location, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}

@@ -147,7 +147,7 @@ def _validated(node_type: type[Node], fields: dict[str, Any], prefix: Location) 
         raise_problems(
             [
                 Problem(
-                    p.message, p.location if p.location[:1] in zip(SHARED_FIELDS) else prefix + p.location
+                    p.message, p.location if set(p.location[:1]) & set(SHARED_FIELDS) else prefix + p.location
                 )
                 for p in problems_of(error)
             ]

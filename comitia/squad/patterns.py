@@ -9,7 +9,7 @@ from comitia.errors import did_you_mean
 from comitia.squad.base import Carried, Duration, Name, Problem, raise_problems
 from comitia.squad.limits import MAX_FAN_OUT, MAX_ROUNDS
 from comitia.squad.node import Child, Children, Node, NodeLike, Template, read_node, write_node
-from comitia.squad.references import From, is_reference
+from comitia.squad.references import From, as_template, is_reference
 
 OnFailure = Literal["fail", "continue"]
 
@@ -133,13 +133,14 @@ class Each(Node):
         def __init__(self, node: NodeLike, **options: Any) -> None: ...
 
 
-def _read_chooser(value: Any) -> Node | From:
+def read_chooser(value: Any) -> Node | From:
+    """Read a route's `by`."""
     return From.model_validate(value) if isinstance(value, From) or is_reference(value) else read_node(value)
 
 
 Chooser = Annotated[
     Node | From,
-    PlainValidator(_read_chooser),
+    PlainValidator(read_chooser),
     PlainSerializer(lambda by: by.model_dump() if isinstance(by, From) else write_node(by)),
 ]
 
@@ -202,17 +203,25 @@ class Approval(Node):
         return self
 
 
+def _one_reference(arguments: Any) -> Any:
+    return as_template(arguments) if isinstance(arguments, From) or is_reference(arguments) else arguments
+
+
 class ToolStep(Node):
-    """Calls a tool with no model. Without `arguments`, the input is its first argument."""
+    """Calls a tool with no model. Without `arguments`, the input is its first argument.
+
+    Attributes:
+        arguments: Values or references by name, or one reference to a mapping of them all.
+    """
 
     kind = "tool"
     shorthand = "name"
     positional = ("name", "arguments")
     name: Name
-    arguments: dict[str, Template] | None = None
+    arguments: Annotated[dict[str, Template] | None, BeforeValidator(_one_reference)] = None
 
     if TYPE_CHECKING:
 
         def __init__(
-            self, name: str | Carried, arguments: Mapping[str, Any] | None = None, **options: Any
+            self, name: str | Carried, arguments: Mapping[str, Any] | From | None = None, **options: Any
         ) -> None: ...

@@ -13,6 +13,7 @@ from comitia.squad.base import Definition
 from comitia.squad.limits import MAX_EXPRESSION_LENGTH
 
 ROOTS = ("task", "input", "context", "steps")
+CONDITION_FUNCTIONS = ("contains", "starts_with", "ends_with")
 
 
 class BrokenReferenceError(InputError):
@@ -100,11 +101,9 @@ def has_fallback(either: Any) -> bool:
     """Tell whether a parsed `||` gives a fallback. Between conditions it means "or", and excuses no typo."""
     first, second = either["children"]
     is_lookup = first["type"] in ("field", "subexpression", "index_expression", "projection")
-    return is_lookup and second["type"] not in (
-        "comparator",
-        "function_expression",
-        "not_expression",
-        "and_expression",
+    is_test = second["type"] == "function_expression" and second["value"] in CONDITION_FUNCTIONS
+    return (
+        is_lookup and not is_test and second["type"] not in ("comparator", "not_expression", "and_expression")
     )
 
 
@@ -142,9 +141,13 @@ class _WatchfulInterpreter(TreeInterpreter):
 
     def visit_comparator(self, node: Any, value: Any) -> Any:
         # JMESPath makes `'150' > `100`` null, which a filter or `||` would then read as false.
-        compared = super().visit_comparator(node, value)
+        left, right = ({"type": "literal", "value": self.visit(side, value)} for side in node["children"])
+        try:
+            compared = super().visit_comparator({**node, "children": [left, right]}, value)
+        except TypeError:
+            compared = None
         if compared is None and not self._fallbacks:
-            raise TypeError("only numbers can be ordered; wrap text in to_number()")
+            raise TypeError("only two numbers or two texts can be ordered; wrap text in to_number()")
         return compared
 
     def visit_or_expression(self, node: Any, value: Any) -> Any:

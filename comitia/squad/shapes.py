@@ -105,8 +105,8 @@ def schema_problems(schema: dict[str, Any], at: Location) -> Iterator[Problem]:
             if isinstance(value, dict | list):
                 waiting.append((value, (*place, key)))
             elif key in ("$ref", "$dynamicRef", "$recursiveRef") and isinstance(value, str):
-                if message := _reference_mistake(schema, value, ending):
-                    yield Problem(message, (*place, key))
+                if mistake := _reference_mistake(schema, value, ending):
+                    yield Problem(mistake, (*place, key))
                     return
             elif key == "$id" and part is not schema:
                 yield Problem("An inner $id would make $ref point elsewhere. Remove it.", (*place, key))

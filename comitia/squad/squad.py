@@ -35,6 +35,9 @@ class Squad(Definition):
     """A tree of patterns with one budget.
 
     Attributes:
+        budget: What one run may spend, over the whole tree.
+        teams: Named flows, which fit wherever a node does.
+        flow: The root of the tree.
         output: What the run's output must match.
         archive: The memory namespace that keeps the deliverables of runs that ended well.
         models: The model for any tier, in place of the worker's.
@@ -67,8 +70,8 @@ class Squad(Definition):
                 add_once(agents, item.name, item, "agents")
             elif isinstance(item, Team):
                 add_once(teams, item.name, item, "teams")
-        for known, given in zip((agents, teams), members[1:], strict=True):
-            known.update(given if isinstance(given, Mapping) else {})
+        agents.update(members[1] if isinstance(members[1], Mapping) else {})
+        teams.update(members[2] if isinstance(members[2], Mapping) else {})
         deps = fields.pop("deps", None)
         super().__init__(name=name, flow=flow, agents=agents, teams=teams, **fields)
         self._code = Code.of([*carried, deps])

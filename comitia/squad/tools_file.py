@@ -57,9 +57,9 @@ def _run(path: Path) -> ModuleType:
         sys.path.remove(str(folder))
         sys.path.append(str(folder))
         for name in set(sys.modules) - before:
-            top = folder / name.partition(".")[0]
+            source = folder / name.partition(".")[0]
             file = Path(getattr(sys.modules[name], "__file__", None) or "")
-            if file == top.with_suffix(".py") or file.is_relative_to(top):
+            if file == source.with_suffix(".py") or file.is_relative_to(source):
                 _siblings[name] = folder
     return module
 
