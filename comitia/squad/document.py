@@ -1,6 +1,7 @@
 """A squad's text as plain data within the limits, with the line of every value."""
 
 import math
+import re
 import unicodedata
 import warnings
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ TOO_LARGE = (
     "Make it smaller, and give data to the run as its input."
 )
 _TAG = "tag:yaml.org,2002:"
+_ODD_SPACE = re.compile(r"[ -]*([\w-]+:)?\xa0")
 _TEXT_KINDS = ("str", "timestamp", "value", "merge")
 
 
@@ -70,6 +72,10 @@ def _syntax_problem(file: str, text: str, error: MarkedYAMLError) -> Problem:
     indent = line[0].removesuffix(line[0].lstrip())
     if "\t" in indent or "'\\t'" in str(error.problem):
         return Problem("YAML does not allow a tab here. Use spaces.", (), file, mark.line + 1)
+    if line[0].startswith("```"):
+        return Problem("This line is a Markdown fence. Remove both fences.", (), file, mark.line + 1)
+    if spaced := [n for n, row in enumerate(text.split("\n")[: mark.line + 1], 1) if _ODD_SPACE.match(row)]:
+        return Problem("This line has a non-breaking space. Use ordinary spaces.", (), file, spaced[0])
     since = f" ({error.context}, from line {opened.line + 1})" if opened and opened.line != mark.line else ""
     remedy = "Check the indentation, and put quotes around text that holds ': ' or starts with a symbol."
     return Problem(f"This is not valid YAML: {error.problem}{since}. {remedy}", (), file, mark.line + 1)
@@ -148,8 +154,22 @@ class _Reader:
 
 
 def _text(text: str) -> str:
+    return unicodedata.normalize("NFC", _mended(text))
+
+
+def _mended(text: str) -> str:
     # JSON escapes an emoji as two surrogates, which YAML's reader leaves apart.
-    return unicodedata.normalize("NFC", text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return joined.replace("\0", "\ufffd")
+
+
+def repaired(data: Any) -> Any:
+    """Return data that is within the limits without the lone surrogates and NULs that no store can hold."""
+    if isinstance(data, Mapping):
+        return {repaired(key): repaired(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [repaired(item) for item in data]
+    return _mended(data) if isinstance(data, str) else data
 
 
 def require_plain(data: Any) -> None:

@@ -14,7 +14,7 @@ from comitia.formats.text import decode_text
 from comitia.squad.base import Problem, SquadError, problems_of
 from comitia.squad.check import require_sound
 from comitia.squad.code import Code
-from comitia.squad.document import Document, parse_document, require_plain
+from comitia.squad.document import Document, parse_document, repaired, require_plain
 from comitia.squad.limits import MAX_FILE_BYTES
 from comitia.squad.squad import Squad
 from comitia.squad.tools_file import load_code
@@ -50,6 +50,9 @@ def load_squad(path: str | os.PathLike[str], *, tools: Iterable[object] = ()) ->
     document = _document(Path(path))
     try:
         squad = _validated(document.data)
+        if blank := [cap for cap, value in document.data.get("budget", {}).items() if value is None]:
+            message = "This cap is blank, so it would not apply. Give it a number, or remove it."
+            raise SquadError([Problem(message, ("budget", cap)) for cap in blank])
         code = load_code(Path(path).parent)
         if extra := list(tools):
             code = Code.of(
@@ -114,7 +117,7 @@ def _validated(data: Any) -> Squad:
     require_plain(data)
     try:
         # `$schema` is how a JSON file tells an editor what it is.
-        return Squad.model_validate({key: value for key, value in data.items() if key != "$schema"})
+        return Squad.model_validate({key: value for key, value in repaired(data).items() if key != "$schema"})
     except ValidationError as error:
         raise SquadError(problems_of(error)) from None
 

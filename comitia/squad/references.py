@@ -141,9 +141,9 @@ class _WatchfulInterpreter(TreeInterpreter):
 
     def visit_comparator(self, node: Any, value: Any) -> Any:
         # JMESPath makes `'150' > `100`` null, which a filter or `||` would then read as false.
-        left, right = ({"type": "literal", "value": self.visit(side, value)} for side in node["children"])
+        sides = [{"type": "literal", "value": self.visit(side, value)} for side in node["children"]]
         try:
-            compared = super().visit_comparator({**node, "children": [left, right]}, value)
+            compared = super().visit_comparator(node | {"children": sides}, value)
         except TypeError:
             compared = None
         if compared is None and not self._fallbacks:
