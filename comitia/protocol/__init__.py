@@ -1,0 +1,1 @@
+"""What crosses Temporal. These shapes outlive deployments, so a new field needs a default."""

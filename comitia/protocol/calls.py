@@ -1,0 +1,208 @@
+"""Requests for a model's reply or a tool's result."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from comitia.protocol.manifest import Attachment, Shape
+from comitia.protocol.payload import Payload
+from comitia.protocol.public import StoredFile
+from comitia.protocol.records import RunRequest
+from comitia.protocol.usage import Usage
+from comitia.protocol.values import Value
+from comitia.protocol.wire import Activity
+from comitia.squad.models import Price
+
+MODEL_ATTEMPTS = 6
+WEB_SEARCH_ALLOWANCE = 20_000
+
+
+class Prompt(Payload):
+    """An agent's own instructions, tools (as the Messages API takes them) and output."""
+
+    instructions: str
+    tools: list[dict[str, Any]] = Field(default_factory=list)
+    shape: Shape | None = None
+
+
+class Setup(Payload):
+    """The start of a conversation. It never changes, because thinking blocks are bound to it.
+
+    Attributes:
+        prompt: A `Prompt` as JSON.
+        guidance: What the pattern adds to the instructions.
+        tools: What the pattern adds to the tools.
+        shape: What the agent's role asks for, if the agent has no output of its own.
+        shares_input: Put the instructions after the input, so that different agents share its cache entry.
+    """
+
+    prompt: Value
+    guidance: str = ""
+    tools: list[dict[str, Any]] = Field(default_factory=list)
+    shape: Shape | None = None
+    shares_input: bool = False
+    # Which of `tools` a rehearsal calls, so that it walks what lies behind them.
+    rehearsed_tools: list[str] = Field(default_factory=list)
+
+
+class Part(Payload):
+    """One block of a user turn.
+
+    Attributes:
+        label: The tag that wraps the value, which `source` attributes. Without one it is plain text.
+        answers: The id of the tool call whose result this is.
+        stable: Other requests start with everything up to here, so it is worth caching.
+    """
+
+    value: Value = Value()
+    label: str | None = None
+    source: str | None = None
+    answers: str | None = None
+    is_error: bool = False
+    file: Attachment | None = None
+    stable: bool = False
+
+
+class ModelCall(RunRequest):
+    """One reply to a conversation: its `head` in the store, or a `setup`, and what is new.
+
+    Attributes:
+        id: The same whenever the same step asks the same thing, in this run or a resume.
+        input_bound: The most input tokens that the request can count.
+        attempts: How many the ledger held when the workflow reserved for this one.
+    """
+
+    id: str
+    path: str
+    agent: str
+    model: str
+    price: Price | None = None
+    head: str | None = None
+    setup: Setup | None = None
+    parts: list[Part] = Field(default_factory=list)
+    max_tokens: int = 0
+    input_bound: int = 0
+    effort: str | None = None
+    web_search: int = 0
+    cache: bool = True
+    attempts: int = 0
+    attempt_limit: int = MODEL_ATTEMPTS
+    rehearse: bool = False
+    batch: bool = False
+
+    def worst_case(self) -> Usage:
+        """Return the most that one attempt can use."""
+        # A search's results have no known size, so this part is an allowance and not a bound.
+        bound = self.input_bound + self.web_search * WEB_SEARCH_ALLOWANCE
+        counts = Usage(calls=1, output_tokens=self.max_tokens, web_searches=self.web_search)
+        kinds = (
+            ("input_tokens", "cache_write_tokens", "cache_read_tokens") if self.cache else ("input_tokens",)
+        )
+        cases = (
+            counts.model_copy(update={kind: bound}).priced(self.price, batch=self.batch) for kind in kinds
+        )
+        return max(cases, key=lambda case: case.usd or 0)
+
+
+class ToolUse(Payload):
+    """A model's request for a tool."""
+
+    id: str
+    name: str
+    arguments: Value
+
+
+class Reply(Payload):
+    """What a workflow needs of a model's reply.
+
+    Attributes:
+        head: The conversation with this reply at its end.
+        output: The text, or the validated JSON when the conversation has a shape.
+        invalid: Why the text does not match the shape.
+        max_tokens: The limit that the reply was written under.
+        context_tokens: At least the size of the conversation so far.
+        reused: The usage of a reply that an earlier run paid for.
+    """
+
+    head: str
+    stop_reason: str
+    output: Value = Value()
+    invalid: str | None = None
+    tool_uses: list[ToolUse] = Field(default_factory=list)
+    max_tokens: int = 0
+    context_tokens: int = 0
+    reused: Usage | None = None
+
+
+class Spend(Payload):
+    """What the ledger holds for one call of this run, and the reply if there is one.
+
+    With no reply, a failed attempt has used part of the reservation, and the workflow must reserve again.
+    """
+
+    usage: Usage = Usage()
+    attempts: int = 0
+    reply: Reply | None = None
+
+
+class SpendQuery(RunRequest):
+    """Asks what a call has cost."""
+
+    id: str
+
+
+class Estimate(Payload):
+    """What is known of a call without paying for it: its input as the API counts it, or its reply."""
+
+    input_tokens: int | None = None
+    reply: Reply | None = None
+
+
+class ToolCall(RunRequest):
+    """One call of a tool.
+
+    Attributes:
+        key: The idempotency key.
+        positional: `arguments` is the first argument, not a map of them.
+        approved: `arguments` are what a person approved.
+        repeat: A person has allowed a call of unknown outcome to run again.
+        for_agent: A failure is a result to show the model, and is recorded as one.
+        pretend: Give a placeholder and run nothing: `always`, or only if the call is `gated`.
+    """
+
+    key: str
+    path: str
+    tool: str
+    arguments: Value
+    positional: bool = False
+    approved: bool = False
+    repeat: bool = False
+    for_agent: bool = False
+    pretend: Literal["always", "gated"] | None = None
+    # What a placeholder must look like, when the tool plays a role.
+    shape: Shape | None = None
+
+
+class ToolResult(Payload):
+    """A tool's result or error; or, for `needs_approval`, its final arguments and its gate's rules."""
+
+    status: Literal["done", "error", "unknown", "needs_approval"] = "done"
+    value: Value = Value()
+    files: list[StoredFile] = Field(default_factory=list)
+    approvers: list[str] = Field(default_factory=list)
+    required: int = 1
+    timeout: float | None = None
+
+
+def outcome_unknown(tool: str) -> str:
+    """Say that a tool was started and never reported."""
+    return (
+        f"Outcome unknown: '{tool}' was started but never reported, so it may or may not have acted. "
+        "It is not declared idempotent and was not run again."
+    )
+
+
+CALL_MODEL = Activity("comitia.call_model", ModelCall, Spend)
+ESTIMATE_CALL = Activity("comitia.estimate_call", ModelCall, Estimate)
+READ_SPEND = Activity("comitia.read_spend", SpendQuery, Spend)
+CALL_TOOL = Activity("comitia.call_tool", ToolCall, ToolResult)

@@ -1,0 +1,90 @@
+"""Requests that work on values in the store, so that bulky data never enters history."""
+
+from typing import Any
+
+from pydantic import Field
+
+from comitia.protocol.manifest import Shape
+from comitia.protocol.payload import Payload
+from comitia.protocol.public import StoredFile
+from comitia.protocol.records import RunRequest
+from comitia.protocol.values import INLINE_BYTES, Value
+from comitia.protocol.wire import Activity
+
+# Well under Temporal's 2 MiB for one payload.
+PAGE_BYTES = 512 * 1024
+
+
+class Packing(RunRequest):
+    """Asks for a value inline if it is within `limit` bytes, and as a reference if not."""
+
+    value: Value
+    limit: int = INLINE_BYTES
+
+
+class Filling(RunRequest):
+    """Asks for a template with its references replaced from `scope`."""
+
+    template: Any
+    scope: Value
+    limit: int = INLINE_BYTES
+
+
+class Saving(RunRequest):
+    """Asks for a value to be kept as a file."""
+
+    name: str
+    value: Value
+
+
+class Validation(RunRequest):
+    """Asks whether a value matches a shape."""
+
+    value: Value
+    shape: Shape
+
+
+class EditCheck(RunRequest):
+    """Asks whether an edit can replace a subject, or the arguments of `tool`."""
+
+    edit: Any
+    subject: Value
+    shapes: dict[str, Shape] = Field(default_factory=dict)
+    tool: str | None = None
+
+
+class Checked(Payload):
+    """The value in its final form, or why it does not fit."""
+
+    value: Value = Value()
+    problem: str | None = None
+
+
+class ItemsQuery(RunRequest):
+    """Asks for the items of a list, from `start`."""
+
+    value: Value
+    start: int = 0
+
+
+class Items(Payload):
+    """A page of a list."""
+
+    total: int
+    items: list[Value] = Field(default_factory=list)
+
+
+class Collecting(RunRequest):
+    """Asks for the output of the `each` at `path`, made from the rows of its finished items."""
+
+    path: str
+    items: Value
+
+
+PACK_VALUE = Activity("comitia.pack_value", Packing, Value)
+FILL_TEMPLATE = Activity("comitia.fill_template", Filling, Value)
+SAVE_FILE = Activity("comitia.save_file", Saving, StoredFile)
+VALIDATE_VALUE = Activity("comitia.validate_value", Validation, Checked)
+CHECK_EDIT = Activity("comitia.check_edit", EditCheck, Checked)
+READ_ITEMS = Activity("comitia.read_items", ItemsQuery, Items)
+COLLECT_ITEMS = Activity("comitia.collect_items", Collecting, Value)

@@ -1,0 +1,100 @@
+"""All that a run learns from its worker, fixed when it opens so that no later edit disturbs it."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from comitia.protocol.payload import Payload
+from comitia.protocol.public import Purpose, StoredFile
+from comitia.protocol.records import RunRef
+from comitia.protocol.usage import RunUsage
+from comitia.protocol.values import Value
+from comitia.squad.budget import Budget
+from comitia.squad.models import Price, Tier
+
+Event = Literal["approval_requested", "approval_escalated", "run_ended"]
+
+
+class ToolSpec(Payload):
+    """How a tool is run. Whether a call needs approval is asked of the worker every time."""
+
+    name: str
+    idempotent: bool = False
+    attempts: int = 1
+    timeout: float = 300
+
+
+class Shape(Payload):
+    """A JSON schema, and the pydantic model behind it if there is one."""
+
+    json_schema: dict[str, Any]
+    model: str | None = None
+
+
+class Attachment(StoredFile):
+    """An uploaded file, and the most input tokens that showing it to a model can cost."""
+
+    kind: Literal["pdf", "image", "text"]
+    media_type: str
+    tokens: int
+
+
+class Hook(Payload):
+    """A workflow to start when something happens in a run. It is given a `RunEvent`.
+
+    Attributes:
+        wait: Hold the run's result back until the hook has finished.
+    """
+
+    workflow: str
+    events: list[Event]
+    wait: bool = False
+
+
+class RunEvent(Payload):
+    """What a hook is told. The store already holds the rest."""
+
+    run: RunRef
+    event: Event
+    approval_id: str | None = None
+
+
+class Manifest(Payload):
+    """A run's fixed facts.
+
+    Attributes:
+        squad: The definition, in the form of a squad file.
+        prompts: By agent, a `Prompt` as JSON.
+        agent_tools: By agent, the name that a model calls each tool by, and the tool's own.
+        shapes: Under `agent:NAME`, `tool:NAME` and `squad`.
+        model: One model for every agent.
+        salts: By path, what makes a step new although its content is not.
+        usage: What the runs before this one spent.
+        history_events: How long history may grow before the run continues as new.
+        heartbeat_timeout: Seconds of silence after which a model call's worker is taken for dead.
+        searchable: Whether the namespace has Comitia's search attributes.
+    """
+
+    run: RunRef
+    squad: dict[str, Any]
+    task: Value
+    input: Value = Value()
+    files: list[Attachment] = Field(default_factory=list)
+    context: dict[str, Any] = Field(default_factory=dict)
+    budget: Budget
+    usage: RunUsage = RunUsage()
+    parent_run_id: str | None = None
+    rehearse: bool = False
+    purpose: Purpose = "work"
+    prompts: dict[str, Value] = Field(default_factory=dict)
+    agent_tools: dict[str, dict[str, str]] = Field(default_factory=dict)
+    tools: dict[str, ToolSpec] = Field(default_factory=dict)
+    shapes: dict[str, Shape] = Field(default_factory=dict)
+    model: str | None = None
+    tiers: dict[Tier, str]
+    prices: dict[str, Price] = Field(default_factory=dict)
+    salts: dict[str, str] = Field(default_factory=dict)
+    hooks: list[Hook] = Field(default_factory=list)
+    history_events: int = 2000
+    heartbeat_timeout: float = 3
+    searchable: bool = False

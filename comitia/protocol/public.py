@@ -1,0 +1,259 @@
+"""What callers send to a run and get from it, in any language."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, Self, TypeVar
+
+from pydantic import ConfigDict, Field, model_validator
+
+from comitia.errors import did_you_mean
+from comitia.protocol.payload import Payload
+from comitia.protocol.usage import RunUsage, Usage
+from comitia.squad.budget import Budget
+
+DEFAULT_TASK_QUEUE = "comitia"
+MAX_CONTEXT_BYTES = 64 * 1024
+MAX_FILES = 100
+
+_PATTERNS = "agent pipeline parallel review vote each route debate orchestrator swarm plan triage"
+# By kind of root. The type `Squad` takes any.
+WORKFLOW_TYPES = {kind: kind.title() for kind in _PATTERNS.split()}
+
+Status = Literal["pending", "running", "waiting_human", "completed", "failed", "cancelled"]
+OPEN_STATUSES = ("pending", "running", "waiting_human")
+StopReason = Literal[
+    "done",
+    "budget_exceeded",
+    "max_rounds",
+    "max_turns",
+    "max_handoffs",
+    "loop_detected",
+    "rejected",
+    "expired",
+    "tie",
+    "no_quorum",
+    "partial",
+]
+StepStatus = Literal["running", "waiting", "done", "stopped", "skipped", "failed", "cancelled"]
+Action = Literal["approve", "reject", "revise"]
+GateKind = Literal["approval", "tool", "budget"]
+GateStatus = Literal["pending", "approved", "rejected", "revised", "expired", "skipped", "withdrawn"]
+Purpose = Literal["work", "comparison", "judging", "memory"]
+
+T = TypeVar("T")
+
+
+class Strict(Payload):
+    """What a person may have typed, where an unknown field is a mistake."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"Unknown field '{key[:60]}'. {did_you_mean(key[:60], cls.model_fields)}")
+        return data
+
+
+class StoredFile(Payload):
+    """A file in the artifact store, which keeps it under its hash."""
+
+    name: str
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    bytes: int = 0
+
+
+class RunInput(Strict):
+    """Starts a run.
+
+    Attributes:
+        squad: A name that the worker serves, or a whole definition.
+        input_file: An uploaded JSON file, in place of an `input` too large for Temporal.
+        context: Trusted values that no model sees or chooses.
+        budget: Overrides the squad's, cap by cap.
+        model: One model for every agent.
+        rehearse: Use placeholder replies and run no tool.
+        purpose: Only `work` is archived or learned from. A `comparison` skips approvals, so in one no
+            gated tool acts, nor any tool after a skipped approval.
+        resume: The run to continue. Its task, input, files and context are kept.
+        from_step: With `resume`, a step to do afresh.
+        store: The id of the store that the caller uses, which the worker must share.
+    """
+
+    squad: str | dict[str, Any] | None = None
+    task: str | None = None
+    input: Any = None
+    input_file: StoredFile | None = None
+    files: list[StoredFile] = Field(default_factory=list, max_length=MAX_FILES)
+    context: dict[str, Any] = Field(default_factory=dict)
+    budget: Budget | None = None
+    model: str | None = None
+    rehearse: bool = False
+    purpose: Purpose = "work"
+    resume: str | None = None
+    from_step: str | None = None
+    store: str | None = None
+
+    @model_validator(mode="after")
+    def _says_what_to_do(self) -> Self:
+        if not self.resume and (
+            missing := [name for name in ("squad", "task") if getattr(self, name) is None]
+        ):
+            raise ValueError(f"'{missing[0]}' is required, as in " + '{"squad": "NAME", "task": "TEXT"}.')
+        return self
+
+
+class Decision(Strict):
+    """A person's answer at a gate.
+
+    Attributes:
+        edit: With `approve`, replaces the subject. At a tool's gate it may give only some arguments.
+        budget: At a budget gate, how much to add.
+    """
+
+    id: str = Field(max_length=200)
+    action: Action
+    by: str = Field(pattern=r"\S", max_length=200)
+    comment: str | None = Field(None, max_length=20_000)
+    edit: Any = None
+    budget: Budget | None = None
+
+
+class Message(Strict):
+    """A message to an interactive swarm."""
+
+    text: str = Field(pattern=r"\S", max_length=100_000)
+
+
+class Answer(Payload):
+    """A conversation's reply to one message."""
+
+    text: str
+    agent: str | None = None
+
+
+class DecisionRecord(Payload):
+    """Who decided what, when and why."""
+
+    action: Action
+    by: str
+    at: datetime
+    comment: str | None = None
+    edited: bool = False
+    budget: Budget | None = None
+
+
+class Gate(Payload):
+    """A request for a person's decision, and what came of it.
+
+    Attributes:
+        subject: What is being approved: a stage's output, a tool's final arguments, or the budget.
+        revisable: Whether there is an earlier stage to send the work back to.
+        unverified: The subject comes from a review that ran out of rounds.
+    """
+
+    id: str
+    path: str
+    kind: GateKind = "approval"
+    prompt: str
+    subject: Any = None
+    tool: str | None = None
+    status: GateStatus = "pending"
+    requested_at: datetime
+    deadline: datetime | None = None
+    closed_at: datetime | None = None
+    approvers: list[str] = Field(default_factory=list)
+    required: int = 1
+    escalated: bool = False
+    editable: bool = False
+    revisable: bool = False
+    unverified: bool = False
+    decisions: list[DecisionRecord] = Field(default_factory=list)
+
+
+class Refusal(Payload):
+    """A signal that changed nothing, and why."""
+
+    signal: str
+    reason: str
+    at: datetime
+    id: str | None = None
+
+
+class Failure(Payload):
+    """Why a step or a run failed."""
+
+    kind: str
+    message: str
+
+
+class StepState(Payload):
+    """One step, at a place in the tree such as `pipeline/review/2/writer`.
+
+    Attributes:
+        details: What the pattern notes: a tally, progress, a chosen tier, what was recalled.
+        usage: Of the step and all below it.
+    """
+
+    path: str
+    parent: str | None = None
+    kind: str
+    name: str
+    status: StepStatus = "running"
+    started_at: datetime
+    ended_at: datetime | None = None
+    stop_reason: StopReason | None = None
+    error: Failure | None = None
+    reused: bool = False
+    details: dict[str, Any] = Field(default_factory=dict)
+    usage: Usage = Usage()
+
+
+class RunState(Payload):
+    """A run as it stands: its open steps and the last 200, its gates and its spending.
+
+    Attributes:
+        listening: An interactive swarm is waiting for the next message.
+    """
+
+    run_id: str
+    trace_id: str
+    workflow_id: str = ""
+    parent_run_id: str | None = None
+    squad: str = ""
+    status: Status = "pending"
+    rehearsal: bool = False
+    listening: bool = False
+    ok: bool | None = None
+    stop_reason: StopReason | None = None
+    error: Failure | None = None
+    steps: list[StepState] = Field(default_factory=list)
+    pending_approvals: list[Gate] = Field(default_factory=list)
+    refused: list[Refusal] = Field(default_factory=list)
+    budget: Budget = Budget()
+    usage: RunUsage = RunUsage()
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the run has yet to end."""
+        return self.status in OPEN_STATUSES
+
+
+class Result(Payload, Generic[T]):
+    """How a run ended. A limit gives `ok: false` with the best output so far."""
+
+    run_id: str
+    ok: bool
+    stop_reason: StopReason
+    output: T
+    files: list[StoredFile] = Field(default_factory=list)
+    usage: RunUsage = RunUsage()
+    unverified: bool = False
+    rehearsal: bool = False
+    trace_id: str = ""
+
+
+def trace_id_of(run_id: str) -> str:
+    """Return the run's trace id, which has the form that OpenTelemetry wants."""
+    return run_id.replace("-", "")

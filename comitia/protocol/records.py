@@ -1,0 +1,123 @@
+"""What a workflow tells the store. It rides on whichever activity starts next."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from comitia.protocol.payload import Payload
+from comitia.protocol.public import Gate, Refusal, Status, StepState, StopReason, StoredFile, trace_id_of
+from comitia.protocol.values import Value
+from comitia.squad.budget import Budget
+
+
+class RunRef(Payload):
+    """Names a run to an activity.
+
+    Attributes:
+        root_id: The first run in a chain of resumes, if this is not it.
+        store: The id of the store that holds the run.
+    """
+
+    run_id: str
+    root_id: str | None = None
+    store: str = ""
+
+    @property
+    def lineage(self) -> str:
+        """What a run and its resumes share: stored values, recorded calls and idempotency keys."""
+        return self.root_id or self.run_id
+
+    @property
+    def trace_id(self) -> str:
+        """The id on the run's rows and log lines."""
+        return trace_id_of(self.run_id)
+
+
+class Outcome(Payload):
+    """What a node gives.
+
+    Attributes:
+        tolerated: Not `ok`, but the squad says to go on.
+        named: The outputs of branches that have an id, for later stages to refer to.
+        revision: A person's comment, on its way up to the pipeline that will redo a stage.
+    """
+
+    output: Value = Value()
+    ok: bool = True
+    stop_reason: StopReason = "done"
+    unverified: bool = False
+    tolerated: bool = False
+    named: dict[str, Value] = Field(default_factory=dict)
+    revision: str | None = None
+
+    @classmethod
+    def stopped(cls, reason: StopReason, output: Value | None = None) -> "Outcome":
+        """Make the outcome of a step that a limit or a person ended."""
+        return cls(output=output or Value(), ok=False, stop_reason=reason)
+
+
+class StepRecord(Payload):
+    """A step's row. With a `key`, it is also an entry in the journal."""
+
+    seq: int
+    state: StepState
+    outcome: Outcome | None = None
+    key: str | None = None
+
+
+class GateRecord(Payload):
+    """A gate's row.
+
+    Attributes:
+        key: A hash of its place and subject, under which a resume finds the decision.
+        edit: What a person put in place of the subject.
+    """
+
+    seq: int = 0
+    gate: Gate
+    key: str
+    subject: Value
+    edit: Value | None = None
+
+
+class StatusRecord(Payload):
+    """A change of the run's status or budget."""
+
+    seq: int
+    status: Status
+    at: datetime
+    budget: Budget | None = None
+
+
+class LostTool(Payload):
+    """A tool call that never reported, and what its agent was told."""
+
+    key: str
+    told: str
+
+
+class Records(Payload):
+    """Rows to write. Writing them twice or out of order is harmless, since the highest `seq` wins.
+
+    Attributes:
+        discarded: Calls whose replies failed their step, and which a resume must make again.
+    """
+
+    steps: list[StepRecord] = Field(default_factory=list)
+    gates: list[GateRecord] = Field(default_factory=list)
+    statuses: list[StatusRecord] = Field(default_factory=list)
+    refusals: dict[int, Refusal] = Field(default_factory=dict)
+    files: list[StoredFile] = Field(default_factory=list)
+    lost_tools: list[LostTool] = Field(default_factory=list)
+    discarded: list[str] = Field(default_factory=list)
+
+
+class RunRequest(Payload):
+    """The base of every request that a run makes of an activity."""
+
+    run: RunRef = RunRef(run_id="")
+    records: Records | None = None
+
+
+class Nothing(Payload):
+    """The answer of an activity that has none."""

@@ -1,0 +1,65 @@
+"""JSON that is carried inline when small, and by reference when not."""
+
+from typing import Any
+
+from comitia.protocol.payload import Payload, digest, to_json
+
+# Between steps. It keeps history, and a checkpoint of many open steps, small.
+INLINE_BYTES = 4 * 1024
+INLINE_TOOL_BYTES = 1024
+# In a result or an approval, so that Temporal's own CLI shows it.
+SHOWN_BYTES = 64 * 1024
+MAX_VALUE_BYTES = 256 * 1024 * 1024
+PREVIEW_CHARACTERS = 120
+
+
+def as_text(data: Any) -> str:
+    """Return text as it is, and anything else as JSON."""
+    return data if isinstance(data, str) else to_json(data)
+
+
+class Value(Payload):
+    """One of: `data` itself, a `ref` to the store, or a map of other values in `parts`.
+
+    The three never mix, so no JSON from a user or a model can pass for a reference.
+
+    Attributes:
+        shape: The key, in the run's manifest, of the schema that the value matches.
+    """
+
+    data: Any = None
+    ref: str | None = None
+    bytes: int = 0
+    preview: str = ""
+    parts: dict[str, "Value"] | None = None
+    shape: str | None = None
+
+    @property
+    def size(self) -> int:
+        """At least the length in bytes of the value as text."""
+        if self.parts is not None:
+            return 2 + sum(len(to_json(name).encode()) + 2 + part.size for name, part in self.parts.items())
+        return self.bytes if self.ref else len(to_json(self.data).encode())
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether the whole value can be read without the store."""
+        return not self.ref and all(part.is_inline for part in (self.parts or {}).values())
+
+    @property
+    def is_null(self) -> bool:
+        """Whether there is no value."""
+        return self.data is None and self.ref is None and self.parts is None
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the content."""
+        if self.parts is not None:
+            return digest({name: part.fingerprint for name, part in self.parts.items()}, "parts")
+        return self.ref or digest(self.data)
+
+    def inline(self) -> Any:
+        """Return the JSON, with `{ref, bytes, preview}` for whatever is in the store."""
+        if self.parts is not None:
+            return {name: part.inline() for name, part in self.parts.items()}
+        return {"ref": self.ref, "bytes": self.bytes, "preview": self.preview} if self.ref else self.data
