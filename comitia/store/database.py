@@ -1,0 +1,170 @@
+"""The connection to SQLite or PostgreSQL."""
+
+import asyncio
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from comitia.errors import InputError, UnavailableError, needs_extra
+from comitia.protocol.payload import to_json
+from comitia.settings import Settings
+from comitia.stack import prepare_home
+from comitia.store import schema, tables
+from comitia.store.artifacts import open_artifacts
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_THREADS = 8
+
+
+class Store:
+    """A migrated database and the artifact store that goes with it.
+
+    Attributes:
+        id: Tells this store from any other, so that a worker on the wrong one says so.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        url = _database_url(settings)
+        self.location = url.set(query={}).render_as_string(hide_password=True)
+        self._is_sqlite = url.get_backend_name() == "sqlite"
+        self.engine = _sqlite_engine(url) if self._is_sqlite else _postgres_engine(url)
+        # Threads queue here, which is far quicker than SQLite's sleeping on a busy file.
+        self._writer: AbstractContextManager[Any] = threading.Lock() if self._is_sqlite else nullcontext()
+        self._threads = ThreadPoolExecutor(_THREADS, "comitia-store")
+        try:
+            # Two processes that both switch a new file to WAL mode do not wait for each other.
+            with FileLock(f"{url.database}.lock") if self._is_sqlite else nullcontext():
+                self.id = self._prepare()
+        except (DBAPIError, OSError) as error:
+            reason = str(getattr(error, "orig", error)).splitlines()[0]
+            raise UnavailableError(
+                f"Cannot open the store at {self.location}: {reason}. "
+                "Check COMITIA_DATABASE_URL and COMITIA_HOME."
+            ) from None
+        self.artifacts = open_artifacts(settings)
+
+    def _prepare(self) -> str:
+        identity = select(tables.facts.c.value).where(tables.facts.c.name == "id")
+        with self.reading() as db:
+            if schema.is_current(db):
+                return str(db.scalar(identity))
+        with self.writing() as db:
+            schema.migrate(db)
+            insert_new(db, tables.facts, {"name": "id", "value": secrets.token_hex(4)})
+            return str(db.scalar(identity))
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """Give a connection for queries."""
+        with self.engine.connect() as db:
+            # One snapshot, so that a state never shows half of a change.
+            if self._is_sqlite:
+                db.exec_driver_sql("BEGIN")
+            else:
+                db.execution_options(isolation_level="REPEATABLE READ")
+            yield db
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Give a transaction, committed when the block ends."""
+        with self._writer, self.engine.begin() as db:
+            if self._is_sqlite:
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            yield db
+
+    async def read(
+        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a query off the event loop."""
+        return await self._off_loop(self.reading, lambda db: query(db, *args, **kwargs))
+
+    async def write(
+        self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a change off the event loop, in one transaction."""
+        return await self._off_loop(self.writing, lambda db: change(db, *args, **kwargs))
+
+    async def _off_loop(self, connect: Callable[[], Any], work: Callable[[Connection], T]) -> T:
+        def connected() -> T:
+            with connect() as db:
+                return work(db)
+
+        # Threads of its own, so that blocking tools cannot keep a paid reply from being recorded.
+        return await asyncio.get_running_loop().run_in_executor(self._threads, connected)
+
+    def close(self) -> None:
+        """Finish the work under way and close every connection."""
+        self._threads.shutdown()
+        self.engine.dispose()
+
+
+def _database_url(settings: Settings) -> URL:
+    if settings.database_url is None:
+        prepare_home(settings.home)
+        return URL.create("sqlite", database=str(Path(settings.home, "comitia.db").resolve()))
+    try:
+        url = make_url(settings.database_url.get_secret_value())
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InputError(
+            "COMITIA_DATABASE_URL is not a PostgreSQL URL. Write it as postgresql://USER@HOST/NAME."
+        )
+    return url.set(drivername="postgresql+psycopg")
+
+
+# Parameters are hidden because errors reach logs and Temporal's history.
+_create_engine = partial(create_engine, json_serializer=to_json, hide_parameters=True, pool_size=_THREADS)
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    engine = _create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")
+        # History may refer to a row as soon as it is committed, so it must outlast a power cut.
+        connection.execute("PRAGMA synchronous=FULL")
+
+    return engine
+
+
+def _postgres_engine(url: URL) -> Engine:
+    with needs_extra("postgres", "COMITIA_DATABASE_URL"):
+        return _create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+
+
+def insert_new(db: Connection, table: Table, rows: dict[str, Any] | list[dict[str, Any]]) -> None:
+    """Insert rows, leaving any that already exist as they are."""
+    if rows:
+        db.execute(_upsert(db.dialect.name, table, "keep"), rows)
+
+
+def insert_or_replace(db: Connection, table: Table, rows: dict[str, Any] | list[dict[str, Any]]) -> None:
+    """Write whole rows. In a table with a `seq`, only a higher one replaces a row."""
+    if rows:
+        db.execute(_upsert(db.dialect.name, table, "replace"), rows)
+
+
+@cache
+def _upsert(dialect: str, table: Table, on_conflict: str) -> Any:
+    statement: Any = (postgresql.insert if dialect == "postgresql" else sqlite.insert)(table)
+    if on_conflict == "keep":
+        return statement.on_conflict_do_nothing()
+    return statement.on_conflict_do_update(
+        index_elements=list(table.primary_key),
+        set_={column.name: statement.excluded[column.name] for column in table.c if not column.primary_key},
+        where=table.c.seq < statement.excluded.seq if "seq" in table.c else None,
+    )

@@ -1,0 +1,172 @@
+"""The ledger of model calls, and the replies that they bought."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, bindparam, case, func, select, update
+
+from comitia.protocol.calls import ModelCall, Spend
+from comitia.protocol.payload import Payload
+from comitia.protocol.records import RunRef
+from comitia.protocol.usage import COUNTS, USD_DIGITS, RunUsage, Usage
+from comitia.store.database import insert_or_replace
+from comitia.store.tables import calls, replies, runs
+
+AttemptState = Literal["sent", "replied", "failed"]
+
+
+class RecordedReply(Payload):
+    """A reply that has been paid for. `head` is the reply's own message."""
+
+    run_id: str
+    head: str
+    stop_reason: str
+    max_tokens: int
+    usage: Usage
+
+
+class LedgerEntry(Payload):
+    """One attempt at a model call. One that is still `sent` is charged its worst case."""
+
+    run_id: str
+    trace_id: str
+    call_id: str
+    attempt: int
+    path: str
+    agent: str
+    model: str
+    state: AttemptState
+    estimated: bool
+    batch: bool
+    usage: Usage
+    error: str | None
+    head: str | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+# Built once, because they run on every call.
+_OF_CALL = (calls.c.run_id == bindparam("run"), calls.c.call_id == bindparam("call"))
+_ATTEMPTS = select(calls).where(*_OF_CALL).order_by(calls.c.attempt)
+_SETTLE = update(calls).where(*_OF_CALL, calls.c.attempt == bindparam("number"))
+_REPLY = select(replies).where(replies.c.call_id == bindparam("call"))
+_INSERT = calls.insert()
+
+# One unpriced call makes the total unknown, where SUM would count it as zero.
+TOTALS = (
+    case((func.count() == func.count(calls.c.usd), func.coalesce(func.sum(calls.c.usd), 0.0))).label("usd"),
+    *(func.coalesce(func.sum(calls.c[name]), 0).label(name) for name in COUNTS),
+)
+
+
+def usage_of(row: Row[Any]) -> Usage:
+    """Read the usage columns of a ledger row, or of `TOTALS`."""
+    usd = None if row.usd is None else round(row.usd, USD_DIGITS)
+    return Usage(usd=usd, **{name: int(getattr(row, name)) for name in COUNTS})
+
+
+def attempts_of(db: Connection, run_id: str, call_id: str) -> list[Usage]:
+    """Return what each attempt at a call has been charged, in order."""
+    return [usage_of(row) for row in db.execute(_ATTEMPTS, {"run": run_id, "call": call_id})]
+
+
+def spend_of(attempts: list[Usage]) -> Spend:
+    """Sum a call's attempts."""
+    total = Usage()
+    for usage in attempts:
+        total = total.plus(usage)
+    return Spend(usage=total, attempts=len(attempts))
+
+
+def begin_attempt(db: Connection, call: ModelCall, number: int, charge: Usage) -> None:
+    """Charge an attempt before it is sent, so that one that never reports is still counted."""
+    row = {
+        **charge.model_dump(),
+        "calls": 0,
+        "run_id": call.run.run_id,
+        "call_id": call.id,
+        "attempt": number,
+        "trace_id": call.run.trace_id,
+        "path": call.path,
+        "agent": call.agent,
+        "model": call.model,
+        "state": "sent",
+        "estimated": True,
+        "batch": call.batch,
+        "started_at": datetime.now(UTC),
+    }
+    db.execute(_INSERT, row)
+
+
+def fail_attempt(
+    db: Connection, call: ModelCall, number: int, usage: Usage, error: str, *, estimated: bool
+) -> None:
+    """Replace an attempt's worst case with what it is known to have used."""
+    _settle(db, call, number, usage, state="failed", estimated=estimated, error=error)
+
+
+def record_reply(db: Connection, call: ModelCall, number: int, reply: RecordedReply) -> RecordedReply:
+    """Settle an attempt with its reply, and return the reply that counts.
+
+    An attempt that was taken for dead may still finish. The first reply stands, and both are charged.
+    """
+    standing = find_reply(db, call.run, call.id)
+    if standing is None:
+        shared = {"lineage": call.run.lineage, "trace_id": call.run.trace_id, "discarded": False}
+        insert_or_replace(db, replies, {**reply.model_dump(), **shared, "call_id": call.id})
+    attempts = attempts_of(db, call.run.run_id, call.id) if standing else []
+    counted = any(usage.calls for other, usage in enumerate(attempts, 1) if other != number)
+    usage = reply.usage.model_copy(update={"calls": 0 if counted else 1})
+    _settle(db, call, number, usage, state="replied", estimated=False, head=reply.head)
+    return standing or reply
+
+
+def _settle(db: Connection, call: ModelCall, number: int, usage: Usage, **columns: Any) -> None:
+    keys = {"run": call.run.run_id, "call": call.id, "number": number}
+    db.execute(_SETTLE, {**keys, **usage.model_dump(), **columns, "ended_at": datetime.now(UTC)})
+
+
+def find_reply(db: Connection, run: RunRef, call_id: str) -> RecordedReply | None:
+    """Return the call's recorded reply, unless it failed an earlier run's step."""
+    row = db.execute(_REPLY, {"call": call_id}).first()
+    if row is None or (row.discarded and row.run_id != run.run_id):
+        return None
+    return RecordedReply.model_validate(row._asdict())
+
+
+def entries(db: Connection, run_id: str, path: str | None = None) -> list[LedgerEntry]:
+    """Return a run's own attempts, or one step's, oldest first."""
+    query = select(calls).where(calls.c.run_id == run_id).order_by(calls.c.started_at)
+    rows = db.execute(query if path is None else query.where(calls.c.path == path))
+    return [LedgerEntry(**row._asdict(), usage=usage_of(row)) for row in rows]
+
+
+_LINEAGE_USAGE = (
+    select(calls.c.agent, *TOTALS)
+    .join_from(runs, calls, calls.c.run_id == runs.c.run_id)
+    .where(runs.c.lineage == bindparam("lineage"), runs.c.created_at <= bindparam("until"))
+    .group_by(calls.c.agent)
+    .order_by(calls.c.agent)
+)
+
+
+def lineage_usage(db: Connection, lineage: str, until: datetime | None) -> RunUsage:
+    """Sum the ledger over a lineage's runs: all, or those started by `until`."""
+    total = RunUsage()
+    for row in db.execute(
+        _LINEAGE_USAGE, {"lineage": lineage, "until": until or datetime(9999, 1, 1, tzinfo=UTC)}
+    ):
+        total = total.charged(row.agent, usage_of(row))
+    return total
+
+
+def usage_by_run(db: Connection, run_ids: list[str]) -> dict[str, Usage]:
+    """Sum each run's own rows."""
+    query = select(calls.c.run_id, *TOTALS).where(calls.c.run_id.in_(run_ids)).group_by(calls.c.run_id)
+    return {row.run_id: usage_of(row) for row in db.execute(query)}
+
+
+def usage_by_path(db: Connection, run_id: str) -> dict[str, Usage]:
+    """Sum a run's rows for each step that made calls."""
+    query = select(calls.c.path, *TOTALS).where(calls.c.run_id == run_id).group_by(calls.c.path)
+    return {row.path: usage_of(row) for row in db.execute(query)}

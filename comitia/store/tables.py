@@ -1,0 +1,236 @@
+"""The tables of runs and of all that they write. A change here needs a migration."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+from comitia.protocol.usage import COUNTS
+
+metadata = MetaData()
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time, kept in UTC. SQLite would otherwise drop the zone."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.astimezone(UTC).replace(tzinfo=None) if value else None
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.replace(tzinfo=UTC) if value else None
+
+
+def key(name: str, kind: Any = Text) -> Column[Any]:
+    """Make a column of the primary key."""
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def required(name: str, kind: Any = Text) -> Column[Any]:
+    """Make a column that is never null."""
+    return Column(name, kind, nullable=False)
+
+
+def optional(name: str, kind: Any = Text) -> Column[Any]:
+    """Make a column that may be null."""
+    return Column(name, JSON(none_as_null=True) if kind is JSON else kind)
+
+
+facts = Table("facts", metadata, key("name"), required("value"))
+
+queue_notes = Table("queue_notes", metadata, key("task_queue"), required("host"), required("source"))
+
+runs = Table(
+    "runs",
+    metadata,
+    key("run_id"),
+    required("trace_id"),
+    required("lineage"),
+    optional("parent_run_id"),
+    required("workflow_id"),
+    required("task_queue"),
+    required("squad"),
+    required("task"),
+    required("purpose"),
+    required("rehearsal", Boolean),
+    required("seq", Integer),
+    required("status"),
+    optional("ok", Boolean),
+    optional("stop_reason"),
+    optional("error", JSON),
+    required("budget", JSON),
+    required("context", JSON),
+    required("created_at", Moment),
+    optional("ended_at", Moment),
+    Index("runs_by_time", "created_at"),
+    Index("runs_by_status", "status", "created_at"),
+    Index("runs_by_workflow", "workflow_id", "created_at"),
+    Index("runs_by_lineage", "lineage"),
+)
+
+# Apart from `runs`, so that lists never read these large values.
+run_details = Table(
+    "run_details",
+    metadata,
+    key("run_id"),
+    required("trace_id"),
+    required("manifest", JSON),
+    optional("outcome", JSON),
+)
+
+run_context = Table(
+    "run_context",
+    metadata,
+    key("run_id"),
+    key("name"),
+    required("value"),
+    required("trace_id"),
+    Index("run_context_by_value", "name", "value"),
+)
+
+status_changes = Table(
+    "status_changes",
+    metadata,
+    key("run_id"),
+    key("seq", Integer),
+    required("trace_id"),
+    required("status"),
+    required("at", Moment),
+)
+
+refusals = Table(
+    "refusals", metadata, key("run_id"), key("seq", Integer), required("trace_id"), required("refusal", JSON)
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    key("run_id"),
+    key("path"),
+    required("trace_id"),
+    required("seq", Integer),
+    optional("parent"),
+    required("kind"),
+    required("name"),
+    required("status"),
+    optional("stop_reason"),
+    required("started_at", Moment),
+    optional("ended_at", Moment),
+    required("state", JSON),
+    optional("outcome", JSON),
+    optional("journal_key"),
+    Index("steps_by_journal_key", "journal_key"),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    key("run_id"),
+    key("id"),
+    required("trace_id"),
+    required("seq", Integer),
+    required("journal_key"),
+    required("kind"),
+    required("status"),
+    required("requested_at", Moment),
+    optional("closed_at", Moment),
+    required("record", JSON),
+    Index("approvals_by_status", "status", "requested_at"),
+    Index("approvals_by_journal_key", "journal_key"),
+)
+
+# The ledger: one row for each attempt, written before it is sent.
+calls = Table(
+    "calls",
+    metadata,
+    key("run_id"),
+    key("call_id"),
+    key("attempt", Integer),
+    required("trace_id"),
+    required("path"),
+    required("agent"),
+    required("model"),
+    required("state"),
+    required("estimated", Boolean),
+    required("batch", Boolean),
+    optional("usd", Double),
+    *(required(name, BigInteger) for name in COUNTS),
+    optional("error"),
+    optional("head"),
+    required("started_at", Moment),
+    optional("ended_at", Moment),
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    key("call_id"),
+    required("lineage"),
+    required("run_id"),
+    required("trace_id"),
+    required("head"),
+    required("stop_reason"),
+    required("max_tokens", Integer),
+    required("usage", JSON),
+    required("discarded", Boolean),
+    Index("replies_by_lineage", "lineage"),
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    key("lineage"),
+    key("hash"),
+    required("trace_id"),
+    optional("parent"),
+    required("role"),
+    required("content", JSON),
+)
+
+blobs = Table("blobs", metadata, key("lineage"), key("hash"), required("trace_id"), required("data"))
+
+tool_calls = Table(
+    "tool_calls",
+    metadata,
+    key("idempotency_key"),
+    required("lineage"),
+    required("run_id"),
+    required("trace_id"),
+    required("path"),
+    required("tool"),
+    required("arguments", JSON),
+    required("attempts", Integer),
+    required("state"),
+    optional("result", JSON),
+    required("started_at", Moment),
+    optional("ended_at", Moment),
+    Index("tool_calls_by_run", "run_id"),
+)
+
+files = Table(
+    "files",
+    metadata,
+    key("run_id"),
+    key("role"),
+    key("name"),
+    required("trace_id"),
+    required("sha256"),
+    required("bytes", BigInteger),
+    Index("files_by_hash", "sha256"),
+)
