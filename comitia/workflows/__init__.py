@@ -1,0 +1,1 @@
+"""The deterministic half: patterns, the agent loop, gates and the budget. No I/O happens here."""

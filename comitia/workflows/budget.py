@@ -1,0 +1,107 @@
+"""The run's one budget. A call reserves its worst case first, and settles what it really used."""
+
+from bisect import bisect_left
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+from temporalio import workflow
+
+from comitia.protocol.calls import ModelCall
+from comitia.protocol.payload import Payload
+from comitia.protocol.records import StatusRecord
+from comitia.protocol.usage import USD_DIGITS, RunUsage, Usage
+from comitia.protocol.values import Value
+from comitia.squad.budget import Budget
+from comitia.workflows.gates import Question
+from comitia.workflows.stops import OverBudgetError
+
+if TYPE_CHECKING:
+    from comitia.workflows.run import Run
+
+# A reply with less room than this is not worth paying for.
+USEFUL_TOKENS = 512
+
+
+def exceeded_caps(budget: Budget, usage: Usage) -> list[str]:
+    """Name the caps that this much usage would pass."""
+    used = {"usd": round(usage.usd or 0, USD_DIGITS), "tokens": usage.tokens, "calls": usage.calls}
+    return [name for name, cap in budget.caps.items() if used[name] > cap]
+
+
+def affordable_tokens(budget: Budget | None, committed: Usage, call: ModelCall) -> int:
+    """Return the largest `max_tokens`, up to the call's own, whose worst case fits; or 0."""
+
+    def is_too_many(max_tokens: int) -> bool:
+        worst = call.model_copy(update={"max_tokens": max_tokens}).worst_case()
+        # An unpriced call elsewhere must not hide this budget's dollars.
+        known = committed.model_copy(update={"usd": committed.usd or 0})
+        return budget is not None and bool(exceeded_caps(budget, known.plus(worst)))
+
+    if not is_too_many(call.max_tokens):
+        return call.max_tokens
+    return 0 if is_too_many(1) else bisect_left(range(1, call.max_tokens), True, key=is_too_many)
+
+
+class Purse(Payload):
+    """What the run may spend, has spent, and holds for calls in flight.
+
+    Attributes:
+        raises: How often a person has added to the budget.
+        version: Changes whenever room may have appeared.
+    """
+
+    budget: Budget = Budget()
+    usage: RunUsage = RunUsage()
+    held: dict[str, Usage] = Field(default_factory=dict)
+    raises: int = 0
+    version: int = 0
+
+    def affordable_tokens(self, call: ModelCall) -> int:
+        """Return how long a reply can be reserved now."""
+        committed: Usage = self.usage
+        for usage in self.held.values():
+            committed = committed.plus(usage)
+        return affordable_tokens(self.budget, committed, call)
+
+    def reserve(self, call: ModelCall) -> None:
+        """Hold a call's worst case."""
+        self.held[call.id] = call.worst_case()
+
+    def settle(self, call: ModelCall, spent: Usage) -> None:
+        """Release a call's reservation and charge what it used."""
+        self.held.pop(call.id, None)
+        if spent != Usage():
+            self.usage = self.usage.charged(call.agent, spent)
+        self.version += 1
+
+
+async def ask_for_more(run: "Run", call: ModelCall) -> None:
+    """Return once a person has added to the budget; otherwise stop the run."""
+    purse = run.purse
+    if purse.budget.on_exceeded == "ask" and run.manifest.purpose != "comparison":
+        number = purse.raises + 1
+        worst = call.worst_case()
+        caps = " and ".join(exceeded_caps(purse.budget, purse.usage.plus(worst)))
+        subject = {
+            "budget": purse.budget.caps,
+            "spent": {"usd": purse.usage.usd, "tokens": purse.usage.tokens, "calls": purse.usage.calls},
+            "next_call": {"agent": call.agent, "usd": worst.usd, "tokens": worst.tokens, "calls": 1},
+        }
+        question = Question(
+            path=f"budget/{number}",
+            kind="budget",
+            prompt=f"The next call could pass the budget's {caps}. Add more?",
+            subject=Value(data=subject),
+            is_reusable=False,
+        )
+        gate = (await run.gates.ask(question)).gate
+        if gate.status == "approved":
+            # Every starved step waits at this one gate; the first to wake applies it.
+            if purse.raises < number:
+                purse.budget = purse.budget.raised_by(gate.decisions[-1].budget or Budget())
+                purse.raises, purse.version = number, purse.version + 1
+                change = StatusRecord(seq=0, status=run.status, at=workflow.now(), budget=purse.budget)
+                run.outbox.others.statuses.append(change)
+            return
+    run.is_over_budget = True
+    raise OverBudgetError

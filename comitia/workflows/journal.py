@@ -1,0 +1,70 @@
+"""Finds what the runs before a resume have already finished."""
+
+from typing import TYPE_CHECKING
+
+from comitia.protocol.lifecycle import READ_JOURNAL, JournalQuery
+from comitia.protocol.payload import digest
+from comitia.protocol.records import Outcome
+from comitia.squad.node import Node, write_node
+
+if TYPE_CHECKING:
+    from comitia.workflows.brief import Brief
+    from comitia.workflows.run import Run
+
+
+class Journal:
+    """Makes steps' keys and looks them up."""
+
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._definitions: dict[int, tuple[Node, str]] = {}
+        self._fetched: dict[str, Outcome | None] = {}
+
+    def salt(self, path: str) -> list[str]:
+        """Return what makes a step new because a resume starts from it, from above it or from below it."""
+        return [
+            salt
+            for start, salt in self._run.manifest.salts.items()
+            if f"{path}/".startswith(f"{start}/") or start.startswith(f"{path}/")
+        ]
+
+    def own_salt(self, path: str) -> list[str]:
+        """Return the same for a step's own calls, which starting from below it leaves as they were."""
+        return [
+            salt for start, salt in self._run.manifest.salts.items() if f"{path}/".startswith(f"{start}/")
+        ]
+
+    def key(self, path: str, node: Node, brief: "Brief") -> str:
+        """Hash a step's place, its definition and all that it is given."""
+        return digest(self._run.ref.lineage, path, self.salt(path), self._definition(node), brief.fingerprint)
+
+    def _definition(self, node: Node) -> str:
+        if id(node) not in self._definitions:
+            squad, manifest = self._run.squad, self._run.manifest
+            agents = {
+                name: [
+                    agent.model_dump(mode="json", exclude_defaults=True),
+                    manifest.prompts[name].fingerprint,
+                ]
+                for name, agent in squad.agents_under(node).items()
+            }
+            teams = [
+                write_node(squad.teams[n.name].flow) for n in squad.walk(node) if squad.kind_of(n) == "team"
+            ]  # type: ignore[attr-defined]
+            models = [manifest.model, manifest.tiers] if agents else None
+            # The node is kept so that its id cannot pass to another object.
+            self._definitions[id(node)] = (node, digest(write_node(node), agents, teams, models))
+        return self._definitions[id(node)][1]
+
+    async def fetch(self, keys: list[str]) -> None:
+        """Look many keys up in one activity, ahead of `find`."""
+        missing = [key for key in keys if key not in self._fetched]
+        while missing and self._run.manifest.parent_run_id:
+            page = await self._run.call(READ_JOURNAL, JournalQuery(keys=missing))
+            self._fetched |= {key: page.outcomes.get(key) for key in missing if key not in page.unread}
+            missing = page.unread
+
+    async def find(self, key: str) -> Outcome | None:
+        """Return the outcome that an earlier run entered under a key."""
+        await self.fetch([key])
+        return self._fetched.pop(key, None)

@@ -1,0 +1,175 @@
+"""One history of a run: open or restore it, work, and then close it or hand over to the next."""
+
+import asyncio
+import json
+
+from temporalio import workflow
+
+from comitia.protocol.data import PACK_VALUE, PAGE_BYTES, VALIDATE_VALUE, Packing, Validation
+from comitia.protocol.failures import Fault
+from comitia.protocol.lifecycle import CLOSE_RUN, OPEN_RUN, READ_MANIFEST, Closing, ManifestQuery, Opening
+from comitia.protocol.manifest import Manifest
+from comitia.protocol.public import Result, RunInput, Status
+from comitia.protocol.records import Outcome
+from comitia.protocol.values import Value
+from comitia.workflows.board import Board
+from comitia.workflows.brief import Brief
+from comitia.workflows.budget import Purse
+from comitia.workflows.run import Carried, Run
+from comitia.workflows.step import run_step
+from comitia.workflows.stops import AbandonedError, OverBudgetError, StepFailedError
+
+# The pieces are ASCII, and quoting one as JSON at most doubles it.
+_PIECE_CHARACTERS = PAGE_BYTES // 2
+# A sender waiting for a reply holds the hand-over back, but not until Temporal's own limits.
+_OVERDUE_EVENTS = 25_000
+_OVERDUE_BYTES = 25 * 1024 * 1024
+
+
+async def open_run(run: Run, request: RunInput, kind: str | None) -> None:
+    """Have the worker check the request, and fix the run's manifest."""
+    info = workflow.info()
+    opening = Opening(
+        run_id=run.ref.run_id,
+        workflow_id=info.workflow_id,
+        task_queue=info.task_queue,
+        at=workflow.now(),
+        kind=kind,
+        request=request,
+    )
+    manifest = await run.call_alone(OPEN_RUN, opening)
+    run.purse = Purse(budget=manifest.budget, usage=manifest.usage)
+    _adopt(run, manifest)
+    run.show_status("running")
+
+
+async def restore_run(run: Run, carried: Carried) -> None:
+    """Read back the manifest and the checkpoint."""
+    manifest = await run.call_alone(READ_MANIFEST, ManifestQuery(run=run.ref))
+    requests = (Packing(value=Value(ref=ref), limit=2 * PAGE_BYTES) for ref in carried.checkpoint)
+    pieces = [await run.call(PACK_VALUE, request, regardless=True) for request in requests]
+    run.board = Board.model_validate(json.loads("".join(piece.data for piece in pieces)))
+    _adopt(run, manifest)
+
+
+def _adopt(run: Run, manifest: Manifest) -> None:
+    run.manifest, run.ref, run.squad_name, run.is_open = manifest, manifest.run, manifest.squad["name"], True
+
+
+def is_history_long(run: Run) -> bool:
+    """Tell whether it is time to continue as new."""
+    info = workflow.info()
+    is_long = info.get_current_history_length() >= run.manifest.history_events
+    return run.progress > 0 and (is_long or info.is_continue_as_new_suggested())
+
+
+def _is_overdue() -> bool:
+    info = workflow.info()
+    return (
+        info.get_current_history_length() > _OVERDUE_EVENTS
+        or info.get_current_history_size() > _OVERDUE_BYTES
+    )
+
+
+async def work(run: Run) -> Carried | None:
+    """Run the tree until it ends, or until history is long; then return what the next history needs."""
+    tree = asyncio.create_task(_run_tree(run))
+
+    def must_hand_over() -> bool:
+        is_stopping = run.root.is_closed or run.is_over_budget
+        return is_history_long(run) and not is_stopping and (not run.inbox.waiting or _is_overdue())
+
+    def must_flush() -> bool:
+        # Rows normally ride on the next call. With none in flight, no next call is coming soon.
+        return bool(run.outbox) and (run.outbox.is_urgent or not run.in_flight)
+
+    while True:
+        await workflow.wait_condition(lambda: tree.done() or must_hand_over() or must_flush())
+        if tree.done():
+            return tree.result()
+        if must_hand_over():
+            if carried := await _hand_over(run, tree):
+                return carried
+        elif must_flush():
+            await run.flush()
+
+
+async def _run_tree(run: Run) -> None:
+    manifest, flow = run.manifest, run.squad.flow
+    try:
+        ending = await run_step(run, flow.label, None, flow, Brief(manifest.task, manifest.input))
+        run.outcome, run.error = ending.outcome, ending.error
+    except OverBudgetError:
+        run.outcome = Outcome.stopped("budget_exceeded", run.board.best)
+    except AbandonedError:
+        return
+    shape = manifest.shapes.get("squad")
+    if run.outcome and run.outcome.ok and shape and not manifest.rehearse:
+        checked = await run.call(
+            VALIDATE_VALUE, Validation(value=run.outcome.output, shape=shape), regardless=True
+        )
+        if checked.problem:
+            run.outcome = None
+            raise StepFailedError(Fault.INVALID_OUTPUT, f"The squad's output is invalid: {checked.problem}")
+        run.outcome = run.outcome.model_copy(update={"output": checked.value})
+
+
+async def _hand_over(run: Run, tree: "asyncio.Task[None]") -> Carried | None:
+    def is_called_off() -> bool:
+        return tree.done() or run.root.is_closed or run.is_over_budget
+
+    run.is_parked = True
+    run.inbox.release("The run is still working on it. The reply will be in its record.")
+    await quiet(run)
+    checkpoint = []
+    if not is_called_off():
+        text = json.dumps(run.board.model_dump(mode="json", exclude_defaults=True))
+        for start in range(0, len(text), _PIECE_CHARACTERS):
+            piece = Packing(value=Value(data=text[start : start + _PIECE_CHARACTERS]), limit=0)
+            checkpoint.append(str((await run.call(PACK_VALUE, piece, regardless=True)).ref))
+        await quiet(run)
+    if is_called_off():
+        run.is_parked = False
+        return None
+    return run.carried(checkpoint)
+
+
+async def quiet(run: Run, *, spare_rows: bool = False) -> None:
+    """Return when no activity, handler or chore is under way and, unless spared, every row is written."""
+
+    def is_still() -> bool:
+        return not (run.in_flight or run.chores()) and workflow.all_handlers_finished()
+
+    while True:
+        await workflow.wait_condition(lambda: is_still() or run.outbox.is_urgent)
+        if run.outbox and (not spare_rows or run.outbox.is_crowded or not is_still()):
+            await run.flush()
+        elif is_still():
+            return
+
+
+async def close_run(run: Run) -> Result[object]:
+    """Wait for whatever is in flight, write the run's end, and read its final usage from the ledger."""
+    status: Status = "completed" if run.outcome else "failed" if run.error else "cancelled"
+    run.root.is_closed, run.is_parked = True, False
+    run.gates.withdraw_all()
+    run.inbox.release(f"The run {status} before it replied.")
+    for letter in run.inbox.unread:
+        run.refuse("message", f"The run {status} before it answered: {letter.text[:200]}")
+    run.outbox.is_urgent = False
+    await quiet(run, spare_rows=True)
+    closing = Closing(
+        run=run.ref,
+        records=run.outbox.take(),
+        seq=run.outbox.next_seq(),
+        at=workflow.now(),
+        status=status,
+        outcome=run.outcome,
+        error=run.error,
+    )
+    result = await run.call_alone(CLOSE_RUN, closing)
+    run.purse.usage, result.rehearsal = result.usage, run.manifest.rehearse
+    run.show_status(status)
+    await run.announce("run_ended")
+    await quiet(run)
+    return result

@@ -1,0 +1,113 @@
+"""One paid reply: reserve, call, settle, and reserve again if a failed attempt used the money."""
+
+from typing import TYPE_CHECKING
+
+from comitia.protocol.calls import (
+    CALL_MODEL,
+    ESTIMATE_CALL,
+    READ_SPEND,
+    Estimate,
+    ModelCall,
+    Reply,
+    Spend,
+    SpendQuery,
+)
+from comitia.protocol.failures import Fault
+from comitia.protocol.payload import Payload
+from comitia.protocol.usage import Usage
+from comitia.squad.budget import Budget
+from comitia.workflows.budget import affordable_tokens, ask_for_more
+from comitia.workflows.runtime import Policy
+from comitia.workflows.stops import OverOwnBudgetError
+
+if TYPE_CHECKING:
+    from comitia.workflows.run import Run
+
+_LONGEST_CALL_SECONDS = 3600
+# Below this, counting exactly frees too little to be worth a request.
+_WORTH_COUNTING = 4000
+# Attempts that never reach the ledger, such as one sent to a dead worker, must not use up the six.
+_SPARE_ATTEMPTS = 6
+
+
+class Meter(Payload):
+    """What one step has spent, and what is known of the call that it is making."""
+
+    spent: Usage = Usage()
+    call_id: str = ""
+    call_spend: Spend = Spend()
+    estimate: Estimate | None = None
+
+
+async def get_reply(
+    run: "Run", call: ModelCall, meter: Meter, own_budget: Budget | None, floor: int
+) -> Reply:
+    """Return the model's reply, inside the run's budget and the agent's own.
+
+    Args:
+        floor: The least that `max_tokens` may be shortened to.
+
+    Raises:
+        OverBudgetError: The run's budget has no room for the call.
+        OverOwnBudgetError: The agent's has none.
+    """
+    if meter.call_id != call.id:
+        meter.call_id, meter.call_spend, meter.estimate = call.id, Spend(), None
+    reply = None
+    while reply is None:
+        funded = await _fund(run, call, meter, own_budget, floor)
+        reply = funded if isinstance(funded, Reply) else await _send(run, funded, meter)
+    meter.spent = meter.spent.plus(reply.reused or Usage())
+    run.progress += 1
+    return reply
+
+
+async def _fund(
+    run: "Run", call: ModelCall, meter: Meter, own_budget: Budget | None, floor: int
+) -> ModelCall | Reply:
+    purse = run.purse
+    while True:
+        await run.proceed()
+        if meter.estimate and meter.estimate.reply:
+            return meter.estimate.reply
+        if meter.estimate and meter.estimate.input_tokens:
+            call = call.model_copy(update={"input_bound": min(call.input_bound, meter.estimate.input_tokens)})
+        own_room = affordable_tokens(own_budget, meter.spent, call)
+        room = min(own_room, purse.affordable_tokens(call))
+        may_be_cheaper = call.input_bound >= _WORTH_COUNTING or run.manifest.parent_run_id
+        if room < own_room and purse.held:
+            await run.wait(lambda seen=purse.version: purse.version != seen)  # type: ignore[misc]
+        elif room < call.max_tokens and meter.estimate is None and may_be_cheaper:
+            meter.estimate = await run.call(ESTIMATE_CALL, call)
+            run.progress += 1
+        elif room >= min(floor, call.max_tokens):
+            return call.model_copy(update={"max_tokens": room, "attempts": meter.call_spend.attempts})
+        elif own_room < min(floor, call.max_tokens):
+            raise OverOwnBudgetError
+        else:
+            await ask_for_more(run, call)
+
+
+async def _send(run: "Run", call: ModelCall, meter: Meter) -> Reply | None:
+    policy = Policy(
+        timeout=_LONGEST_CALL_SECONDS,
+        heartbeat=run.manifest.heartbeat_timeout,
+        attempts=call.attempt_limit + _SPARE_ATTEMPTS,
+        fault=Fault.MODEL_UNAVAILABLE,
+    )
+    run.purse.reserve(call)
+    try:
+        spend = await run.call(CALL_MODEL, call, policy, summary=call.path)
+    except Exception:
+        _settle(run, call, meter, await run.call(READ_SPEND, SpendQuery(id=call.id), regardless=True))
+        raise
+    _settle(run, call, meter, spend)
+    return spend.reply
+
+
+def _settle(run: "Run", call: ModelCall, meter: Meter, spend: Spend) -> None:
+    new = spend.usage.plus(meter.call_spend.usage, -1)
+    meter.call_spend = Spend(usage=spend.usage, attempts=spend.attempts)
+    meter.spent = meter.spent.plus(new)
+    run.purse.settle(call, new)
+    run.board.charge(call.path, new)

@@ -1,0 +1,1 @@
+"""One module for each pattern. Importing a module registers its pattern."""

@@ -1,0 +1,42 @@
+"""A gate in the flow."""
+
+from comitia.protocol.records import Outcome
+from comitia.protocol.values import Value
+from comitia.squad.patterns import Approval
+from comitia.workflows.gates import Question
+from comitia.workflows.roles import Verdict, wants_verdict
+from comitia.workflows.step import Step, pattern
+from comitia.workflows.tool_call import ask_person
+
+
+@pattern("approval")
+async def approval(step: Step, node: Approval) -> Outcome:
+    """Give the input, or the edit, once a person approves. As a reviewer, give their verdict."""
+    brief = step.brief
+    subject = brief.task if brief.input.is_null and brief.source is None else brief.input
+    is_reviewer = wants_verdict(step)
+    question = Question(
+        path=step.path,
+        prompt=node.prompt,
+        subject=subject,
+        timeout=node.timeout,
+        approves_on_timeout=node.on_timeout == "approve",
+        approvers=node.approvers,
+        required=node.required,
+        escalate_after=node.escalate_after,
+        escalate_to=node.escalate_to,
+        editable=not is_reviewer and node.required == 1,
+        revisable=brief.revisable or is_reviewer,
+        unverified=brief.unverified,
+    )
+    record = await ask_person(step, "gate", question)
+    gate = record.gate
+    comment = gate.decisions[-1].comment or "" if gate.decisions else ""
+    step.note(approval=gate.id, decision=gate.status, by=[decision.by for decision in gate.decisions])
+    if gate.status in ("rejected", "expired"):
+        return Outcome.stopped("expired" if gate.status == "expired" else "rejected", subject)
+    if is_reviewer:
+        return Outcome(output=Verdict(gate.status != "revised", Value(data=comment)).as_value())
+    if gate.status == "revised":
+        return Outcome(output=subject, ok=False, stop_reason="rejected", revision=comment)
+    return Outcome(output=record.edit or subject)

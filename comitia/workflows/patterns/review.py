@@ -1,0 +1,79 @@
+"""Draft, review, and draft again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from comitia.protocol.calls import Part
+from comitia.protocol.records import Outcome
+from comitia.squad.node import Node, labels
+from comitia.squad.patterns import Review
+from comitia.workflows.brief import Role
+from comitia.workflows.roles import REVIEWER, SKEPTIC, excerpt, read_verdict
+from comitia.workflows.step import Step, pattern
+
+
+async def objection_to(
+    step: Step, judges: Sequence[tuple[Node, str, Role]], at: str | int, **changes: Any
+) -> Part | Outcome | None:
+    """Ask each judge in turn. Return the first objection, or a judge's own stop, or None if all accept."""
+    for judge, label, role in judges:
+        outcome = await step.child(judge, at=at, label=label, role=role, **changes)
+        if step.was_skipped(step.path_of(judge, at, label)):
+            continue
+        if not outcome.ok:
+            return outcome
+        verdict = await read_verdict(step, f"{at}/{label}", outcome)
+        if not verdict.approved:
+            return Part(value=verdict.reason, label="feedback", source=label)
+    return None
+
+
+@pattern("review")
+async def review(step: Step, node: Review) -> Outcome:
+    """Give the first draft that every judge accepts, or at the limit the last."""
+    brief = step.brief
+    members = [member for member in (node.producer, node.reviewer, node.skeptic) if member]
+    producer, *judge_labels = labels(members)
+    judges = list(zip(members[1:], judge_labels, (REVIEWER, SKEPTIC), strict=False))
+    source = (
+        ()
+        if brief.input.is_null
+        else (Part(value=brief.input, label="source", source=brief.source, stable=True),)
+    )
+    requests = tuple(note for note in brief.notes if note.label == "revision_request")
+    notes = brief.notes
+    for number in range(1, node.max_rounds + 1):
+        step.note(round=number)
+        draft = await step.child(
+            node.producer,
+            at=number,
+            label=producer,
+            notes=notes,
+            role=brief.role,
+            repeats=node.max_rounds > 1,
+            rejections=brief.rejections + number - 1,
+        )
+        if not draft.ok:
+            return draft
+        objection = await objection_to(
+            step,
+            judges,
+            number,
+            input=draft.output,
+            source=producer,
+            material=(*brief.material, *source),
+            notes=requests,
+            unverified=False,
+            repeats=False,
+            fans_out=0,
+        )
+        if objection is None:
+            step.note(accepted=True)
+            return Outcome(output=draft.output)
+        if isinstance(objection, Outcome):
+            return Outcome.stopped(objection.stop_reason, draft.output)
+        step.note(accepted=False, objection=excerpt(objection.value))
+        notes = (*requests, Part(value=draft.output, label="previous_output"), objection)
+    return Outcome(
+        output=draft.output, ok=node.on_limit == "continue", stop_reason="max_rounds", unverified=True
+    )

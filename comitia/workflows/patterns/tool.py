@@ -1,0 +1,59 @@
+"""A tool as a step, with no model call."""
+
+from comitia.protocol.failures import Fault
+from comitia.protocol.records import Outcome
+from comitia.protocol.values import Value
+from comitia.squad.node import Step as Named
+from comitia.squad.patterns import ToolStep
+from comitia.workflows.gates import Question
+from comitia.workflows.references import resolve
+from comitia.workflows.roles import excerpt
+from comitia.workflows.step import Step, pattern
+from comitia.workflows.stops import StepFailedError
+from comitia.workflows.tool_call import Denial, ask_person, tool_call, use_tool
+
+
+@pattern("tool")
+async def tool(step: Step, node: ToolStep | Named) -> Outcome:
+    """Call the tool with its `arguments`, or with the input (at the root, the task) as its first."""
+    run, brief = step.run, step.brief
+    template = node.arguments if isinstance(node, ToolStep) else None
+    if template is None:
+        arguments = brief.task if brief.input.is_null and brief.source is None else brief.input
+    else:
+        arguments = await resolve(step, "arguments", template, in_rehearsal={})
+    call = tool_call(
+        step, node.name, arguments, positional=template is None, shape=brief.role and brief.role.shape
+    )
+    result = await use_tool(step, call, "first")
+    if not isinstance(result, Denial) and result.status == "unknown" and run.manifest.parent_run_id:
+        if refusal := await _refusal_to_repeat(step, node.name, arguments):
+            return refusal
+        result = await use_tool(step, call.model_copy(update={"repeat": True}), "repeat")
+    if isinstance(result, Denial):
+        step.note(denied=result.reason[:300])
+        return Outcome.stopped(result.status, brief.input)
+    if result.status != "done":
+        raise StepFailedError(
+            Fault.OUTCOME_UNKNOWN if result.status == "unknown" else Fault.TOOL_FAILED, _said(result.value)
+        )
+    shape = f"tool:{node.name}"
+    return Outcome(
+        output=result.value.model_copy(update={"shape": shape if shape in run.manifest.shapes else None})
+    )
+
+
+def _said(error: Value) -> str:
+    return error.data if isinstance(error.data, str) else excerpt(error)
+
+
+async def _refusal_to_repeat(step: Step, name: str, arguments: Value) -> Outcome | None:
+    """Only a person can know whether a call that never reported has acted."""
+    question = Question(
+        path=f"{step.path}/repeat",
+        prompt=f"'{name}' was started earlier and never reported, so it may have acted. Run it again?",
+        subject=arguments,
+        is_reusable=False,
+    )
+    record = await ask_person(step, "may repeat", question)
+    return None if record.gate.status == "approved" else Outcome.stopped("rejected", step.brief.input)

@@ -1,0 +1,81 @@
+"""Resolves references: here when the values are inline, and in an activity when they are in the store."""
+
+from typing import TYPE_CHECKING, Any
+
+from comitia.protocol.data import FILL_TEMPLATE, PACK_VALUE, PAGE_BYTES, Filling, Packing
+from comitia.protocol.failures import Fault
+from comitia.protocol.values import INLINE_BYTES, Value
+from comitia.squad.references import BrokenReferenceError, From, expressions_in, fill, is_reference
+from comitia.workflows.stops import StepFailedError
+
+if TYPE_CHECKING:
+    from comitia.workflows.step import Step
+
+
+async def resolve(step: "Step", name: str, template: Any, *, in_rehearsal: Any = "placeholder") -> Value:
+    """Fill a template from the step's task, input, context and earlier steps.
+
+    Args:
+        name: Under which the step keeps the result.
+        in_rehearsal: Stands in for what a placeholder cannot provide.
+    """
+    brief, manifest = step.brief, step.run.manifest
+    roots = {
+        "task": brief.task,
+        "input": brief.input,
+        "context": Value(data=manifest.context),
+        "steps": Value(parts=brief.steps),
+    }
+    # A whole value is handed on as it is, which keeps its schema for a later edit.
+    whole = {"input": brief.input, "task": brief.task} | {f"steps.{key}": v for key, v in brief.steps.items()}
+    if is_reference(template) and not whole.get(template["from"], Value()).is_null:
+        return whole[template["from"]]
+    text = " ".join(expressions_in(template))
+    scope = {root: value if root in text or "@" in text else Value() for root, value in roots.items()}
+    try:
+        return await _filled(step, name, template, Value(parts=scope))
+    except StepFailedError as error:
+        if manifest.rehearse and error.kind == Fault.BROKEN_REFERENCE and "context" not in text:
+            step.note(**{f"unresolved_{name}": error.message})
+            return Value(data=in_rehearsal)
+        raise
+
+
+async def pick(step: "Step", name: str, expression: str, value: Value) -> Value:
+    """Evaluate an expression in which `input` is a value, wherever that value is."""
+    return await _filled(step, name, {"from": expression}, Value(parts={"input": value}))
+
+
+async def _filled(step: "Step", name: str, template: Any, scope: Value) -> Value:
+    if not scope.is_inline:
+        request = Filling(template=template, scope=scope)
+        return await step.once(f"reference/{name}", Value, lambda: step.run.call(FILL_TEMPLATE, request))
+    try:
+        return await step.pack(Value(data=fill(template, scope.inline())), name)
+    except BrokenReferenceError as error:
+        raise StepFailedError(Fault.BROKEN_REFERENCE, str(error)) from None
+
+
+async def resolve_condition(step: "Step", when: From) -> bool:
+    """Evaluate a `when`. Anything but true or false fails, so that a mistake cannot skip a gate."""
+    value = await resolve(step, "when", when.model_dump(), in_rehearsal=True)
+    if isinstance(value.data, bool):
+        return value.data
+    if step.run.manifest.rehearse:
+        return True
+    raise StepFailedError(
+        Fault.BROKEN_REFERENCE,
+        f"'when' must be true or false, and '{when.expression}' is neither. Compare it with something.",
+    )
+
+
+async def load(step: "Step", name: str, value: Value, limit: int = 16 * INLINE_BYTES) -> Any:
+    """Bring a value into the workflow, for a pattern that must decide on it."""
+    if not value.is_inline:
+        request = Packing(value=value, limit=min(limit, PAGE_BYTES))
+        value = await step.once(f"load/{name}", Value, lambda: step.run.call(PACK_VALUE, request))
+    if not value.is_inline:
+        raise StepFailedError(
+            Fault.INVALID_OUTPUT, f"The {name} has {value.size:,} bytes; the limit is {limit:,}."
+        )
+    return value.inline()

@@ -1,0 +1,179 @@
+"""The one door through which steps wait and start activities.
+
+Because every step passes here, the run can stop them all (budget, cancellation) or park them all
+(continue-as-new). Stopping is cooperative, since the SDK swallows a task's cancellation when its
+activity finishes anyway.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TypeVar
+
+from pydantic import BaseModel
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, CancelledError, FailureError
+
+from comitia.protocol.failures import Fault
+from comitia.protocol.lifecycle import WRITE_RECORDS
+from comitia.protocol.records import Records, RunRef, RunRequest
+from comitia.protocol.wire import Activity, decode, encode
+from comitia.workflows.outbox import Outbox
+from comitia.workflows.stops import AbandonedError, OverBudgetError, StepFailedError
+
+Request = TypeVar("Request", bound=RunRequest)
+AnyRequest = TypeVar("AnyRequest", bound=BaseModel)
+Response = TypeVar("Response", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """An activity's timeouts in seconds, its retries, and the fault that its failure becomes."""
+
+    timeout: float = 60
+    heartbeat: float | None = None
+    # About 45 minutes. A deadline would also count the time that no worker was up.
+    attempts: int = 100
+    fault: Fault = Fault.INTERNAL
+
+    @property
+    def retries(self) -> RetryPolicy:
+        """The retries, as Temporal takes them."""
+        return RetryPolicy(timedelta(seconds=0.25), 2.5, timedelta(seconds=30), self.attempts)
+
+
+@dataclass
+class Scope:
+    """Work that is abandoned together."""
+
+    parent: "Scope | None" = None
+    is_closed: bool = False
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether this scope or one around it was closed."""
+        return self.is_closed or (self.parent is not None and self.parent.is_abandoned)
+
+
+current_scope: ContextVar[Scope] = ContextVar("comitia_scope")
+
+
+class Runtime:
+    """Starts a run's activities, and knows when none is in flight.
+
+    Attributes:
+        is_parked: Steps stop at their next wait or call, so that they can be checkpointed.
+        progress: Counts new work in this history, so that continuing as new cannot loop.
+    """
+
+    def __init__(self, ref: RunRef, seq: int) -> None:
+        self.ref = ref
+        self.outbox = Outbox(seq)
+        self.root = Scope()
+        self.in_flight = 0
+        self.progress = 0
+        self.is_parked = False
+        self.is_over_budget = False
+        self._carried: list[Records] = []
+
+    def raise_if_stopped(self) -> None:
+        """End the calling step if its work is no longer wanted."""
+        if current_scope.get(self.root).is_abandoned:
+            raise AbandonedError
+        if self.is_over_budget:
+            raise OverBudgetError
+
+    async def proceed(self) -> None:
+        """Return at once, unless the run is stopping or about to continue as new."""
+        while self.is_parked:
+            await workflow.wait_condition(lambda: not self.is_parked)
+        self.raise_if_stopped()
+
+    async def wait(self, condition: Callable[[], object], timeout: timedelta | None = None) -> None:
+        """Wait for a condition or a timeout. Check the condition again: another step may have run first."""
+        scope = current_scope.get(self.root)
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: bool(condition()) or scope.is_abandoned or self.is_over_budget, timeout=timeout
+            )
+        await self.proceed()
+
+    async def call(
+        self,
+        activity: Activity[Request, Response],
+        request: Request,
+        policy: Policy = Policy(),
+        *,
+        summary: str | None = None,
+        regardless: bool = False,
+    ) -> Response:
+        """Run an activity, sending it any rows that are waiting.
+
+        Args:
+            regardless: This is bookkeeping, which must happen even while the run stops or is parked.
+        """
+        if not regardless:
+            await self.proceed()
+        records = self.outbox.take()
+        handle = workflow.start_activity(
+            activity.name,
+            encode(request.model_copy(update={"run": self.ref, "records": records})),
+            result_type=RawValue,
+            start_to_close_timeout=timedelta(seconds=policy.timeout),
+            heartbeat_timeout=timedelta(seconds=policy.heartbeat) if policy.heartbeat else None,
+            retry_policy=policy.retries,
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            summary=summary and summary[-150:],
+        )
+        scope = Scope() if regardless else current_scope.get(self.root)
+        self.in_flight += 1
+        self._carried += [records] if records else []
+        try:
+            if policy.heartbeat:
+                await workflow.wait_condition(lambda: handle.done() or scope.is_abandoned)
+                handle.cancel()
+            return decode(activity.response, await handle)
+        except ActivityError as error:
+            self.outbox.put_back(records)
+            if scope.is_abandoned or isinstance(error.cause, CancelledError):
+                raise AbandonedError from None
+            raise StepFailedError.caused_by(error.cause, policy.fault) from None
+        except asyncio.CancelledError:
+            if not scope.is_abandoned:
+                raise
+            self.outbox.put_back(records)
+            raise AbandonedError from None
+        finally:
+            self.in_flight -= 1
+            self._carried = [others for others in self._carried if others is not records]
+
+    async def call_alone(self, activity: Activity[AnyRequest, Response], request: AnyRequest) -> Response:
+        """Run a local activity, which is quicker. Only for a run's two ends, when nothing else goes on."""
+        try:
+            raw = await workflow.execute_local_activity(
+                activity.name,
+                encode(request),
+                result_type=RawValue,
+                start_to_close_timeout=timedelta(minutes=5),
+                retry_policy=Policy().retries,
+                local_retry_threshold=timedelta(seconds=2),
+            )
+        except FailureError as error:
+            cause = error.cause if isinstance(error, ActivityError) else error
+            raise StepFailedError.caused_by(cause, Fault.INTERNAL) from None
+        return decode(activity.response, raw)
+
+    async def flush(self) -> None:
+        """Write every waiting row now."""
+        while self.outbox:
+            await self.call(WRITE_RECORDS, RunRequest(), regardless=True)
+
+    async def settle_records(self) -> None:
+        """Get every row so far into the store, without waiting for the slow calls that carry some."""
+        for records in self._carried:
+            self.outbox.put_back(records)
+        await self.flush()

@@ -1,0 +1,243 @@
+"""The workflow types. Each pattern is one, over this single implementation.
+
+They run outside Temporal's sandbox, which would import them afresh for every run. No user code runs in
+them, and replaying recorded histories in the tests holds them to determinism.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from comitia.errors import did_you_mean
+from comitia.protocol.failures import BUSY, REFUSED, Fault, RefusedError
+from comitia.protocol.public import WORKFLOW_TYPES, Decision, Failure, Message, Result, RunInput
+from comitia.protocol.records import RunRef
+from comitia.protocol.wire import decode_untrusted, encode
+from comitia.squad.base import problems_of
+from comitia.workflows import lifecycle
+from comitia.workflows.decisions import Decisions
+from comitia.workflows.run import Carried, Run
+from comitia.workflows.stops import StepFailedError
+
+Parsed = TypeVar("Parsed", bound=BaseModel)
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+_SIGNALS = ("approve", "reject", "revise", "message")
+
+
+def _parse(kind: type[Parsed], raws: Sequence[RawValue], **fixed: Any) -> Parsed:
+    """Read what a caller sent. Handlers take raw values, since the SDK drops a signal it cannot decode."""
+    try:
+        sent = decode_untrusted(tuple(raws))
+        if clash := [name for name, value in fixed.items() if sent.get(name, value) != value]:
+            raise ValueError(f"'{clash[0]}' contradicts the signal's name. Leave it out.")
+        return kind.model_validate({**sent, **fixed})
+    except ValidationError as error:
+        raise RefusedError(
+            " ".join(f"{problem}".rstrip(".") + "." for problem in problems_of(error)[:5])
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise RefusedError(str(error)) from None
+
+
+def _takes_raw(handler: Handler) -> Handler:
+    """Have the SDK pass one argument undecoded, while any other number still reaches the handler."""
+    parameters = [
+        inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", "raws")
+    ]
+    handler.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return handler
+
+
+@contextmanager
+def _refusals_as_failures() -> Iterator[None]:
+    try:
+        yield
+    except (RefusedError, StepFailedError) as error:
+        raise ApplicationError(str(error), type=REFUSED, non_retryable=True) from None
+
+
+class SquadWorkflow:
+    """Runs a squad. `kind` is the one kind of root that the workflow type takes, if there is one."""
+
+    kind: ClassVar[str | None] = None
+
+    def __init__(self, raws: Sequence[RawValue]) -> None:
+        info = workflow.info()
+        self._raws = raws
+        self._carried: Carried | None = None
+        if info.continued_run_id and len(raws) == 1 and raws[0].payload.data.startswith(b'{"run":'):
+            self._carried = _parse(Carried, raws)
+        # Temporal's own run id changes at continue-as-new, and a workflow id can be used again.
+        self._run = Run(self._carried or Carried(run=RunRef(run_id=info.first_execution_run_id)))
+        self._decisions = Decisions(self._run)
+
+    async def execute(self) -> RawValue:
+        """Live one history of the run."""
+        life = asyncio.create_task(self._live())
+        while not life.done():
+            try:
+                await asyncio.shield(life)
+            except asyncio.CancelledError:
+                self._run.root.is_closed = True
+        ending = life.result()
+        if isinstance(ending, Carried):
+            workflow.continue_as_new(encode(ending))
+        if self._run.error:
+            raise ApplicationError(self._run.error.message, type=self._run.error.kind, non_retryable=True)
+        if ending is None or self._run.outcome is None:
+            raise asyncio.CancelledError
+        return encode(ending, whole=True)
+
+    async def _live(self) -> Carried | Result[object] | None:
+        run = self._run
+        with self._faults_noted():
+            if self._carried:
+                await lifecycle.restore_run(run, self._carried)
+            else:
+                await lifecycle.open_run(run, _parse(RunInput, self._raws), self.kind)
+            if carried := await lifecycle.work(run):
+                return carried
+        if run.is_open:
+            with self._faults_noted():
+                return await lifecycle.close_run(run)
+        run.status = "failed"
+        run.gates.open.clear()
+        run.inbox.release("The run failed before it replied.")
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        return None
+
+    @contextmanager
+    def _faults_noted(self) -> Iterator[None]:
+        """Any other exception would only fail the workflow task, and leave the run stuck for ever."""
+        run = self._run
+        try:
+            yield
+        except RefusedError as error:
+            run.error = Failure(kind=Fault.BAD_INPUT, message=f"The workflow's input is not valid. {error}")
+        except StepFailedError as error:
+            run.error = run.error or error.failure
+        except Exception as error:
+            workflow.logger.exception("The run hit a bug", extra={"trace_id": run.ref.trace_id})
+            run.error = Failure(kind=Fault.INTERNAL, message=repr(error)[:2000])
+        if run.error:
+            run.outcome = None
+
+    @workflow.query
+    def state(self) -> RawValue:
+        """Return the run's status, steps, pending approvals, refused signals and usage."""
+        return encode(self._run.state(), whole=True)
+
+    @workflow.signal
+    @_takes_raw
+    async def approve(self, *raws: RawValue) -> None:
+        """Approve a gate: `id`, `by`, and optionally `comment`, `edit` or `budget`."""
+        await self._take_signal("approve", raws)
+
+    @workflow.signal
+    @_takes_raw
+    async def reject(self, *raws: RawValue) -> None:
+        """Reject a gate: `id`, `by`, and optionally `comment`."""
+        await self._take_signal("reject", raws)
+
+    @workflow.signal
+    @_takes_raw
+    async def revise(self, *raws: RawValue) -> None:
+        """Send the work back: `id`, `by` and `comment`."""
+        await self._take_signal("revise", raws)
+
+    @workflow.signal
+    @_takes_raw
+    async def message(self, *raws: RawValue) -> None:
+        """Send `text` to an interactive swarm."""
+        await self._take_signal("message", raws)
+
+    @workflow.signal(dynamic=True)
+    def unknown(self, name: str, raws: Sequence[RawValue]) -> None:
+        """List a mistyped signal as refused."""
+        self._run.refuse(name, f"There is no signal '{name[:100]}'. {did_you_mean(name[:100], _SIGNALS)}")
+
+    async def _take_signal(self, name: str, raws: Sequence[RawValue]) -> None:
+        gate_id = None
+        try:
+            if name == "message":
+                self._run.inbox.post(_parse(Message, raws).text)
+            else:
+                decision = _parse(Decision, raws, action=name)
+                gate_id = decision.id
+                await self._decisions.apply(decision)
+        except RefusedError as error:
+            self._run.refuse(name, str(error), gate_id)
+
+    @workflow.update
+    @_takes_raw
+    async def decide(self, *raws: RawValue) -> RawValue:
+        """Decide a gate, with a signal's fields and `action`, and return it once that is recorded."""
+        with _refusals_as_failures():
+            gate = await self._decisions.apply(_parse(Decision, raws))
+            await self._run.settle_records()
+        return encode(gate, whole=True)
+
+    @decide.validator
+    @_takes_raw
+    def _check_decision(self, *raws: RawValue) -> None:
+        with _refusals_as_failures():
+            self._decisions.check(_parse(Decision, raws), workflow.now())
+
+    @workflow.update
+    @_takes_raw
+    async def say(self, *raws: RawValue) -> RawValue:
+        """Send `text` to an interactive swarm, and return its reply."""
+        with _refusals_as_failures():
+            self._check_listening()
+            return encode(await self._run.inbox.post_and_wait(_parse(Message, raws).text), whole=True)
+
+    @say.validator
+    @_takes_raw
+    def _check_message(self, *raws: RawValue) -> None:
+        with _refusals_as_failures():
+            self._check_listening()
+            self._run.inbox.check(_parse(Message, raws).text)
+
+    def _check_listening(self) -> None:
+        run = self._run
+        if run.root.is_closed:
+            raise RefusedError("The run has ended. Start a new one.")
+        # A reply cannot cross into the next history, so no new sender may wait while one is due.
+        if run.is_parked or (run.is_open and run.inbox.waiting and lifecycle.is_history_long(run)):
+            raise ApplicationError("The run is continuing as new. Send it again.", type=BUSY)
+
+
+def _workflow_type(name: str, root_kind: str | None) -> type:
+    class Definition(SquadWorkflow):
+        kind = root_kind
+
+        @workflow.init
+        @_takes_raw
+        def __init__(self, *raws: RawValue) -> None:
+            super().__init__(raws)
+
+        @_takes_raw
+        async def run(self, *raws: RawValue) -> RawValue:
+            return await self.execute()
+
+    # The SDK wants each type to look like a class written out at the top of a module.
+    Definition.__name__ = Definition.__qualname__ = name
+    Definition.run.__qualname__ = f"{name}.run"
+    workflow.run(Definition.run)
+    # The SDK raises these for several arguments that it cannot decode, before any code here runs.
+    undecodable = [RuntimeError, KeyError]
+    return workflow.defn(name=name, sandboxed=False, failure_exception_types=undecodable)(Definition)
+
+
+SQUAD_WORKFLOWS = [
+    _workflow_type("Squad", None),
+    *(_workflow_type(name, kind) for kind, name in WORKFLOW_TYPES.items()),
+]

@@ -1,0 +1,120 @@
+"""One call of a tool, through its gate if it has one."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from comitia.protocol.calls import CALL_TOOL, ToolCall, ToolResult, outcome_unknown
+from comitia.protocol.failures import Fault
+from comitia.protocol.payload import digest
+from comitia.protocol.records import GateRecord, LostTool
+from comitia.protocol.values import Value
+from comitia.workflows.gates import Question
+from comitia.workflows.runtime import Policy
+from comitia.workflows.step import Step
+from comitia.workflows.stops import StepFailedError
+
+# A tool that cannot be retried must not be given up on over a short outage.
+_PATIENT_HEARTBEAT_SECONDS = 60
+# The activity enforces the tool's own timeout; this covers a worker that died.
+_TIMEOUT_MARGIN_SECONDS = 10
+# The activity counts real attempts in the store, so a spare one only fetches a result or says "unknown".
+_SPARE_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class Denial:
+    """A gate that did not open."""
+
+    status: Literal["rejected", "expired"]
+    reason: str
+
+
+async def ask_person(step: Step, name: str, question: Question) -> GateRecord:
+    """Wait at a gate, showing the step as waiting, and keep the answer."""
+
+    async def wait() -> GateRecord:
+        step.set_status("waiting")
+        record = await step.run.gates.ask(question)
+        step.set_status("running")
+        return record
+
+    return await step.once(name, GateRecord, wait)
+
+
+def tool_call(step: Step, tool: str, arguments: Value, occurrence: int = 1, **options: object) -> ToolCall:
+    """Describe a call. Its key comes from the step, the tool and the arguments, so a resume finds it."""
+    run = step.run
+    key = digest(
+        run.ref.lineage, step.path, run.journal.own_salt(step.path), tool, arguments.fingerprint, occurrence
+    )
+    return ToolCall.model_validate(
+        {"key": key, "path": step.path, "tool": tool, "arguments": arguments, **options}
+    )
+
+
+async def use_tool(step: Step, call: ToolCall, name: str) -> ToolResult | Denial:
+    """Run a tool. `name` is where the step keeps the call's progress."""
+    result = await step.once(f"{name}/asked", ToolResult, lambda: _attempt(step, call))
+    if result.status != "needs_approval":
+        return result
+    question = Question(
+        path=f"{step.path}/{call.tool}/{call.key[:8]}" if call.for_agent else step.path,
+        kind="tool",
+        prompt=f"Run the tool '{call.tool}' with these arguments?",
+        subject=result.value,
+        tool=call.tool,
+        timeout=timedelta(seconds=result.timeout) if result.timeout else None,
+        approvers=tuple(result.approvers),
+        required=result.required,
+        editable=result.required == 1,
+        keeps_refusals=call.for_agent,
+    )
+    record = await ask_person(step, f"{name}/gate", question)
+    if record.gate.status == "expired":
+        return Denial("expired", "Nobody approved this call in time, so it was not run.")
+    if record.gate.status != "approved":
+        decision = record.gate.decisions[-1]
+        return Denial(
+            "rejected",
+            f"{decision.by} rejected this call, so it was not run. {decision.comment or ''}".strip(),
+        )
+    approved = call.model_copy(
+        update={"arguments": record.edit or result.value, "positional": False, "approved": True}
+    )
+    result = await step.once(f"{name}/approved", ToolResult, lambda: _attempt(step, approved))
+    if record.edit and call.for_agent and result.status == "done":
+        # Otherwise the agent would report the amount that it asked for, not the one that was paid.
+        told = {
+            "note": Value(data="A person changed the arguments."),
+            "arguments": record.edit,
+            "result": result.value,
+        }
+        return result.model_copy(update={"value": Value(parts=told)})
+    return result
+
+
+async def _attempt(step: Step, call: ToolCall) -> ToolResult:
+    run = step.run
+    spec = run.manifest.tools[call.tool]
+    if run.manifest.rehearse or run.board.skipped_approval:
+        call = call.model_copy(update={"pretend": "always"})
+    elif run.manifest.purpose == "comparison":
+        call = call.model_copy(update={"pretend": "gated"})
+    policy = Policy(
+        timeout=spec.timeout + _TIMEOUT_MARGIN_SECONDS,
+        heartbeat=run.manifest.heartbeat_timeout if spec.idempotent else _PATIENT_HEARTBEAT_SECONDS,
+        attempts=spec.attempts + _SPARE_ATTEMPTS,
+        fault=Fault.OUTCOME_UNKNOWN,
+    )
+    try:
+        result = await run.call(CALL_TOOL, call, policy, summary=f"{call.path}: {call.tool}")
+    except StepFailedError as error:
+        if error.kind != Fault.OUTCOME_UNKNOWN:
+            raise
+        told = f"'{call.tool}' never reported: {error}" if spec.idempotent else outcome_unknown(call.tool)
+        result = ToolResult(status="error" if spec.idempotent else "unknown", value=Value(data=told))
+        if call.for_agent:
+            run.outbox.others.lost_tools.append(LostTool(key=call.key, told=told))
+    run.outbox.others.files += result.files
+    return result
