@@ -7,10 +7,12 @@ import re
 import typing
 import unicodedata
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
@@ -21,6 +23,9 @@ from comitia.squad.base import Carried, Problem, SquadError, parse_duration
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# A worker sets its own pool, because asyncio's has only a few threads on a small machine.
+tool_threads: ContextVar[Executor | None] = ContextVar("comitia_tool_threads", default=None)
 
 
 class ToolError(ComitiaError):
@@ -66,7 +71,8 @@ async def call_off_loop(function: Callable[..., Any], /, *arguments: Any, **keyw
     """Await an async function, or run a plain one in a thread."""
     if inspect.iscoroutinefunction(function):
         return await function(*arguments, **keywords)
-    result = await asyncio.to_thread(function, *arguments, **keywords)
+    call = partial(copy_context().run, function, *arguments, **keywords)
+    result = await asyncio.get_running_loop().run_in_executor(tool_threads.get(), call)
     return await result if inspect.isawaitable(result) else result
 
 
@@ -104,6 +110,16 @@ class Tool(Carried, Generic[P, R]):
 
     def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
         return self.function(*arguments, **keywords)
+
+    @property
+    def is_async(self) -> bool:
+        """Whether the function runs on the event loop, where it can be cancelled."""
+        return inspect.iscoroutinefunction(self.function)
+
+    @property
+    def uses_context(self) -> bool:
+        """Whether the function or its gate may read a `ToolContext`."""
+        return bool(self._context_parameters) or callable(self.approval)
 
     def _check(self) -> None:
         if self.attempts < 1 or (self.attempts > 1 and not self.idempotent):

@@ -1,0 +1,132 @@
+"""What a worker's activities share."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import anthropic
+from pydantic import BaseModel
+from sqlalchemy import Connection
+from sqlalchemy.exc import InterfaceError, OperationalError
+
+from comitia.activities.transcripts import Transcripts
+from comitia.protocol.payload import to_json
+from comitia.protocol.records import RunRef
+from comitia.protocol.values import INLINE_BYTES, Value
+from comitia.settings import Settings
+from comitia.squad.code import Code, add_once
+from comitia.squad.squad import Squad
+from comitia.squad.tools import Deps, Tool
+from comitia.store import content
+from comitia.store.database import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+log = logging.getLogger("comitia")
+
+_STORE_PATIENCE_SECONDS = 45 * 60
+
+
+class Services:
+    """The store, the model client, and the squads and code that one worker serves.
+
+    Attributes:
+        code: Of all the squads together. A run that brings its own definition can name any of it.
+        cleanup: Closed when the worker stops.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        squads: Iterable[Squad] = (),
+        code: Code | None = None,
+        model_client: Any = None,
+    ) -> None:
+        self.settings = settings
+        self.store = store
+        self.squads: dict[str, Squad] = {}
+        self.code = Code()
+        self.toolset_members: dict[str, list[str]] = {}
+        self.is_open = False
+        self.is_searchable = False
+        self.transcripts = Transcripts(store)
+        self.cleanup = AsyncExitStack()
+        self.tool_threads = ThreadPoolExecutor(settings.max_activities, "comitia-tool")
+        self._model_client = model_client and model_client.with_options(max_retries=0)
+        self._deps_of_tool: dict[str, Deps] = {}
+        self._opened_deps: dict[Deps, Any] = {}
+        self._add(code or Code())
+        self.code.deps = code.deps if code else None
+        for squad in squads:
+            add_once(self.squads, squad.name, squad, "squads")
+            self._add(squad.code)
+
+    def _add(self, code: Code) -> None:
+        for kind, plural in (("tools", "tools"), ("toolsets", "tool sets"), ("models", "output models")):
+            for name, item in getattr(code, kind).items():
+                add_once(getattr(self.code, kind), name, item, plural)
+        if code.deps:
+            self._deps_of_tool |= dict.fromkeys(code.tools, code.deps)
+
+    async def open(self) -> None:
+        """Open every `@deps` function and tool set, until `cleanup` is closed."""
+        self.is_open = True
+        self.cleanup.callback(self.tool_threads.shutdown, wait=False)
+        for deps in dict.fromkeys([*self._deps_of_tool.values(), self.code.deps]):
+            if deps:
+                self._opened_deps[deps] = await self.cleanup.enter_async_context(deps.open())
+        for name, toolset in self.code.toolsets.items():
+            members = await self.cleanup.enter_async_context(toolset.open())
+            self.toolset_members[name] = [member.name for member in members]
+            self._add(Code.of(members))
+
+    def deps_for(self, tool: Tool[..., Any]) -> Any:
+        """Return what the `@deps` function that came with a tool, or else the worker's, has yielded."""
+        deps = self._deps_of_tool.get(tool.name, self.code.deps)
+        return self._opened_deps[deps] if deps else None
+
+    @property
+    def model_client(self) -> anthropic.AsyncAnthropic:
+        """The client, made at first use because a rehearsal has no key. Temporal owns its retries."""
+        if self._model_client is None:
+            self._model_client = anthropic.AsyncAnthropic(max_retries=0)
+            self.cleanup.push_async_callback(self._model_client.close)
+        client: anthropic.AsyncAnthropic = self._model_client
+        return client
+
+    def output_model(self, name: str | None) -> type[BaseModel] | None:
+        """Return the pydantic model behind a shape, if this worker has it."""
+        return self.code.models.get(name or "")
+
+    async def write_patiently(
+        self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Outwait a store that is down, because failing the activity would repeat its call or side effect."""
+        deadline, pause = time.monotonic() + _STORE_PATIENCE_SECONDS, 0.1
+        while True:
+            try:
+                return await self.store.write(change, *args, **kwargs)
+            except (OperationalError, InterfaceError) as error:
+                if time.monotonic() > deadline:
+                    raise
+                log.warning("The store is unavailable, and the write will be retried: %s", error.orig)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, 5)
+
+    async def pack(self, run: RunRef, data: Any, limit: int = INLINE_BYTES) -> Value:
+        """Return JSON as a value, touching the store only if it is large."""
+        if len(to_json(data).encode()) <= limit:
+            return Value(data=data)
+        return await self.write_patiently(content.pack, run, data, limit)
+
+    async def unpack(self, run: RunRef, value: Value) -> Any:
+        """Return the whole JSON of a value."""
+        return (
+            value.inline() if value.is_inline else await self.store.read(content.unpack, run.lineage, value)
+        )

@@ -1,0 +1,139 @@
+"""Schemas: what the API can enforce of one, checking a value against one, and a value that fits one."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import anthropic
+from jsonschema import Draft202012Validator
+from pydantic import BaseModel, ValidationError
+from referencing import Registry
+
+from comitia.protocol.payload import repaired, to_json
+
+_FENCE = re.compile(r"```[A-Za-z]*\s*\n(.*?)\n?\s*```", re.DOTALL)
+_MOST_PROBLEMS = 5
+_PLACEHOLDER_DEPTH = 8
+_FORMATS = {
+    "date": "2000-01-01",
+    "date-time": "2000-01-01T00:00:00Z",
+    "time": "00:00:00",
+    "duration": "P1D",
+    "email": "placeholder@example.com",
+    "uri": "https://example.com/",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+}
+
+
+def enforceable(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the schema as the API can enforce it, or None if that would change its meaning."""
+    # The SDK turns a map into an always-empty object, and lets recursion through to be rejected.
+    if any(_is_map(part) for part in _subschemas(schema)) or _is_recursive(schema, schema, ()):
+        return None
+    try:
+        return anthropic.transform_schema(schema)
+    except (ValueError, TypeError, AssertionError):
+        return None
+
+
+def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+    for item in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from _subschemas(item)
+
+
+def _is_map(schema: dict[str, Any]) -> bool:
+    is_open = schema.get("additionalProperties") or not schema.get("properties")
+    return schema.get("type") == "object" and bool(is_open)
+
+
+def _target(root: dict[str, Any], ref: str) -> Any:
+    found: Any = root
+    for key in ref.removeprefix("#").split("/")[1:]:
+        found = found.get(key, {}) if isinstance(found, dict) else {}
+    return found
+
+
+def _is_recursive(root: dict[str, Any], schema: Any, entered: tuple[str, ...]) -> bool:
+    own = {key: item for key, item in schema.items() if key != "$defs"} if isinstance(schema, dict) else {}
+    refs = {part["$ref"] for part in _subschemas(own) if isinstance(part.get("$ref"), str)}
+    return any(ref in entered or _is_recursive(root, _target(root, ref), (*entered, ref)) for ref in refs)
+
+
+def parse_json(text: str) -> Any:
+    """Read JSON, alone or as the one fenced block in a reply.
+
+    Raises:
+        ValueError: There is none.
+    """
+    fenced = _FENCE.findall(text)
+    for candidate in (text, *fenced) if len(fenced) == 1 else (text,):
+        try:
+            value = repaired(json.loads(candidate))
+            json.dumps(value, allow_nan=False)
+        except (ValueError, RecursionError):
+            continue
+        return value
+    raise ValueError("it is not JSON")
+
+
+def validated(value: Any, schema: dict[str, Any], model: type[BaseModel] | None = None) -> Any:
+    """Return the value in its final form.
+
+    Raises:
+        ValueError: It does not match, in words that a model or a person can act on.
+    """
+    if model is not None:
+        try:
+            return model.model_validate_json(to_json(value)).model_dump(mode="json", by_alias=True)
+        except ValidationError as error:
+            raise ValueError(explain(error)) from None
+    # An empty registry, so that no $ref is ever fetched.
+    errors = list(Draft202012Validator(schema, registry=Registry()).iter_errors(value))[:_MOST_PROBLEMS]
+    if errors:
+        raise ValueError("; ".join(f"{error.json_path}: {error.message[-300:]}" for error in errors))
+    return value
+
+
+def explain(error: ValueError) -> str:
+    """Say briefly what is wrong with some arguments or an output."""
+    if not isinstance(error, ValidationError):
+        return str(error)[:1000]
+    entries = error.errors(include_url=False)[:_MOST_PROBLEMS]
+    return "; ".join(f"{'.'.join(map(str, entry['loc'])) or '$'}: {entry['msg']}" for entry in entries)[:1000]
+
+
+def placeholder(schema: Any, root: dict[str, Any] | None = None, depth: int = 0) -> Any:
+    """Make a value of a schema's form. Truth values are true, so that a rehearsed review accepts."""
+    if not isinstance(schema, dict) or depth > _PLACEHOLDER_DEPTH:
+        return None
+    root = root or schema
+    if isinstance(schema.get("$ref"), str):
+        return placeholder(_target(root, schema["$ref"]), root, depth + 1)
+    if "const" in schema or schema.get("enum"):
+        return schema["const"] if "const" in schema else schema["enum"][0]
+    if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+        return placeholder(options[0], root, depth + 1)
+    kind = schema.get("type", "object" if "properties" in schema else "string")
+    match kind[0] if isinstance(kind, list) else kind:
+        case "object":
+            return {
+                name: placeholder(item, root, depth + 1)
+                for name, item in schema.get("properties", {}).items()
+            }
+        case "array":
+            length = min(max(schema.get("minItems", 1), 1), schema.get("maxItems", 100), 100)
+            item = placeholder(schema.get("items", {}), root, depth + 1)
+            return [] if item is None else [item] * length
+        case "integer" | "number":
+            least = schema.get("minimum", schema.get("exclusiveMinimum", 0) + 1)
+            return min(math.ceil(least), schema.get("maximum", math.inf))
+        case "boolean":
+            return True
+        case "null":
+            return None
+    words = "placeholder".ljust(min(schema.get("minLength", 0), 1000), ".")
+    return _FORMATS.get(schema.get("format", ""), words[: schema.get("maxLength")])
