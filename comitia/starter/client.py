@@ -1,0 +1,337 @@
+"""Starts, resumes and lists runs."""
+
+import asyncio
+import json
+import os
+import secrets
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from comitia.errors import InputError, NotFoundError, UnavailableError
+from comitia.protocol.payload import repaired, to_json
+from comitia.protocol.public import DEFAULT_TASK_QUEUE, WORKFLOW_TYPES, Purpose, Result, RunInput, StoredFile
+from comitia.protocol.values import SHOWN_BYTES
+from comitia.protocol.wire import encode
+from comitia.settings import Settings
+from comitia.squad.base import problems_of
+from comitia.squad.budget import Budget
+from comitia.squad.squad import Squad
+from comitia.starter.connection import Connection, explained
+from comitia.starter.handle import RunHandle
+from comitia.store import runs
+from comitia.store.database import Store
+from comitia.store.runs import RunSummary
+
+if TYPE_CHECKING:
+    from temporalio.client import Client as TemporalClient
+
+T = TypeVar("T")
+
+File = str | os.PathLike[str] | tuple[str, bytes]
+
+MAX_TASK_BYTES = 1_000_000
+MAX_UPLOAD_BYTES = 32_000_000
+
+
+class StartOptions(TypedDict, total=False):
+    """What a run may be given besides its squad and task.
+
+    Attributes:
+        input: The root's input: JSON, or a pydantic model.
+        files: Paths, or pairs of a name and bytes. They are uploaded into the store.
+        context: Trusted values for tools and gates, which no model sees.
+        budget: Overrides the squad's, cap by cap.
+        id: The workflow id. While a run with it is open, starting again returns that run.
+        only_once: Return the run with this id even if it has ended, which makes `id` an idempotency key.
+        model: One model for every agent.
+        rehearse: Use placeholder replies and run no tool.
+    """
+
+    input: Any
+    files: Iterable[File]
+    context: Mapping[str, Any]
+    budget: Budget | None
+    id: str | None
+    only_once: bool
+    model: str | None
+    rehearse: bool
+    purpose: Purpose
+    task_queue: str | None
+
+
+class Client:
+    """The way in from Python. Get one from `connect`, or with a worker from `serve`."""
+
+    def __init__(self, store: Store, connection: Connection, task_queue: str = DEFAULT_TASK_QUEUE) -> None:
+        self.store = store
+        self.connection = connection
+        self.task_queue = task_queue
+
+    @overload
+    async def start(
+        self, squad: Squad | str, task: str, *, output: type[T], **options: Unpack[StartOptions]
+    ) -> RunHandle[T]: ...
+    @overload
+    async def start(
+        self, squad: Squad | str, task: str, **options: Unpack[StartOptions]
+    ) -> RunHandle[Any]: ...
+    async def start(
+        self, squad: Squad | str, task: str, *, output: Any = None, **options: Unpack[StartOptions]
+    ) -> RunHandle[Any]:
+        """Start a run of a squad, or of one that the worker serves under a name.
+
+        Args:
+            output: The type of the result's output; by default the squad's own pydantic model, if it has one.
+        """
+        if unknown := options.keys() - StartOptions.__annotations__.keys():
+            raise TypeError(f"start() got an unexpected keyword argument '{min(unknown)}'")
+        request = await self.request_for(squad, task, **options)
+        if output is None and isinstance(squad, Squad) and isinstance(squad.output, str):
+            output = squad.code.models.get(squad.output)
+        name = squad.name if isinstance(squad, Squad) else squad
+        return await self._launch(
+            request,
+            WORKFLOW_TYPES.get(squad.kind_of(squad.flow), "Squad") if isinstance(squad, Squad) else "Squad",
+            options.get("id") or f"{name}-{secrets.token_hex(4)}",
+            options.get("task_queue") or self.task_queue,
+            summary=f"{'Rehearsal of ' if request.rehearse else ''}{name}: {request.task}",
+            only_once=options.get("only_once", False),
+            output=output,
+        )
+
+    @overload
+    async def run(
+        self, squad: Squad | str, task: str, *, output: type[T], **options: Unpack[StartOptions]
+    ) -> Result[T]: ...
+    @overload
+    async def run(self, squad: Squad | str, task: str, **options: Unpack[StartOptions]) -> Result[Any]: ...
+    async def run(
+        self, squad: Squad | str, task: str, *, output: Any = None, **options: Unpack[StartOptions]
+    ) -> Result[Any]:
+        """Start a run and wait for its result."""
+        return await (await self.start(squad, task, output=output, **options)).result()
+
+    async def request_for(self, squad: Squad | str, task: str, **options: Unpack[StartOptions]) -> RunInput:
+        """Upload what is bulky, and return the workflow's input."""
+        task = repaired(task)
+        if len(task.encode()) > MAX_TASK_BYTES:
+            raise InputError(
+                f"The task is over {MAX_TASK_BYTES:,} bytes. Pass long text as the input or a file."
+            )
+        data, input_file = _as_json(options.get("input"), "input"), None
+        if len(text := to_json(data).encode()) > SHOWN_BYTES:
+            data, input_file = None, await asyncio.to_thread(self.store.artifacts.put, "input.json", text)
+        try:
+            return RunInput(
+                squad=repaired(squad.to_data()) if isinstance(squad, Squad) else squad,
+                task=task,
+                input=data,
+                input_file=input_file,
+                files=[await asyncio.to_thread(self._upload, file) for file in options.get("files", ())],
+                context=_as_json(dict(options.get("context") or {}), "context"),
+                budget=options.get("budget"),
+                model=options.get("model"),
+                rehearse=options.get("rehearse", False),
+                purpose=options.get("purpose", "work"),
+                store=self.store.id,
+            )
+        except ValidationError as error:
+            raise InputError("\n".join(map(str, problems_of(error)))) from None
+
+    def _upload(self, file: File) -> StoredFile:
+        from comitia.formats import inspect_attachment, safe_name
+
+        if isinstance(file, tuple):
+            name, data = file
+        else:
+            try:
+                with Path(file).open("rb") as opened:
+                    name, data = Path(file).name, opened.read(MAX_UPLOAD_BYTES + 1)
+            except OSError as error:
+                raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+        if len(data) > MAX_UPLOAD_BYTES:
+            raise InputError(
+                f"{name} is over {MAX_UPLOAD_BYTES:,} bytes, more than one request takes. Split it."
+            )
+        inspect_attachment(name, data)
+        return self.store.artifacts.put(safe_name(repaired(name)), data)
+
+    async def resume(
+        self,
+        run: str,
+        *,
+        budget: Budget | None = None,
+        squad: Squad | str | None = None,
+        from_step: str | None = None,
+        model: str | None = None,
+        task_queue: str | None = None,
+    ) -> RunHandle[Any]:
+        """Continue a run that has ended, as a new run that reuses all it finished and counts its spending.
+
+        Args:
+            budget: New caps for the earlier runs and this one together.
+            squad: An edited squad. Only what changed is paid for.
+            from_step: A step's path, or the end of one, to do afresh.
+        """
+        parent = await (await self.handle(run)).summary()
+        if parent.is_open:
+            raise InputError(
+                f"Run {parent.run_id} is still open ({parent.status}). Wait for it, or cancel it."
+            )
+        request = RunInput(
+            resume=parent.run_id,
+            squad=repaired(squad.to_data()) if isinstance(squad, Squad) else squad,
+            budget=budget,
+            from_step=from_step,
+            model=model,
+            store=self.store.id,
+        )
+        # Under the same workflow id, Temporal itself keeps two resumes from running at once.
+        await (await self.handle(parent.run_id)).closed()
+        summary = f"Resume of {parent.squad}: {parent.task}"
+        handle = await self._launch(
+            request, "Squad", parent.workflow_id, task_queue or parent.task_queue, summary=summary
+        )
+        if not handle.is_new:
+            raise InputError(
+                f"Run {handle.run_id} is open under the id '{parent.workflow_id}'. Wait for it, or cancel it."
+            )
+        return handle
+
+    async def _launch(
+        self,
+        request: RunInput,
+        workflow_type: str,
+        workflow_id: str,
+        task_queue: str,
+        *,
+        summary: str,
+        only_once: bool = False,
+        output: Any = None,
+    ) -> RunHandle[Any]:
+        from temporalio.common import WorkflowIDReusePolicy as Reuse
+        from temporalio.exceptions import WorkflowAlreadyStartedError
+
+        if only_once:
+            # Temporal forgets a closed run after its retention; the store does not.
+            with suppress(NotFoundError):
+                earlier = await self.store.read(runs.find, workflow_id)
+                if earlier.workflow_id == workflow_id:
+                    return RunHandle(self.store, self.connection, earlier.run_id, workflow_id, output)
+        temporal = await self.connection.get()
+        with explained("start the run"):
+            try:
+                started = await temporal.start_workflow(
+                    workflow_type,
+                    encode(request),
+                    id=workflow_id,
+                    task_queue=task_queue,
+                    id_reuse_policy=Reuse.REJECT_DUPLICATE if only_once else Reuse.ALLOW_DUPLICATE,
+                    static_summary=_plain_summary(summary),
+                    request_eager_start=True,
+                    rpc_timeout=timedelta(seconds=30),
+                )
+            except WorkflowAlreadyStartedError:
+                return await self._from_temporal(temporal, workflow_id, output)
+        return RunHandle(
+            self.store, self.connection, str(started.result_run_id), workflow_id, output, is_new=True
+        )
+
+    async def _from_temporal(
+        self, temporal: "TemporalClient", workflow_id: str, output: Any
+    ) -> RunHandle[Any]:
+        described = await temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=timedelta(seconds=5))
+        return RunHandle(self.store, self.connection, described.raw_info.first_run_id, workflow_id, output)
+
+    async def handle(self, run: str, *, output: Any = None) -> RunHandle[Any]:
+        """Find a run by its id, the start of its id, or a workflow id for its latest run."""
+        try:
+            found = await self.store.read(runs.find, run)
+        except NotFoundError as missing:
+            # A run that no worker has picked up yet is known only to Temporal.
+            try:
+                with explained("find the run"):
+                    return await self._from_temporal(await self.connection.get(), run, output)
+            except (UnavailableError, InputError):
+                raise missing from None
+        return RunHandle(self.store, self.connection, found.run_id, found.workflow_id, output)
+
+    async def list(
+        self,
+        *,
+        status: Sequence[str] = (),
+        squad: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        purpose: Sequence[str] = (),
+        limit: int = 50,
+        offset: int = 0,
+    ) -> Sequence[RunSummary]:
+        """List runs, newest first, correcting any that Temporal terminated or timed out."""
+
+        async def search() -> Sequence[RunSummary]:
+            return await self.store.read(
+                runs.search,
+                status=status,
+                squad=squad,
+                context=context,
+                purpose=purpose,
+                limit=limit,
+                offset=offset,
+            )
+
+        found = await search()
+        still_open = [
+            RunHandle[Any](self.store, self.connection, r.run_id, r.workflow_id) for r in found if r.is_open
+        ]
+        return (
+            await search() if any(await asyncio.gather(*(run.reconcile() for run in still_open))) else found
+        )
+
+
+def _as_json(value: Any, name: str) -> Any:
+    try:
+        data = repaired(
+            value.model_dump(mode="json")
+            if isinstance(value, BaseModel)
+            else to_jsonable_python(repaired(value))
+        )
+        json.dumps(data, allow_nan=False)
+    except (PydanticSerializationError, ValueError, RecursionError) as error:
+        raise InputError(f"The {name} is not JSON: {error}. Give plain data or a pydantic model.") from None
+    return data
+
+
+def _plain_summary(text: str) -> str:
+    # Temporal's UI reads a summary as Markdown, and takes 200 bytes of it.
+    words = " ".join(text[:400].replace("`", "'").split())
+    return f"`{words.encode()[:190].decode(errors='ignore')}`"
+
+
+@asynccontextmanager
+async def connect(
+    *,
+    task_queue: str = DEFAULT_TASK_QUEUE,
+    settings: Settings | None = None,
+    temporal: "TemporalClient | None" = None,
+    start_server: bool = False,
+) -> AsyncIterator[Client]:
+    """Open a client, for runs that a worker elsewhere serves.
+
+    Args:
+        temporal: An application's own Temporal client.
+        start_server: With no server configured, start the embedded one if it is not running.
+    """
+    settings = settings or Settings.load()
+    store = await asyncio.to_thread(Store, settings)
+    connection = Connection(settings, start_server=start_server, temporal=temporal)
+    try:
+        yield Client(store, connection, task_queue)
+    finally:
+        await connection.close()
+        await asyncio.to_thread(store.close)

@@ -1,0 +1,63 @@
+"""Runs squads in a test, on a real Temporal server and against a scripted model."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, Unpack
+
+from anthropic import AsyncAnthropic
+from temporalio.client import Client as TemporalClient
+
+from comitia.protocol.public import Result
+from comitia.settings import Settings
+from comitia.squad.squad import Squad
+from comitia.starter import Client
+from comitia.starter.client import StartOptions
+from comitia.testing.model import ScriptedModel
+from comitia.worker import serve
+
+
+class Harness:
+    """A store and a task queue of the test's own.
+
+    Attributes:
+        settings: Change them before `serve` or `run`.
+    """
+
+    def __init__(self, model: ScriptedModel, address: str, settings: Settings) -> None:
+        self.model = model
+        self.address = address
+        self.settings = settings
+        self.task_queue = f"test-{uuid.uuid4()}"
+
+    @asynccontextmanager
+    async def serve(self, *squads: Squad, **options: Any) -> AsyncIterator[Client]:
+        """Run a worker for the squads, and give a client. The options are those of `comitia.serve`."""
+        async with AsyncAnthropic(base_url=self.model.url, api_key="scripted") as model_client:
+            temporal = await TemporalClient.connect(self.address)
+            given = {"model_client": model_client, "task_queue": self.task_queue, **options}
+            async with serve(*squads, settings=self.settings, temporal=temporal, **given) as client:
+                yield client
+
+    def run(
+        self, squad: Squad, task: str, *, approve: bool = False, **options: Unpack[StartOptions]
+    ) -> Result[Any]:
+        """Run a squad to its end from a plain test function.
+
+        Args:
+            approve: Approve every gate. Otherwise a gate fails the test, which would wait for ever.
+        """
+
+        async def run_to_end() -> Result[Any]:
+            async with self.serve(squad) as client:
+                run = await client.start(squad, task, **options)
+                async for gate in run.approvals():
+                    if not approve:
+                        raise AssertionError(
+                            f"The run waits at {gate.path}. Pass approve=True, or use serve()."
+                        )
+                    await run.approve(gate.id, by="test")
+                return await run.result()
+
+        return asyncio.run(run_to_end())

@@ -1,0 +1,67 @@
+"""A worker and a client in one process."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client as TemporalClient
+from temporalio.worker import Worker
+
+from comitia.protocol.payload import digest
+from comitia.protocol.public import DEFAULT_TASK_QUEUE
+from comitia.settings import Settings
+from comitia.squad.squad import Squad
+from comitia.squad.tools import Deps
+from comitia.starter import Client, connect
+from comitia.worker.plugin import ComitiaPlugin
+
+
+@asynccontextmanager
+async def serve(
+    *squads: Squad,
+    task_queue: str | None = None,
+    tools: Iterable[object] = (),
+    deps: Deps | None = None,
+    model_client: Any = None,
+    settings: Settings | None = None,
+    temporal: TemporalClient | None = None,
+) -> AsyncIterator[Client]:
+    """Run a worker for some squads, and give its client. With no server configured, start the embedded one.
+
+    Args:
+        task_queue: By default one named after the squads, so that a restarted program picks its runs up
+            again and never takes another program's.
+    """
+    names = sorted(squad.name for squad in squads)
+    task_queue = task_queue or (f"{DEFAULT_TASK_QUEUE}-{digest(names)[:8]}" if squads else DEFAULT_TASK_QUEUE)
+    settings = settings or Settings.load()
+    async with connect(
+        task_queue=task_queue, settings=settings, temporal=temporal, start_server=True
+    ) as client:
+        plugin = ComitiaPlugin(
+            *squads, tools=tools, deps=deps, model_client=model_client, settings=settings, store=client.store
+        )
+        async with working(client, plugin):
+            yield client
+
+
+@asynccontextmanager
+async def working(client: Client, plugin: ComitiaPlugin) -> AsyncIterator[Worker]:
+    """Run a worker on a client's task queue. On leaving, calls in flight get time to finish."""
+    settings = plugin.services.settings
+    async with plugin.services.cleanup:
+        await plugin.prepare()
+        worker = Worker(
+            await client.connection.get(),
+            task_queue=client.task_queue,
+            plugins=[plugin],
+            max_concurrent_activities=settings.max_activities,
+            max_cached_workflows=settings.cached_runs,
+            # How long a run waits for a dead worker before another takes it.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            graceful_shutdown_timeout=timedelta(seconds=settings.drain_timeout),
+            max_eager_activity_reservations_per_workflow_task=10,
+        )
+        async with worker:
+            yield worker

@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+os.environ["PATH"] = os.pathsep.join([str(ROOT / ".tools" / "bin"), os.environ["PATH"]])
+
+# No test may reach a paid model, or a developer's own servers.
+for name in list(os.environ):
+    if name.startswith(("ANTHROPIC_", "TEMPORAL_", "COMITIA_", "QDRANT_", "NEO4J_", "OTEL_")):
+        del os.environ[name]
+os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+
+
+@pytest.fixture
+def model(scripted_model):
+    return scripted_model
