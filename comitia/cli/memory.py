@@ -131,7 +131,8 @@ def _summary(report: "Report", namespace: str) -> str:
         "not read": report.failed,
     }
     rest = "".join(f"; {len(entries):,} {state}" for state, entries in others.items() if entries)
-    return f"Indexed {_count(len(report.added), 'document')} ({_count(report.chunks, 'chunk')}) in '{namespace}'{rest}."
+    indexed = f"{_count(len(report.added), 'document')} ({_count(report.chunks, 'chunk')})"
+    return f"Indexed {indexed} in '{namespace}'{rest}."
 
 
 def _extract(memory: "Memory", namespace: str, types: list[str], report: "Report") -> dict[str, object]:

@@ -17,7 +17,8 @@ _GAP = " … "
 _LONGEST_SENTENCE = 400
 _SENTENCE_END = re.compile(
     # After closing punctuation, at a blank line, or before an item of a list or a row of a table.
-    r"(?<=[^\d\s][.!?])\s+(?![a-z])|(?<=\d\d[.!?])\s+(?![a-z])|(?<=[。！？])|\n\s*\n|\n(?=\s*(?:[-*+|]|\d+\.)\s)"
+    r"(?<=[^\d\s][.!?])\s+(?![a-z])|(?<=\d\d[.!?])\s+(?![a-z])|(?<=[。！？])"
+    r"| … |\n\s*\n|\n(?=\s*(?:[-*+|]|\d+\.)\s)"
 )
 
 

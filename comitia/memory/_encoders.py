@@ -62,13 +62,14 @@ class _Model:
             import sentence_transformers
             from transformers.utils import logging
         logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-        load = getattr(sentence_transformers, self.kind)
+        # Some models are saved in bfloat16, which most processors run slowly.
+        load = functools.partial(getattr(sentence_transformers, self.kind), model_kwargs={"dtype": "float32"})
         try:
             try:
                 # A model that is on disk must not wait for the network.
-                return load(self.name, local_files_only=True).float()
+                return load(self.name, local_files_only=True)
             except (OSError, ValueError):
-                return load(self.name).float()
+                return load(self.name)
         except (OSError, ValueError) as error:
             raise UnavailableError(
                 f"The model '{self.name}' could not be loaded: {str(error).partition(chr(10))[0]} "

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from comitia.errors import InputError, NotFoundError, did_you_mean
 from comitia.memory._analysis import analyser, check_language
+from comitia.memory._compression import sentences
 from comitia.memory._encoders import Embedder, Reranker, embedder_named, reranker_named
 from comitia.memory._graph import GraphStore, Link, Mention, entity_key
 from comitia.memory._graph_leg import chunk_at
@@ -77,22 +78,25 @@ class Engine:
         [asked] = model.embed([query], query=True)
         return [sum(a * b for a, b in zip(asked, vector, strict=True)) for vector in model.embed(texts)]
 
-    def holders(self, namespace: str, sentences: list[str]) -> list[str | None]:
+    def holders(self, namespace: str, offered: list[str]) -> list[str | None]:
         """Return, for each sentence, a document that already holds it word for word."""
         space = self._records.namespace(namespace)
         table = space and self._indexes.chunks(space)
         if not space or not table:
-            return [None] * len(sentences)
+            return [None] * len(offered)
         language = analyser(space.language)
         where: Where = [("namespace", namespace)]
 
         def holder(sentence: str) -> str | None:
             weights = query_weights(language.terms(sentence))
             found = table.matching(weights, where, where, 10) if weights else []
-            wanted = f" {entity_key(sentence)} "
-            return next((c["document"] for c, _ in found if wanted in f" {entity_key(c['text'])} "), None)
+            # Whole sentences only: "Ship on Fridays." is news beside "Do not ship on Fridays."
+            held = {
+                entity_key(known): c["document"] for c, _ in found[::-1] for known in sentences(c["text"])
+            }
+            return held.get(entity_key(sentence))
 
-        return [holder(sentence) for sentence in sentences]
+        return [holder(sentence) for sentence in offered]
 
     def language(self, namespace: str) -> str | None:
         space = self._records.namespace(namespace)

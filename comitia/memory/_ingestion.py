@@ -6,10 +6,13 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
 
 from comitia.errors import InputError
 from comitia.memory._compression import without_recalled
-from comitia.memory._sources import list_sources, read
+from comitia.memory._sources import explain, list_sources, read
 from comitia.memory._types import Document, Failure, Metadata, Progress, Report, Source
 
 MAX_DOCUMENT_CHARACTERS = 3_000_000
@@ -23,6 +26,13 @@ Item = str | os.PathLike[str] | Source | Document
 
 def text_id(text: str) -> str:
     return f"note-{hashlib.sha256(text.strip().encode()).hexdigest()[:12]}"
+
+
+def checked_document(**fields: Any) -> Document:
+    try:
+        return Document(**fields)
+    except ValidationError as error:
+        raise InputError(f"The document cannot be stored: {explain(error)}.") from error
 
 
 def is_under(name: str | None, folder: str) -> bool:
@@ -44,7 +54,7 @@ class Ingestion:
             *list_sources(self.paths, root),
             *(i for i in items if isinstance(i, Source | Document)),
         ]
-        self._metadata = metadata
+        self._metadata = checked_document(id="-", metadata=metadata).metadata
         self._encoding = encoding
         self._seen: dict[str, int] = {}
         self.report = Report()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from comitia.errors import InputError, NotFoundError, did_you_mean, needs_extra
 from comitia.memory._compression import compress, estimate_tokens, render, sentences, without_recalled
 from comitia.memory._encoders import Embedder, Reranker
-from comitia.memory._ingestion import Ingestion, Item, is_under, text_id
+from comitia.memory._ingestion import Ingestion, Item, checked_document, is_under, text_id
 from comitia.memory._prompts import (
     MAX_REWRITES,
     extraction_prompt,
@@ -173,7 +173,7 @@ class Memory:
         """Index a string as the document `id`. With no id it is a note: see `remember`."""
         if id is None:
             return self.remember(text, namespace, metadata=metadata, language=language)
-        return self.add(Document(id=id, text=text), namespace, metadata=metadata, language=language)
+        return self.add(checked_document(id=id, text=text), namespace, metadata=metadata, language=language)
 
     def remember(
         self,
@@ -202,7 +202,7 @@ class Memory:
 
     def add_facts(self, facts: Facts, namespace: str = DEFAULT_NAMESPACE, *, id: str = "facts") -> Report:
         """Store your own entities and relations as the document `id`, in place of its earlier ones."""
-        return self.add(Document(id=id, facts=facts), namespace)
+        return self.add(checked_document(id=id, facts=facts), namespace)
 
     def unextracted(
         self, namespace: str = DEFAULT_NAMESPACE, documents: Sequence[str] | None = None

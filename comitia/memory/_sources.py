@@ -177,7 +177,7 @@ def _convert(data: bytes, suffix: str, encoding: str | None) -> str:
     return str(converted.markdown)
 
 
-def _explain(error: ValidationError) -> str:
+def explain(error: ValidationError) -> str:
     first = error.errors()[0]
     return f"{'.'.join(map(str, first['loc'])) or 'the top level'}: {first['msg']}"
 
@@ -194,7 +194,7 @@ def _facts(data: bytes, encoding: str | None) -> Facts:
         raise _Unreadable(f"It is not valid YAML or JSON: {' '.join(str(error).split())[:300]}") from error
     except ValidationError as error:
         raise _Unreadable(
-            f"{_explain(error)}. Give entities (name, type, aliases) and relations (source, type, target)."
+            f"{explain(error)}. Give entities (name, type, aliases) and relations (source, type, target)."
         ) from error
 
 
@@ -232,7 +232,7 @@ def _line(line: str, source: str) -> Document:
             **known,
         )
     except ValidationError as error:
-        raise _Unreadable(f"{_explain(error)}. {form}") from error
+        raise _Unreadable(f"{explain(error)}. {form}") from error
 
 
 def read_queries(path: str | os.PathLike[str]) -> dict[str, str]:

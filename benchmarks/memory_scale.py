@@ -1,0 +1,146 @@
+"""Measure the embedded index at 100,000 chunks, through the public interface.
+
+    python benchmarks/memory_scale.py [--chunks N] [--home FOLDER]
+
+Chunks are 100 words from a Zipf distribution, and vectors are random, so no model's time or memory is
+counted. A fresh process opens the index and is measured. The exit code is 1 if a target is missed.
+"""
+
+import argparse
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from comitia.memory import Document, Entity, Facts, Memory, Relation
+
+VOCABULARY = 50_000
+# The commonest words of a language are its stop words, which neither index would hold.
+STOP_WORDS = 100
+QUERIES = 50
+
+
+class RandomEmbedder:
+    name = "random-384"
+    max_tokens = 256
+
+    def count_tokens(self, text):
+        return len(text.split())
+
+    def embed(self, texts, *, query=False):
+        vectors = [np.random.default_rng(zlib.crc32(text.encode())).normal(size=384) for text in texts]
+        return [(vector / np.linalg.norm(vector)).tolist() for vector in vectors]
+
+
+def texts(count, length, seed):
+    letters = str.maketrans("0123456789", "bcdfghjkmp")
+    words = [f"w{rank}".translate(letters) for rank in range(VOCABULARY)]
+    odds = 1 / np.arange(STOP_WORDS, STOP_WORDS + VOCABULARY)
+    rows = np.random.default_rng(seed).choice(VOCABULARY, size=(count, length), p=odds / odds.sum())
+    return [" ".join(words[rank] for rank in row) for row in rows.tolist()]
+
+
+def open_memory(home):
+    return Memory(home, embedder=RandomEmbedder(), reranker="none")
+
+
+def build(home, chunks):
+    started = time.perf_counter()
+    documents = [
+        Document(id=str(n), text=text, markdown=False) for n, text in enumerate(texts(chunks, 100, 0))
+    ]
+    names = texts(2000, 2, seed=2)
+    facts = Facts(
+        entities=[Entity(name=name) for name in names],
+        relations=[Relation(source=a, type="knows", target=names[n // 3]) for n, a in enumerate(names)],
+    )
+    with open_memory(home) as memory:
+        memory.add(documents, "large")
+        memory.add_facts(facts, "large")
+        # A second tenant, so that filtering has work to do.
+        memory.add(documents[:1000], "small")
+    print(f"{chunks:,} chunks indexed in {time.perf_counter() - started:.0f} s", flush=True)
+
+
+def median_ms(search, queries):
+    seconds = []
+    for query in queries:
+        started = time.perf_counter()
+        search(query)
+        seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds) * 1e3
+
+
+def peak_megabytes():
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # Linux's ru_maxrss would include the parent's peak.
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024 / 1e6
+
+
+def measure(home, chunks):
+    queries = texts(QUERIES, 6, seed=1)
+    with_entities = [f"{name} {query}" for name, query in zip(texts(2000, 2, seed=2), queries, strict=False)]
+    started = time.perf_counter()
+    with open_memory(home) as memory:
+        assert len(memory.search(queries[0], "large", k=20).hits) == 20
+        reopen = time.perf_counter() - started
+        fused = median_ms(lambda query: memory.search(query, "large", k=20), queries)
+        graph = median_ms(lambda query: memory.search(query, "large", k=20), with_entities)
+        megabytes = peak_megabytes()
+
+        from rank_bm25 import BM25Okapi
+
+        baseline = BM25Okapi([text.split() for text in texts(chunks, 100, 0)])
+        slow = median_ms(lambda query: np.argpartition(-baseline.get_scores(query.split()), 20), queries)
+        lexical = median_ms(lambda query: memory.search(query, "large", k=20, legs=["lexical"]), queries)
+
+    rows = [
+        (
+            f"lexical leg: {lexical:.1f} ms, rank-bm25: {slow:.0f} ms, {slow / lexical:.0f} times",
+            slow > 50 * lexical,
+        ),
+        (f"fused search: {fused:.1f} ms", fused < 50),
+        (f"fused search that names an entity: {graph:.1f} ms", graph < 50),
+        (f"reopening and the first search: {reopen:.2f} s", reopen < 5),
+        (f"peak memory of the whole process: {megabytes:.0f} MB", megabytes < 1000),
+    ]
+    for text, is_met in rows:
+        print(f"{'met   ' if is_met else 'MISSED'} {text}")
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    return all(is_met for _, is_met in rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--chunks", type=int, default=100_000)
+    parser.add_argument("--home", help="keep the index here, to use it again")
+    parser.add_argument("--measure-only", action="store_true", help="the index in --home is already built")
+    options = parser.parse_args()
+    if options.measure_only:
+        return 0 if measure(options.home, options.chunks) else 1
+    with tempfile.TemporaryDirectory() as scratch:
+        home = options.home or scratch
+        build(home, options.chunks)
+        command = [
+            sys.executable,
+            __file__,
+            "--measure-only",
+            "--home",
+            home,
+            "--chunks",
+            str(options.chunks),
+        ]
+        return subprocess.run(command, check=False).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
