@@ -92,22 +92,22 @@ class AgentLoop:
             shape=role.shape if role and not self.shape else None,
         )
 
-    async def start(self) -> Thread:
-        """Return the step's conversation, opening it from the brief if it is new."""
+    async def start(self, opening: Sequence[Part] | None = None) -> Thread:
+        """Return the step's conversation. A new one begins with `opening`, or else with the brief."""
 
         async def open_thread() -> Thread:
             recalled = await recalled_parts(self.step, self.agent)
             model = await choose_model(self.step, self.agent)
             self.step.note(model=model)
             max_tokens = self.agent.max_tokens or DEFAULT_MAX_TOKENS
-            parts = [*opening_parts(self.step, self.agent), *recalled]
+            parts = [*(opening or opening_parts(self.step, self.agent)), *recalled]
             return Thread(model=model, parts=parts, max_tokens=max_tokens)
 
         return await self.step.once("thread", Thread, open_thread)
 
-    async def finish(self) -> Outcome:
+    async def finish(self, opening: Sequence[Part] | None = None) -> Outcome:
         """Take turns until the agent has answered or meets a limit."""
-        thread = await self.start()
+        thread = await self.start(opening)
         while thread.outcome is None:
             if thread.turns >= self.agent.max_turns:
                 thread.outcome = Outcome.stopped("max_turns", thread.last_words)

@@ -167,11 +167,11 @@ async def run_step(
 ) -> Ending:
     """Run a node, or reuse its journal entry, and record how it ended."""
     await run.proceed()
-    kind = run.squad.kind_of(node)
+    kind = node.kind if work else run.squad.kind_of(node)
     entry = run.board.begin(run.outbox, path, parent, kind, getattr(node, "name", node.label))
-    step, key = Step(run, entry, brief), run.journal.key(path, node, brief)
+    step, key = Step(run, entry, brief), None if work else run.journal.key(path, node, brief)
     try:
-        ending = await _perform(step, node, work or PATTERNS[kind], None if work else key, entry)
+        ending = await _perform(step, node, work or PATTERNS[kind], key, entry)
     except OverBudgetError:
         entry.state.stop_reason = "budget_exceeded"
         run.board.end(run.outbox, path, "cancelled", Ending())
@@ -193,7 +193,7 @@ async def run_step(
         return ending
     is_whole = outcome.ok and outcome.stop_reason == "done" and not ending.skipped
     status: StepStatus = "skipped" if ending.skipped else "done" if outcome.ok else "stopped"
-    run.board.end(run.outbox, path, status, ending, key if is_whole and not work else None)
+    run.board.end(run.outbox, path, status, ending, key if is_whole else None)
     if outcome.ok and not (brief.role or brief.is_aside or ending.skipped or outcome.output.is_null):
         run.board.best = outcome.output
     return ending
