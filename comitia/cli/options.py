@@ -1,0 +1,123 @@
+"""Options that several commands share, and the readers of their values."""
+
+import getpass
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from comitia.errors import InputError
+
+if TYPE_CHECKING:
+    from comitia.squad.budget import Budget
+    from comitia.squad.squad import Squad
+
+Run = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run id or its start, or a workflow id for its latest run.")
+]
+SquadFile = Annotated[Path, typer.Argument(metavar="FILE", help="A squad file.", readable=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Context = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--context", metavar="KEY=VALUE", help="A trusted value as text; KEY:=JSON for other types."
+    ),
+]
+Caps = Annotated[
+    str | None, typer.Option("--budget", metavar="CAPS", help="Such as usd=2,calls=10,on_exceeded=ask.")
+]
+Input = Annotated[
+    Path | None,
+    typer.Option(
+        "--input", metavar="FILE", help="The first step's input: JSON, CSV or text.", readable=False
+    ),
+]
+Files = Annotated[
+    list[Path] | None,
+    typer.Option("--file", metavar="PATH", help="A PDF, image or text for agents to read.", readable=False),
+]
+Model = Annotated[str | None, typer.Option("--model", metavar="ID", help="One model for every agent.")]
+Price = Annotated[
+    str | None,
+    typer.Option("--price", metavar="INPUT,OUTPUT", help="Dollars per million tokens of --model."),
+]
+Rehearse = Annotated[
+    bool, typer.Option("--rehearse", help="Use placeholder replies: no key, no cost, and no tool runs.")
+]
+Out = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="Write the output and the saved files here.")
+]
+By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who decides; by default, your login.")]
+TaskQueue = Annotated[str, typer.Option("--task-queue", metavar="NAME", help="Temporal's task queue.")]
+
+
+def parse_context(pairs: Iterable[str] | None) -> dict[str, Any]:
+    """Read `--context` options. A value stays text, so that `id=007` keeps its zeros, unless `:=` is used."""
+    context: dict[str, Any] = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        name = key.removesuffix(":").strip()
+        if not equals or not name:
+            raise InputError(f"--context takes KEY=VALUE, as in --context customer=42, not '{pair}'.")
+        if name in context:
+            raise InputError(f"--context gives '{name}' twice. Keep one.")
+        try:
+            context[name] = json.loads(value) if key.endswith(":") else value
+        except (ValueError, RecursionError):
+            raise InputError(f"--context {key}= takes JSON, not '{value}'. For text, use {name}=.") from None
+    return context
+
+
+def parse_budget(caps: str | None, option: str = "--budget") -> "Budget | None":
+    """Read caps such as `usd=2,calls=10`."""
+    if caps is None:
+        return None
+    from comitia.squad.base import SquadError
+    from comitia.squad.budget import Budget
+
+    fields: dict[str, Any] = {}
+    for part in caps.split(","):
+        name, equals, value = (word.strip() for word in part.partition("="))
+        if not equals or not value or name in fields:
+            raise InputError(
+                f"{option} takes each cap once, as in usd=2.50,calls=10,tokens=50000, not '{caps}'."
+            )
+        fields[name] = _number(value)
+    try:
+        return Budget(**fields)
+    except SquadError as error:
+        first = error.problems[0]
+        raise InputError(f"{option} {first.location[-1]}: {first.message}") from None
+
+
+def _number(word: str) -> float | str:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(word.removeprefix("$"))
+    return word
+
+
+def priced(squad: "Squad", model: str | None, price: str | None) -> "Squad":
+    """Return the squad with `--price` as its price for `--model`."""
+    if price is None:
+        return squad
+    from comitia.squad.models import Price
+
+    if not model:
+        raise InputError("--price is the price of --model. Name the model too.")
+    if not (rates := re.fullmatch(r"\s*(\d*\.?\d+)\s*,\s*(\d*\.?\d+)\s*", price)):
+        raise InputError(f"--price takes dollars per million tokens, as in --price 0.5,2, not '{price}'.")
+    rate = Price(input=float(rates[1]), output=float(rates[2]))
+    return squad.model_copy(update={"prices": {**squad.prices, model: rate}})
+
+
+def decider(by: str | None) -> str:
+    """Return `--by`, or else the user's login."""
+    try:
+        return getpass.getuser() if by is None else by
+    except (KeyError, OSError):
+        raise InputError("This user has no login name. Say who decides with --by NAME.") from None

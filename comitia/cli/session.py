@@ -1,0 +1,64 @@
+"""Clients and in-process workers for the length of one command.
+
+Import this inside a command, not at the top of its module: it loads the store and Temporal's SDK.
+"""
+
+import asyncio
+import os
+import secrets
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from importlib import import_module
+
+from comitia.errors import InputError
+from comitia.protocol.public import DEFAULT_TASK_QUEUE
+from comitia.settings import Settings
+from comitia.squad.squad import Squad
+from comitia.starter import Client, connect
+
+PRIVATE_PREFIX = f"{DEFAULT_TASK_QUEUE}-cli-"
+
+
+def private_queue() -> str:
+    """Name a task queue that no other command serves."""
+    return f"{PRIVATE_PREFIX}{secrets.token_hex(6)}"
+
+
+def has_key() -> bool:
+    """Tell whether the environment gives the Anthropic SDK a credential."""
+    return any(os.environ.get(name) for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"))
+
+
+def require_key(remedy: str = "add --rehearse to walk the squad with placeholder replies") -> None:
+    """Refuse, before anything starts, work that needs a model when there is no key."""
+    if not has_key():
+        raise InputError(f"ANTHROPIC_API_KEY is not set. Set it, or {remedy}.")
+
+
+@asynccontextmanager
+async def private_worker(*squads: Squad, tools: Iterable[object] = ()) -> AsyncIterator[Client]:
+    """Give a client whose task queue only this process serves, starting the embedded stack if need be.
+
+    The worker has every workflow and activity, so it also runs jobs that are not squads:
+    `(await client.connection.get()).execute_workflow(..., task_queue=client.task_queue)`.
+    """
+    async with (
+        connect(task_queue=private_queue(), start_server=True) as client,
+        worker_on(client, client.task_queue, squads, tools=tools),
+    ):
+        yield client
+
+
+@asynccontextmanager
+async def worker_on(
+    client: Client, task_queue: str, squads: Iterable[Squad], *, tools: Iterable[object] = ()
+) -> AsyncIterator[None]:
+    """Serve a task queue from this process. On leaving, calls in flight get time to finish."""
+    # Each takes seconds, and the server starts in a process of its own.
+    await asyncio.gather(client.connection.get(), asyncio.to_thread(import_module, "comitia.worker"))
+    from comitia.worker import ComitiaPlugin
+    from comitia.worker.serving import working
+
+    plugin = ComitiaPlugin(*squads, tools=tools, settings=Settings.load(), store=client.store)
+    async with working(Client(client.store, client.connection, task_queue), plugin):
+        yield
