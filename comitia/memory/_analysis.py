@@ -68,6 +68,7 @@ class Analyser:
 
     def __init__(self, language: str) -> None:
         self._stemmer = None if language in _UNSTEMMED else Stemmer.Stemmer(language)
+        self._language = language
         self._stemming = threading.Lock()
         self._stop_words = {fold(word) for word in STOP_WORDS.get(language, ())}
         self._spellings = functools.lru_cache(maxsize=100_000)(self._stem)
@@ -105,6 +106,9 @@ class Analyser:
         # Stemmers need accents, yet people type without them, so a word is known by both stems.
         with self._stemming:
             stems = fold(self._stemmer.stemWord(word)), self._stemmer.stemWord(fold(word))
+        if self._language == "polish":
+            # Snowball parts "kampania" from "kampanii" by a last i.
+            return tuple(dict.fromkeys(stem.removesuffix("i") if len(stem) > 4 else stem for stem in stems))
         return tuple(dict.fromkeys(stems))
 
 
