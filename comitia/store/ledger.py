@@ -78,10 +78,22 @@ def spend_of(attempts: list[Usage]) -> Spend:
     return Spend(usage=total, attempts=len(attempts))
 
 
+def _columns(call: ModelCall, usage: Usage) -> dict[str, Any]:
+    """Also price the input alone, as billed and as if uncached, while the rates are at hand."""
+    inputs = {
+        "context_usd": usage.model_copy(update={"output_tokens": 0, "web_searches": 0}),
+        "uncached_context_usd": Usage(input_tokens=usage.prompt_tokens),
+    }
+    costs = {
+        name: usage.usd and part.priced(call.price, batch=call.batch).usd for name, part in inputs.items()
+    }
+    return {**usage.model_dump(), **costs}
+
+
 def begin_attempt(db: Connection, call: ModelCall, number: int, charge: Usage) -> None:
     """Charge an attempt before it is sent, so that one that never reports is still counted."""
     row = {
-        **charge.model_dump(),
+        **_columns(call, charge),
         "calls": 0,
         "run_id": call.run.run_id,
         "call_id": call.id,
@@ -123,7 +135,7 @@ def record_reply(db: Connection, call: ModelCall, number: int, reply: RecordedRe
 
 def _settle(db: Connection, call: ModelCall, number: int, usage: Usage, **columns: Any) -> None:
     keys = {"run": call.run.run_id, "call": call.id, "number": number}
-    db.execute(_SETTLE, {**keys, **usage.model_dump(), **columns, "ended_at": datetime.now(UTC)})
+    db.execute(_SETTLE, {**keys, **_columns(call, usage), **columns, "ended_at": datetime.now(UTC)})
 
 
 def find_reply(db: Connection, run: RunRef, call_id: str) -> RecordedReply | None:

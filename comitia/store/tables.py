@@ -136,6 +136,7 @@ steps = Table(
     optional("outcome", JSON),
     optional("journal_key"),
     Index("steps_by_journal_key", "journal_key"),
+    Index("steps_by_kind", "kind", "run_id"),
 )
 
 approvals = Table(
@@ -170,6 +171,9 @@ calls = Table(
     required("estimated", Boolean),
     required("batch", Boolean),
     optional("usd", Double),
+    # What the input alone cost, and would have cost with no cache.
+    optional("context_usd", Double),
+    optional("uncached_context_usd", Double),
     *(required(name, BigInteger) for name in COUNTS),
     optional("error"),
     optional("head"),

@@ -9,6 +9,19 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "api_starts",
+        sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("workflow_id", sa.Text(), nullable=False),
+        sa.Column("squad", sa.Text(), nullable=False),
+        sa.Column("context", sa.JSON(), nullable=False),
+        sa.Column("started_by", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id"),
+    )
+    op.create_index("api_starts_by_workflow", "api_starts", ["workflow_id", "created_at"], unique=False)
+    op.create_table(
         "approvals",
         sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
@@ -45,6 +58,8 @@ def upgrade() -> None:
         sa.Column("estimated", sa.Boolean(), nullable=False),
         sa.Column("batch", sa.Boolean(), nullable=False),
         sa.Column("usd", sa.Double(), nullable=True),
+        sa.Column("context_usd", sa.Double(), nullable=True),
+        sa.Column("uncached_context_usd", sa.Double(), nullable=True),
         sa.Column("calls", sa.BigInteger(), nullable=False),
         sa.Column("input_tokens", sa.BigInteger(), nullable=False),
         sa.Column("output_tokens", sa.BigInteger(), nullable=False),
@@ -57,6 +72,19 @@ def upgrade() -> None:
         sa.Column("started_at", sa.DateTime(), nullable=False),
         sa.Column("ended_at", sa.DateTime(), nullable=True),
         sa.PrimaryKeyConstraint("run_id", "call_id", "attempt"),
+    )
+    op.create_table(
+        "evaluations",
+        sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("rubric", sa.Text(), nullable=False),
+        sa.Column("rubric_version", sa.Text(), nullable=False),
+        sa.Column("judging_run_id", sa.Text(), nullable=True),
+        sa.Column("overall", sa.Double(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "id"),
     )
     op.create_table(
         "facts",
@@ -76,6 +104,18 @@ def upgrade() -> None:
     )
     op.create_index("files_by_hash", "files", ["sha256"], unique=False)
     op.create_table(
+        "live_text",
+        sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("stream", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("start", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("call_id", sa.Text(), nullable=False),
+        sa.Column("path", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "stream", "start"),
+    )
+    op.create_table(
         "messages",
         sa.Column("lineage", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("hash", sa.Text(), autoincrement=False, nullable=False),
@@ -84,6 +124,14 @@ def upgrade() -> None:
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("content", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("lineage", "hash"),
+    )
+    op.create_table(
+        "passes",
+        sa.Column("hash", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("token_hash", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("hash"),
     )
     op.create_table(
         "queue_notes",
@@ -132,6 +180,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id"),
     )
     op.create_table(
+        "run_events",
+        sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("data", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "number"),
+    )
+    op.create_table(
         "runs",
         sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("trace_id", sa.Text(), nullable=False),
@@ -158,6 +216,21 @@ def upgrade() -> None:
     op.create_index("runs_by_status", "runs", ["status", "created_at"], unique=False)
     op.create_index("runs_by_time", "runs", ["created_at"], unique=False)
     op.create_index("runs_by_workflow", "runs", ["workflow_id", "created_at"], unique=False)
+    op.create_table(
+        "scores",
+        sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("evaluation_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("position", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("path", sa.Text(), nullable=True),
+        sa.Column("value", sa.Double(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=True),
+        sa.Column("verdicts", sa.JSON(none_as_null=True), nullable=True),
+        sa.PrimaryKeyConstraint("run_id", "evaluation_id", "position"),
+    )
     op.create_table(
         "status_changes",
         sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
@@ -186,6 +259,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "path"),
     )
     op.create_index("steps_by_journal_key", "steps", ["journal_key"], unique=False)
+    op.create_index("steps_by_kind", "steps", ["kind", "run_id"], unique=False)
+    op.create_table(
+        "tokens",
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("context", sa.JSON(), nullable=False),
+        sa.Column("namespaces", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_index("tokens_by_hash", "tokens", ["hash"], unique=True)
     op.create_table(
         "tool_calls",
         sa.Column("idempotency_key", sa.Text(), autoincrement=False, nullable=False),
@@ -203,3 +288,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("idempotency_key"),
     )
     op.create_index("tool_calls_by_run", "tool_calls", ["run_id"], unique=False)
+    op.create_table(
+        "trials",
+        sa.Column("comparison_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("task", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("variant", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("trace_id", sa.Text(), nullable=True),
+        sa.Column("record", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("comparison_id", "task", "variant"),
+    )
