@@ -5,7 +5,7 @@ import threading
 import unicodedata
 
 import regex
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 
 from comitia.errors import InputError, did_you_mean
 from comitia.memory._stop_words import STOP_WORDS

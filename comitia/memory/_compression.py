@@ -94,7 +94,7 @@ def compress(hits: Sequence[Hit], queries: Sequence[str], language: str, budget:
 
 def _match(queries: Sequence[str], texts: list[str], language: str) -> list[float]:
     """Score each text against the queries, from 0 to 1."""
-    from rank_bm25 import BM25Plus
+    from rank_bm25 import BM25Plus  # type: ignore[import-untyped]
 
     from comitia.memory._analysis import analyser
 

@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import socket
 import subprocess
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def open_memory(request, monkeypatch, tmp_path):
 
         monkeypatch.setenv("QDRANT_URL", "local")
         monkeypatch.setattr(_qdrant, "QdrantClient", lambda **_: QdrantClient(path=str(tmp_path / "qdrant")))
-        request.applymarker(pytest.mark.filterwarnings("ignore:Payload indexes have no effect"))
+        warnings.filterwarnings("ignore", "Payload indexes have no effect")
         # Machines that share a server share no disk.
         homes = (tmp_path / f"machine-{number}" for number in itertools.count())
     with contextlib.ExitStack() as opened:

@@ -84,3 +84,19 @@ def test_documents_cannot_style_or_control_the_terminal(write):
 def test_bad_usage_is_named(arguments, message):
     with pytest.raises(InputError, match=message):
         run(*arguments)
+
+
+def test_extraction_is_opt_in_and_shows_its_cost(write, scripted_model, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted_model.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "test")
+    scripted_model.always("*", {"entities": [{"name": "Dusk", "type": "product"}], "relations": []})
+    write("lamp.md", "Dusk fades to amber.")
+    run("add", "lamp.md")
+    assert scripted_model.requests == []
+
+    result = run("add", "lamp.md", "--extract", "--type", "product", "--json")
+    cost = json.loads(result.stdout)["extraction"]
+    assert cost["calls"] == 1 and cost["usd"] > 0
+    assert "1 call and cost $" in result.stderr
+    assert run("graph").stdout == "Dusk (product)  [lamp.md]\n"
+    assert run_json("add", "lamp.md", "--extract")["extraction"]["calls"] == 0
