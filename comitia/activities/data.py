@@ -14,12 +14,15 @@ from comitia.formats import render_file
 from comitia.protocol import data
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.manifest import Shape
+from comitia.protocol.payload import digest, to_json
 from comitia.protocol.public import StoredFile
 from comitia.protocol.records import Records
 from comitia.protocol.values import INLINE_BYTES, Value
 from comitia.squad.limits import MAX_ITEMS
 from comitia.squad.references import BrokenReferenceError, fill
 from comitia.store import content, journal, recording
+from comitia.store.database import insert_new
+from comitia.store.tables import blobs
 
 _PAGE_ITEMS = 100
 _KINDS = {str: "text", dict: "an object", list: "a list", bool: "true or false", type(None): "nothing"}
@@ -118,8 +121,29 @@ def _edited(services: Services, value: Value, subject: Any, edit: Any, shapes: d
 
 @implements(data.READ_ITEMS)
 async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
-    """Return the next page of a list."""
-    items = await services.unpack(query.run, query.value)
+    """Return the next page of a list. A long one is cut into pages once, so that it is parsed once."""
+    run = query.run
+
+    def page_key(start: int) -> str:
+        return digest(query.value.fingerprint, "page", start)
+
+    def cut(db: Connection, items: list[Any]) -> None:
+        for start in range(_PAGE_ITEMS, len(items), _PAGE_ITEMS):
+            text = to_json([len(items), items[start : start + _PAGE_ITEMS]])
+            row = {"lineage": run.lineage, "trace_id": run.trace_id, "hash": page_key(start), "data": text}
+            insert_new(db, blobs, row)
+
+    if query.start:
+        total, page = await services.unpack(run, Value(ref=page_key(query.start)))
+    else:
+        items = _as_items(await services.unpack(run, query.value))
+        total, page = len(items), items[:_PAGE_ITEMS]
+        if total > _PAGE_ITEMS:
+            await services.write_patiently(cut, items)
+    return data.Items(total=total, items=[await services.pack(run, item, INLINE_BYTES // 2) for item in page])
+
+
+def _as_items(items: Any) -> list[Any]:
     if not isinstance(items, list):
         raise InputError(
             f"An each needs a list, and its input is {_kind(items)}. "
@@ -129,14 +153,7 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
         raise InputError(
             f"An each takes up to {MAX_ITEMS:,} items, and this has {len(items):,}. Split the list."
         )
-
-    def pack_page(db: Connection) -> list[Value]:
-        return [
-            content.pack(db, query.run, item, INLINE_BYTES // 2)
-            for item in items[query.start :][:_PAGE_ITEMS]
-        ]
-
-    return data.Items(total=len(items), items=await services.write_patiently(pack_page))
+    return items
 
 
 @implements(data.COLLECT_ITEMS)

@@ -1,11 +1,13 @@
 """One paid reply: reserve, call, settle, and reserve again if a failed attempt used the money."""
 
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from comitia.protocol.calls import (
     CALL_MODEL,
     ESTIMATE_CALL,
     READ_SPEND,
+    WEB_SEARCH_ALLOWANCE,
     Estimate,
     ModelCall,
     Reply,
@@ -16,9 +18,11 @@ from comitia.protocol.failures import Fault
 from comitia.protocol.payload import Payload
 from comitia.protocol.usage import Usage
 from comitia.squad.budget import Budget
+from comitia.workflows.batching import batched_spend
 from comitia.workflows.budget import affordable_tokens, ask_for_more
 from comitia.workflows.runtime import Policy
 from comitia.workflows.stops import OverOwnBudgetError
+from comitia.workflows.warming import cache_warmed
 
 if TYPE_CHECKING:
     from comitia.workflows.run import Run
@@ -28,6 +32,7 @@ _LONGEST_CALL_SECONDS = 3600
 _WORTH_COUNTING = 4000
 # Attempts that never reach the ledger, such as one sent to a dead worker, must not use up the six.
 _SPARE_ATTEMPTS = 6
+_RECLAIM_TIME = timedelta(seconds=5)
 
 
 class Meter(Payload):
@@ -54,18 +59,38 @@ async def get_reply(
     if meter.call_id != call.id:
         meter.call_id, meter.call_spend, meter.estimate = call.id, Spend(), None
     reply = None
-    while reply is None:
-        funded = await _fund(run, call, meter, own_budget, floor)
-        reply = funded if isinstance(funded, Reply) else await _send(run, funded, meter)
+    async with cache_warmed(run, call):
+        while reply is None:
+            funded = _reclaim(run, call, meter) or await _fund(run, call, meter, own_budget, floor)
+            reply = funded if isinstance(funded, Reply) else await _send(run, funded, meter)
     meter.spent = meter.spent.plus(reply.reused or Usage())
     run.progress += 1
     return reply
 
 
+def _unclaimed(run: "Run") -> set[str]:
+    """Return the batched calls that an earlier history reserved for, until their steps are back."""
+    if "unclaimed" not in run.scratch:
+        run.scratch["unclaimed"] = set(run.purse.held)
+    unclaimed: set[str] = run.scratch["unclaimed"]
+    return unclaimed
+
+
+def _reclaim(run: "Run", call: ModelCall, meter: Meter) -> ModelCall | None:
+    """Return the call as it was funded before a continue-as-new, if it was."""
+    if call.id not in _unclaimed(run):
+        return None
+    _unclaimed(run).remove(call.id)
+    held = run.purse.held[call.id]
+    bound = held.prompt_tokens - call.web_search * WEB_SEARCH_ALLOWANCE
+    limits = {"max_tokens": held.output_tokens, "input_bound": bound, "attempts": meter.call_spend.attempts}
+    return call.model_copy(update=limits)
+
+
 async def _fund(
     run: "Run", call: ModelCall, meter: Meter, own_budget: Budget | None, floor: int
 ) -> ModelCall | Reply:
-    purse = run.purse
+    purse, is_patient = run.purse, True
     while True:
         await run.proceed()
         if meter.estimate and meter.estimate.reply:
@@ -75,8 +100,12 @@ async def _fund(
         own_room = affordable_tokens(own_budget, meter.spent, call)
         room = min(own_room, purse.affordable_tokens(call))
         may_be_cheaper = call.input_bound >= _WORTH_COUNTING or run.manifest.parent_run_id
-        if room < own_room and purse.held:
+        if room < own_room and purse.held.keys() - _unclaimed(run):
             await run.wait(lambda seen=purse.version: purse.version != seen)  # type: ignore[misc]
+        elif room < own_room and purse.held and is_patient:
+            # A step that was abandoned as the run continued as new never comes back to settle.
+            await run.wait(lambda: not _unclaimed(run), _RECLAIM_TIME)
+            is_patient = False
         elif room < call.max_tokens and meter.estimate is None and may_be_cheaper:
             meter.estimate = await run.call(ESTIMATE_CALL, call)
             run.progress += 1
@@ -97,7 +126,10 @@ async def _send(run: "Run", call: ModelCall, meter: Meter) -> Reply | None:
     )
     run.purse.reserve(call)
     try:
-        spend = await run.call(CALL_MODEL, call, policy, summary=call.path)
+        if call.batch:
+            spend = await batched_spend(run, call)
+        else:
+            spend = await run.call(CALL_MODEL, call, policy, summary=call.path)
     except Exception:
         _settle(run, call, meter, await run.call(READ_SPEND, SpendQuery(id=call.id), regardless=True))
         raise

@@ -1,15 +1,24 @@
 """Turns a brief into the first turn of a conversation, and bounds what a turn can count."""
 
+from collections import Counter
+
 from comitia.protocol.calls import Part, Setup
 from comitia.protocol.payload import to_json
 from comitia.protocol.values import Value
 from comitia.squad.agent import Agent
+from comitia.squad.node import Node
+from comitia.squad.node import Step as Named
+from comitia.squad.patterns import Pipeline, Review
+from comitia.squad.squad import Squad
 from comitia.workflows.step import Step
+from comitia.workflows.warming import is_long
 
 # What the API adds around a request, a block, and for tools or a schema. Each is generous.
 _REQUEST_TOKENS = 200
 _BLOCK_TOKENS = 60
 _TOOLS_TOKENS = 800
+# The fields whose nodes start at once on one input.
+_FANS = {"parallel": "branches", "vote": "voters", "debate": "debaters"}
 
 
 def text(words: str) -> Part:
@@ -19,6 +28,19 @@ def text(words: str) -> Part:
 
 def opening_parts(step: Step, agent: Agent) -> list[Part]:
     """Lay a brief out, with what changes least first so that it can be cached."""
+    brief, parts = step.brief, _material(step, agent)
+    is_read_again = brief.repeats and not any(part.stable for part in brief.material)
+    if is_read_again or _fellow_readers(step, agent).total() > 1:
+        parts[-1] = parts[-1].model_copy(update={"stable": True})
+    return [*parts, *brief.notes]
+
+
+def shares_input(step: Step, agent: Agent) -> bool:
+    """Tell whether an agent's instructions should follow its input, so that other agents share the cache."""
+    return len(_fellow_readers(step, agent)) > 1
+
+
+def _material(step: Step, agent: Agent) -> list[Part]:
     brief = step.brief
     shows_files = brief.shows_files if agent.files is None else agent.files
     files = [Part(file=file) for file in step.run.manifest.files if shows_files]
@@ -26,9 +48,48 @@ def opening_parts(step: Step, agent: Agent) -> list[Part]:
     if not brief.input.is_null:
         source = f"{brief.source or 'a review'} (unverified)" if brief.unverified else brief.source
         parts.append(Part(value=brief.input, label="input", source=source))
-    if brief.repeats and not any(part.stable for part in brief.material):
-        parts[-1] = parts[-1].model_copy(update={"stable": True})
-    return [*parts, *brief.notes]
+    return parts
+
+
+def _fellow_readers(step: Step, agent: Agent) -> Counter[str]:
+    """Count, by agent, the branches that start on this long input and could read one cache entry.
+
+    It looks at the definition and not at who is running, so that a resume asks the very same thing.
+    """
+    width, squad = step.brief.fans_out, step.run.squad
+    if width < 2 or not agent.cache or not is_long(_material(step, agent)):
+        return Counter()
+    for node in squad.walk():
+        branches = getattr(node, _FANS[node.kind]) if node.kind in _FANS else ()
+        readers = [_first_reader(squad, branch) for branch in branches] if len(branches) == width else []
+        if agent in readers:
+            own = _cache_settings(step, agent)
+            return Counter(other.name for other in readers if other and _cache_settings(step, other) == own)
+    return Counter()
+
+
+def _first_reader(squad: Squad, node: Node) -> Agent | None:
+    if node.input is not None or node.summarize:
+        return None
+    if isinstance(node, Pipeline):
+        return _first_reader(squad, node.stages[0])
+    if isinstance(node, Review):
+        return _first_reader(squad, node.producer)
+    if not isinstance(node, Named):
+        return None
+    team = squad.teams.get(node.name)
+    return _first_reader(squad, team.flow) if team else squad.agents.get(node.name)
+
+
+def _cache_settings(step: Step, agent: Agent) -> list[object]:
+    """List what precedes the input in a request or keys its cache entry, the instructions aside."""
+    manifest = step.run.manifest
+    # No two agents are sure to be given the same tier by `auto`.
+    by_tier = agent.name if agent.tier == "auto" else manifest.tiers[agent.tier]
+    tools = [agent.tools, agent.memory, agent.remember, agent.web_search]
+    shows_files = step.brief.shows_files if agent.files is None else agent.files
+    files = shows_files and bool(manifest.files)
+    return [manifest.model or agent.model or by_tier, agent.effort, agent.output, agent.cache, tools, files]
 
 
 def setup_bound(setup: Setup, has_tools: bool) -> int:

@@ -1,5 +1,6 @@
 """Resolves references: here when the values are inline, and in an activity when they are in the store."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from comitia.protocol.data import FILL_TEMPLATE, PACK_VALUE, PAGE_BYTES, Filling, Packing
@@ -20,17 +21,17 @@ async def resolve(step: "Step", name: str, template: Any, *, in_rehearsal: Any =
         in_rehearsal: Stands in for what a placeholder cannot provide.
     """
     brief, manifest = step.brief, step.run.manifest
+    text = " ".join(expressions_in(template))
     roots = {
         "task": brief.task,
         "input": brief.input,
         "context": Value(data=manifest.context),
-        "steps": Value(parts=brief.steps),
+        "steps": Value(parts=_mentioned_steps(text, brief.steps)),
     }
     # A whole value is handed on as it is, which keeps its schema for a later edit.
     whole = {"input": brief.input, "task": brief.task} | {f"steps.{key}": v for key, v in brief.steps.items()}
     if is_reference(template) and not whole.get(template["from"], Value()).is_null:
         return whole[template["from"]]
-    text = " ".join(expressions_in(template))
     scope = {root: value if root in text or "@" in text else Value() for root, value in roots.items()}
     try:
         return await _filled(step, name, template, Value(parts=scope))
@@ -39,6 +40,14 @@ async def resolve(step: "Step", name: str, template: Any, *, in_rehearsal: Any =
             step.note(**{f"unresolved_{name}": error.message})
             return Value(data=in_rehearsal)
         raise
+
+
+def _mentioned_steps(text: str, steps: dict[str, Value]) -> dict[str, Value]:
+    """Blank the outputs that no expression can reach, or every item of an `each` would load them all."""
+    ids = re.findall(r"\bsteps\b(?:\.(\w+))?", text)
+    if "" in ids or "@" in text:
+        return steps
+    return {name: value if name in ids else Value() for name, value in steps.items()}
 
 
 async def pick(step: "Step", name: str, expression: str, value: Value) -> Value:

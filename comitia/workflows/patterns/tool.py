@@ -19,7 +19,8 @@ async def tool(step: Step, node: ToolStep | Named) -> Outcome:
     run, brief = step.run, step.brief
     template = node.arguments if isinstance(node, ToolStep) else None
     if template is None:
-        arguments = brief.task if brief.input.is_null and brief.source is None else brief.input
+        is_at_root = brief.input.is_null and brief.source is None and not brief.item
+        arguments = brief.task if is_at_root else brief.input
     else:
         arguments = await resolve(step, "arguments", template, in_rehearsal={})
     call = tool_call(

@@ -1,0 +1,160 @@
+"""The tools of an MCP server. Only a worker's own code can say which command or URL that is."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from comitia.errors import did_you_mean, needs_extra
+from comitia.squad.base import Problem, SquadError
+from comitia.squad.tools import Tool, ToolContext, ToolSet, api_name
+
+if TYPE_CHECKING:
+    from comitia.squad.mcp_link import Link
+
+Approval = bool | Callable[..., Any]
+
+
+class McpServer(ToolSet):
+    """An MCP server, connected for the life of the worker. An agent that names it gets its tools.
+
+    A model sees the server's tool `search` as `NAME__search`; the options here take the server's own names.
+
+    Args:
+        command: The program and its arguments, for a server on standard input and output.
+        env: Added to the few variables that the program inherits. Its values are treated as secrets.
+        url: For a server on Streamable HTTP.
+        headers: Sent with each request. Their values are treated as secrets.
+        only: The tools to offer; by default all.
+        approval: True to gate every tool, the names of those to gate, or a map from a name to a condition.
+        idempotent: True, or the names of the tools that may be retried. The server's hints are not trusted.
+        approvers: As for `tool`, at each of the server's gates. So are `required` and `approval_timeout`.
+        timeout: For one call.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        command: Sequence[str | PathLike[str]] = (),
+        env: Mapping[str, str] | None = None,
+        cwd: str | PathLike[str] | None = None,
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        only: Collection[str] | None = None,
+        approval: bool | Collection[str] | Mapping[str, Approval] = False,
+        idempotent: bool | Collection[str] = False,
+        approvers: Sequence[str] = (),
+        required: int = 1,
+        approval_timeout: float | str | timedelta | None = None,
+        timeout: float | str | timedelta = "5m",
+    ) -> None:
+        self.name = name
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,32}", name):
+            raise self._error("Its name starts its tools' names. Use up to 32 of A-Z, a-z, 0-9, _ and -.")
+        if bool(command) == bool(url) or (url and (env or cwd)) or (command and headers):
+            raise self._error("Give either a command, with any env and cwd, or a url, with any headers.")
+        lists = {"command": command, "only": only, "approval": approval, "idempotent": idempotent}
+        for option, value in (lists | {"approvers": approvers}).items():
+            if isinstance(value, str):
+                raise self._error(f"'{option}' is one text. Give a list.")
+        if callable(approval):
+            raise self._error("A condition belongs to one tool. Write approval={'TOOL': condition}.")
+        if not approval and (approvers or required > 1 or approval_timeout):
+            raise self._error("It has approval settings but no gate. Add approval=True.")
+        self.command, self.env, self.cwd = [str(part) for part in command], dict(env or {}), cwd
+        self.url, self.headers = url, dict(headers or {})
+        self._only, self._approval, self._idempotent, self._timeout = only, approval, idempotent, timeout
+        self._gate = {"approvers": tuple(approvers), "required": required, "approval_timeout": approval_timeout}
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[list[Tool[..., Any]]]:
+        """Connect, and give the server's tools as they are now."""
+        with needs_extra("mcp", f"The MCP server '{self.name}'"):
+            from comitia.squad.mcp_link import Link
+
+        link = Link(self)
+        try:
+            listed = await link.list_tools()
+            self._require_known([tool.name for tool in listed])
+            yield [self._member(link, t) for t in listed if self._only is None or t.name in self._only]
+        finally:
+            await link.close()
+
+    def _require_known(self, offered: list[str]) -> None:
+        # A typo, or a tool that the server has renamed, must not leave that tool without its gate.
+        options = {"only": self._only, "approval": self._approval, "idempotent": self._idempotent}
+        for option, names in options.items():
+            for name in names if isinstance(names, Collection) else ():
+                if name not in offered:
+                    raise self._error(f"'{option}' names '{name}', which it lacks. {did_you_mean(name, offered)}")
+
+    def _member(self, link: "Link", listed: Any) -> Tool[..., Any]:
+        def chosen(option: bool | Collection[str]) -> Any:
+            if isinstance(option, Mapping):
+                return option.get(listed.name, False)
+            return option if isinstance(option, bool) else listed.name in option
+
+        approval = chosen(self._approval)
+        return _Member(
+            link,
+            listed,
+            name=api_name(listed.name, f"{self.name}__"),
+            description=link.without_secrets(listed.description or listed.name),
+            approval=approval,
+            idempotent=chosen(self._idempotent),
+            timeout=self._timeout,
+            **(self._gate if approval else {}),
+        )
+
+    def _error(self, message: str) -> SquadError:
+        return SquadError([Problem(message, ("MCP server", self.name))])
+
+
+class _Member(Tool[..., Any]):
+    """One of a server's tools, whose arguments are checked against its JSON schema."""
+
+    def __init__(self, link: "Link", listed: Any, **options: Any) -> None:
+        self._link = link
+        self._own_name = listed.name
+        self.input_schema = link.without_secrets(listed.input_schema)
+        self.output_schema = None
+        # Servers drop an argument that they do not know, so a person would approve what never runs.
+        closed = {"additionalProperties": False} if "properties" in self.input_schema else {}
+        kind = validator_for(self.input_schema, Draft202012Validator)
+        # With a registry of its own, no `$ref` is fetched.
+        self._validator = kind(closed | self.input_schema, registry=Registry())
+        super().__init__(self._call, **options)
+
+    async def _call(self, arguments: dict[str, Any], key: str) -> Any:
+        return await self._link.call(self._own_name, arguments, key, may_repeat=self.idempotent)
+
+    def bind(self, arguments: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        try:
+            problem = best_match(self._validator.iter_errors(arguments))
+        except Unresolvable:
+            raise ValueError("the server's schema for it refers to something outside itself.") from None
+        if problem:
+            raise ValueError(f"{problem.json_path}: {problem.message[:300]}")
+        # Defaults are written out, so that a gate sees the values that will run.
+        defaults = {
+            name: schema["default"]
+            for name, schema in self.input_schema.get("properties", {}).items()
+            if isinstance(schema, dict) and "default" in schema and name not in arguments
+        }
+        valid = {name: value for name, value in defaults.items() if self._fits(arguments | {name: value})}
+        return arguments | valid, arguments | valid
+
+    def _fits(self, arguments: dict[str, Any]) -> bool:
+        return bool(self._validator.is_valid(arguments))
+
+    async def run(self, values: dict[str, Any], context: ToolContext) -> Any:
+        return await self._call(values, context.idempotency_key)
