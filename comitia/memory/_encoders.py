@@ -61,7 +61,7 @@ class _Model:
         with needs_extra("memory", "Memory"):
             import sentence_transformers
             from transformers.utils import logging
-        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        logging.disable_progress_bar()
         # Some models are saved in bfloat16, which most processors run slowly.
         load = functools.partial(getattr(sentence_transformers, self.kind), model_kwargs={"dtype": "float32"})
         try:
