@@ -70,7 +70,7 @@ def _reaching() -> Iterator[None]:
         ) from error
 
 
-def _remove(transaction: neo4j.ManagedTransaction, chosen: str, **values: Any) -> None:
+def _remove(transaction: neo4j.ManagedTransaction, /, chosen: str, **values: Any) -> None:
     keys = transaction.run(_REMOVE.format(chosen=chosen), values).value()[0]
     transaction.run(_SWEEP, namespace=values["namespace"], keys=keys)
 

@@ -183,7 +183,8 @@ def explain(error: ValidationError) -> str:
 
 
 def _facts(data: bytes, encoding: str | None) -> Facts:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     if len(data) > _MAX_FACTS_BYTES:
         raise _Unreadable(f"It is over the limit of {_MAX_FACTS_BYTES // 10**6} MB for facts. Split it.")
