@@ -62,7 +62,8 @@ class Services:
         self._deps_of_tool: dict[str, Deps] = {}
         self._opened_deps: dict[Deps, Any] = {}
         self._add(code or Code())
-        self.code.deps = code.deps if code else None
+        if code:
+            self.code.deps, self.code.tier_policy = code.deps, getattr(code, "tier_policy", None)
         for squad in squads:
             add_once(self.squads, squad.name, squad, "squads")
             self._add(squad.code)
@@ -72,7 +73,7 @@ class Services:
             for name, item in getattr(code, kind).items():
                 add_once(getattr(self.code, kind), name, item, plural)
         if code.deps:
-            self._deps_of_tool |= dict.fromkeys(code.tools, code.deps)
+            self._deps_of_tool |= dict.fromkeys([*code.tools, *code.toolsets], code.deps)
 
     async def open(self) -> None:
         """Open every `@deps` function and tool set, until `cleanup` is closed."""
@@ -84,7 +85,7 @@ class Services:
         for name, toolset in self.code.toolsets.items():
             members = await self.cleanup.enter_async_context(toolset.open())
             self.toolset_members[name] = [member.name for member in members]
-            self._add(Code.of(members))
+            self._add(Code.of([*members, self._deps_of_tool.get(name)]))
 
     def deps_for(self, tool: Tool[..., Any]) -> Any:
         """Return what the `@deps` function that came with a tool, or else the worker's, has yielded."""

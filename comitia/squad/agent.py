@@ -38,7 +38,7 @@ class Recall(Definition):
         rewrite: Have the fast tier rewrite the query first, for one more call.
     """
 
-    tokens: int = Field(1500, gt=0, le=50_000)
+    tokens: int = Field(1500, ge=100, le=50_000)
     rewrite: bool = False
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, field_validator
 
-from comitia.squad.base import Carried, Location, Name
+from comitia.squad.base import Carried, Duration, Location, Name
 from comitia.squad.limits import MAX_FAN_OUT, MAX_ROUNDS
 from comitia.squad.node import NODE_TYPES, Child, Children, Node, NodeLike, read_node
 
@@ -51,6 +51,7 @@ class Swarm(Node):
     Attributes:
         max_handoffs: For one message.
         interactive: After each reply, wait for the next message.
+        idle_timeout: End an interactive conversation after this long without a message.
         history: What a receiver sees: `all`, only the `messages` without tool traffic, or a `summary`.
     """
 
@@ -60,6 +61,7 @@ class Swarm(Node):
     handoffs: dict[Name, tuple[Name, ...]] = Field(default_factory=dict, max_length=MAX_FAN_OUT)
     max_handoffs: int = Field(10, ge=0, le=MAX_ROUNDS)
     interactive: bool = False
+    idle_timeout: Duration | None = None
     history: Literal["all", "messages", "summary"] = "all"
 
     if TYPE_CHECKING:

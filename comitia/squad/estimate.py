@@ -30,7 +30,7 @@ def call_range(squad: Squad) -> tuple[int, int | None]:
     """Return the least calls in a run that ends well, and the greatest, or None if the input decides.
 
     A declared `calls` budget caps both. Left out are work that a person sends back, compaction and
-    memory's own calls, which only the budget bounds.
+    the extra summaries of material too long for one call, which only the budget bounds.
     """
     cap = squad.budget.calls if squad.budget.on_exceeded == "stop" else None
     least, most = _calls(squad, squad.flow).capped(cap)
@@ -49,7 +49,8 @@ def _one_of(parts: Iterable[_Calls]) -> _Calls:
 def _step(agent: Agent, *, delegates: bool = False) -> _Calls:
     has_tools = delegates or agent.tools or agent.memory or agent.web_search
     turns = agent.max_turns if has_tools else min(agent.max_turns, _MOST_WITHOUT_TOOLS)
-    return _Calls(1, turns).capped(agent.budget.calls if agent.budget else None)
+    rewrite = _Calls(1, _MOST_WITHOUT_TOOLS) if agent.memory and agent.recall.rewrite else _Calls()
+    return _all([_Calls(1, turns).capped(agent.budget.calls if agent.budget else None), rewrite])
 
 
 def _calls(squad: Squad, node: Node) -> _Calls:
@@ -90,7 +91,9 @@ def _own_calls(squad: Squad, node: Node) -> _Calls:
             tasks = task.times(1, node.max_tasks * node.max_attempts)
             return _all([*of(node.planner), tasks]).times(1, node.max_replans + 1)
         case Triage():
+            # The adapter's one call is the least of any route, a learned one included.
             routes = [_step(squad.agents[node.adapter]), *of(*node.pipelines, node.ad_hoc)]
+            router = _step(squad.agents[node.router]).times(1 if node.pipelines else 0, 1)
             learning = _Calls(0, _MOST_WITHOUT_TOOLS)
-            return _all([_step(squad.agents[node.router]), _one_of(routes), learning])
+            return _all([router, _one_of(routes), learning])
     return _all(of(*(child for _, child in node.children())))

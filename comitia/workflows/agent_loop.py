@@ -3,60 +3,30 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pydantic import Field
-
-from comitia.protocol.calls import MODEL_ATTEMPTS, ModelCall, Part, Reply, Setup
+from comitia.protocol.calls import MODEL_ATTEMPTS, ModelCall, Part, Reply, Setup, ToolUse
 from comitia.protocol.failures import Fault
-from comitia.protocol.payload import Payload, digest
+from comitia.protocol.payload import digest
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
 from comitia.squad.agent import Agent
 from comitia.squad.limits import MAX_OUTPUT_TOKENS
 from comitia.squad.models import Price
-from comitia.workflows.agent_tools import Offer, ToolHistory, answer_calls
+from comitia.workflows.agent_tools import Offer, answer_calls
 from comitia.workflows.budget import USEFUL_TOKENS
+from comitia.workflows.compaction import compacted, needs_compaction
 from comitia.workflows.memory import memory_offers, recalled_parts
 from comitia.workflows.model_call import Meter, get_reply
 from comitia.workflows.model_choice import choose_model, fallback_model
-from comitia.workflows.prompting import opening_parts, parts_bound, setup_bound, text
+from comitia.workflows.prompting import opening_parts, parts_bound, setup_bound, shares_input, text
 from comitia.workflows.step import Step
 from comitia.workflows.stops import OverOwnBudgetError, StepFailedError
+from comitia.workflows.thread import DEFAULT_MAX_TOKENS, Past, Thread
 
-DEFAULT_MAX_TOKENS = 8192
 _LONGER = 4
 _REPAIRS = 2
 _PAUSES = 10
 _FREE = Price(input=0, output=0, web_search=0)
-
-
-class Thread(Payload):
-    """Where a conversation stands.
-
-    Attributes:
-        head: Its last message in the store. Without one it starts afresh.
-        parts: The next user turn.
-        reply: A reply whose tool calls are being answered.
-        failed_calls: The calls since the last good reply. If the step fails, a resume makes them again.
-        floor: The least that the budget may shorten the next reply to.
-    """
-
-    model: str
-    fallback: str | None = None
-    head: str | None = None
-    context_tokens: int = 0
-    parts: list[Part] = Field(default_factory=list)
-    reply: Reply | None = None
-    last_words: Value = Value()
-    turns: int = 0
-    max_tokens: int = DEFAULT_MAX_TOKENS
-    floor: int = USEFUL_TOKENS
-    nudged: bool = False
-    repairs: int = 0
-    pauses: int = 0
-    failed_calls: list[str] = Field(default_factory=list)
-    tools: ToolHistory = Field(default_factory=ToolHistory)
-    meter: Meter = Field(default_factory=Meter)
-    outcome: Outcome | None = None
+_CARRY_ON = "Your conversation so far was shortened. Carry on from where it stands, and repeat no action."
 
 
 class AgentLoop:
@@ -66,6 +36,10 @@ class AgentLoop:
         offers: Tools that the pattern adds.
         guidance: What the pattern adds to the instructions.
         prompt: For an agent that is Comitia's own, and so is not in the manifest.
+        opening: How the conversation starts, in place of the brief. Compaction keeps it word for word.
+        reminders: Repeated word for word after a summary.
+        standing: Shown whenever the conversation begins afresh.
+        meter: That of another step, whose own budget this one spends.
     """
 
     def __init__(
@@ -76,10 +50,18 @@ class AgentLoop:
         offers: Sequence[Offer] = (),
         guidance: str = "",
         prompt: Value | None = None,
+        opening: Sequence[Part] | None = None,
+        reminders: Sequence[Part] = (),
+        standing: Sequence[Part] = (),
+        meter: Meter | None = None,
     ) -> None:
         manifest, role = step.run.manifest, step.brief.role
         self.step = step
         self.agent = agent
+        self._opening = opening or opening_parts(step, agent)
+        self._reminders = reminders
+        self._standing = standing
+        self._meter = meter
         self.offers = [*offers, *memory_offers(step, agent)]
         self.shape = f"agent:{agent.name}" if agent.output is not None and prompt is None else None
         self.setup = Setup(
@@ -90,42 +72,66 @@ class AgentLoop:
                 o.definition["name"] for o in self.offers if o.is_rehearsed and manifest.rehearse
             ],
             shape=role.shape if role and not self.shape else None,
+            shares_input=not (prompt or offers or opening) and shares_input(step, agent),
         )
 
-    async def start(self, opening: Sequence[Part] | None = None) -> Thread:
-        """Return the step's conversation. A new one begins with `opening`, or else with the brief."""
+    async def new_thread(self) -> Thread:
+        """Choose a model, recall, and lay out the first turn."""
+        recalled = await recalled_parts(self.step, self.agent)
+        model = await choose_model(self.step, self.agent)
+        self.step.note(model=model)
+        max_tokens = self.agent.max_tokens or DEFAULT_MAX_TOKENS
+        return Thread(
+            model=model, parts=[*self._opening, *recalled], recalled=recalled, max_tokens=max_tokens
+        )
 
-        async def open_thread() -> Thread:
-            recalled = await recalled_parts(self.step, self.agent)
-            model = await choose_model(self.step, self.agent)
-            self.step.note(model=model)
-            max_tokens = self.agent.max_tokens or DEFAULT_MAX_TOKENS
-            parts = [*(opening or opening_parts(self.step, self.agent)), *recalled]
-            return Thread(model=model, parts=parts, max_tokens=max_tokens)
+    def begin_afresh(self, thread: Thread, past: Past, turn: Sequence[Part]) -> None:
+        """Start a new conversation that tells of the past as text, and so holds no stale thinking."""
+        reminders = () if past.summary.is_null else self._reminders
+        thread.head, thread.context_tokens, thread.past = None, 0, past
+        thread.parts = [*self._opening, *thread.recalled, *past.parts, *reminders, *self._standing, *turn]
 
-        return await self.step.once("thread", Thread, open_thread)
-
-    async def finish(self, opening: Sequence[Part] | None = None) -> Outcome:
+    async def finish(self) -> Outcome:
         """Take turns until the agent has answered or meets a limit."""
-        thread = await self.start(opening)
+        thread = await self.step.once("thread", Thread, self.new_thread)
         while thread.outcome is None:
-            if thread.turns >= self.agent.max_turns:
-                thread.outcome = Outcome.stopped("max_turns", thread.last_words)
-            elif thread.reply:
-                await self._answer_tools(thread, thread.reply)
-            else:
-                try:
-                    self._judge(thread, await self._ask(thread))
-                except OverOwnBudgetError:
-                    thread.outcome = Outcome.stopped("budget_exceeded", thread.last_words)
+            try:
+                await self._go_on(thread)
+            except OverOwnBudgetError:
+                thread.outcome = Outcome.stopped("budget_exceeded", thread.last_words)
         return thread.outcome
+
+    async def _go_on(self, thread: Thread) -> None:
+        has_turns = thread.turns < self.agent.max_turns
+        # Tools are not run for an agent that could never read their results, unless it is signing off.
+        if thread.reply and (has_turns or any(map(self._ends_turn, thread.reply.tool_uses))):
+            await self._answer_tools(thread, thread.reply)
+        elif not has_turns:
+            thread.outcome = Outcome.stopped("max_turns", thread.last_words)
+        elif needs_compaction(self.step, self.agent, thread):
+            await self._compact(thread)
+        else:
+            self._judge(thread, await self._ask(thread))
+
+    def _ends_turn(self, use: ToolUse) -> bool:
+        return any(offer.ends_turn and offer.definition["name"] == use.name for offer in self.offers)
+
+    async def _compact(self, thread: Thread) -> None:
+        task = next((part.value for part in self._opening if part.label == "task"), self.step.brief.task)
+        past = await compacted(self.step, self.agent, thread, task)
+        self.begin_afresh(thread, past, [text(_CARRY_ON)])
+        thread.compactions += 1
+        thread.is_just_compacted, thread.is_overflowing = True, False
+        self.step.forget("compaction")
+        self.step.forget(f"{self.step.path}/compaction")
+        self.step.note(compactions=thread.compactions)
 
     async def _ask(self, thread: Thread) -> Reply:
         run, agent = self.step.run, self.agent
         while True:
             call = self._call(thread)
             try:
-                reply = await get_reply(run, call, thread.meter, agent.budget, thread.floor)
+                reply = await get_reply(run, call, self._meter or thread.meter, agent.budget, thread.floor)
             except StepFailedError as error:
                 fallback = fallback_model(self.step, agent)
                 if error.kind != Fault.MODEL_UNAVAILABLE or thread.fallback or not fallback:
@@ -173,9 +179,10 @@ class AgentLoop:
         if reply.stop_reason == "refusal":
             self._fail(thread, Fault.REFUSAL, "The model refused. Reword the task or the instructions.")
         elif reply.stop_reason == "model_context_window_exceeded":
-            self._fail(
-                thread, Fault.CONTEXT_EXCEEDED, "The conversation outgrew the model. Lower compact_at."
-            )
+            if not thread.can_be_compacted:
+                message = "The task and its input are too long for the model. Shorten them, or use summarize."
+                self._fail(thread, Fault.CONTEXT_EXCEEDED, message)
+            thread.is_overflowing = True
         elif reply.stop_reason == "max_tokens":
             self._allow_longer(thread, reply)
         elif reply.stop_reason == "schema_enforcement_failed":
@@ -213,6 +220,8 @@ class AgentLoop:
     def _advance(self, thread: Thread, reply: Reply, parts: list[Part]) -> None:
         thread.head, thread.context_tokens, thread.parts = reply.head, reply.context_tokens, parts
         thread.floor = USEFUL_TOKENS
+        if thread.is_just_compacted:
+            thread.is_just_compacted, thread.compacted_tokens = False, reply.context_tokens
 
     def _allow_longer(self, thread: Thread, reply: Reply) -> None:
         if reply.max_tokens < thread.max_tokens:
@@ -240,8 +249,9 @@ class AgentLoop:
             self.step, self.agent, uses, thread.turns, self.offers, thread.tools
         )
         thread.reply = None
-        final = {offer.definition["name"] for offer in self.offers if offer.ends_turn}
-        if any(use.name in final and not part.is_error for use, part in zip(uses, thread.parts, strict=True)):
+        if any(
+            self._ends_turn(use) and not part.is_error for use, part in zip(uses, thread.parts, strict=True)
+        ):
             thread.outcome = Outcome(output=thread.last_words)
         elif thread.tools.is_looping:
             thread.outcome = Outcome.stopped("loop_detected", thread.last_words)

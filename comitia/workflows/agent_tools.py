@@ -64,7 +64,8 @@ async def answer_calls(
     step: Step, agent: Agent, uses: list[ToolUse], turn: int, offers: Sequence[Offer], history: ToolHistory
 ) -> list[Part]:
     """Return one result for each call, in the order of the calls."""
-    own_tools = step.run.manifest.agent_tools.get(agent.name, {})
+    # An agent of Comitia's own may share its name with one of the squad's.
+    own_tools = step.run.manifest.agent_tools.get(agent.name, {}) if agent.tools else {}
     offered = {offer.definition["name"]: offer for offer in offers}
     signatures = [digest(use.name, use.arguments.fingerprint)[:16] for use in uses]
     denials: dict[str, str] = {}
@@ -92,8 +93,9 @@ async def answer_calls(
     results = await step.together(partial(answer, index) for index in range(len(uses)))
     # Nothing is awaited from here on, so a checkpoint sees this turn either wholly open or wholly done.
     step.forget("tools")
-    for signature in signatures:
-        history.occurrences[signature] = history.occurrences.get(signature, 0) + 1
+    for use, signature in zip(uses, signatures, strict=True):
+        if use.name in own_tools:
+            history.occurrences[signature] = history.occurrences.get(signature, 0) + 1
     history.denials |= denials
     made_headway = any(not result.is_error for result in results)
     history.denied_turns = 0 if made_headway else history.denied_turns + bool(denials)

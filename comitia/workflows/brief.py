@@ -1,6 +1,7 @@
 """What a node is given to work on."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from comitia.protocol.calls import Part
 from comitia.protocol.manifest import Shape
@@ -52,6 +53,11 @@ class Brief:
     unverified: bool = False
     batch: bool = False
     item: tuple[int, ...] = ()
+
+    def alone_with(self, task: Value) -> dict[str, Any]:
+        """Return the changes that leave a child nothing but a task written for it."""
+        fresh = Brief(task, shows_files=False, is_aside=self.is_aside, batch=self.batch, item=self.item)
+        return vars(fresh)
 
     @property
     def fingerprint(self) -> str:

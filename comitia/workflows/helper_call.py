@@ -10,6 +10,7 @@ from comitia.squad.agent import Agent
 from comitia.squad.models import Tier
 from comitia.squad.node import Node
 from comitia.squad.node import Step as Named
+from comitia.workflows.model_call import Meter
 from comitia.workflows.step import Step
 
 
@@ -23,6 +24,7 @@ async def helper_call(
     shape: Shape | None = None,
     at: str | int | None = None,
     max_tokens: int | None = None,
+    payer: tuple[Agent, Meter] | None = None,
 ) -> Outcome:
     """Ask a model, which sees only `parts`, in a child step at `AT/NAME`. Its output is never the run's.
 
@@ -31,6 +33,7 @@ async def helper_call(
     Args:
         name: What usage and steps call the agent.
         shape: What the reply must match. The output is then JSON.
+        payer: The agent whose own budget covers the call, and what its step has spent.
 
     Raises:
         StepFailedError: The model gave no usable reply.
@@ -38,10 +41,13 @@ async def helper_call(
     # The loop itself calls here, to compact its conversation.
     from comitia.workflows.agent_loop import AgentLoop
 
-    agent = Agent(name, instructions, tier=tier, max_tokens=max_tokens)
+    agent = Agent(
+        name, instructions, tier=tier, max_tokens=max_tokens, budget=payer[0].budget if payer else None
+    )
     prompt = Value(data=Prompt(instructions=instructions, shape=shape).compact())
 
     async def work(child: Step, _: Node) -> Outcome:
-        return await AgentLoop(child, agent, prompt=prompt).finish(parts)
+        meter = payer[1] if payer else None
+        return await AgentLoop(child, agent, prompt=prompt, opening=parts, meter=meter).finish()
 
     return await step.child(Named(name), at=at, work=work, is_aside=True, batch=False)

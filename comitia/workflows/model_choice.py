@@ -1,13 +1,32 @@
 """Which model a step uses."""
 
+from comitia.protocol.deciding import CHOOSE_TIER, TierChoice, TierQuery
+from comitia.protocol.values import Value
 from comitia.squad.agent import Agent
 from comitia.workflows.step import Step
 
 
 async def choose_model(step: Step, agent: Agent) -> str:
     """Return the model for one step of an agent."""
-    manifest = step.run.manifest
-    return manifest.model or agent.model or manifest.tiers["standard" if agent.tier == "auto" else agent.tier]
+    run, brief, manifest = step.run, step.brief, step.run.manifest
+    if fixed := manifest.model or agent.model:
+        return fixed
+    if agent.tier != "auto":
+        return manifest.tiers[agent.tier]
+    query = TierQuery(
+        squad=run.squad_name,
+        agent=agent.name,
+        prompt=manifest.prompts[agent.name],
+        task=brief.task,
+        input=brief.input,
+        tools=list(agent.tools),
+        role=brief.role.name if brief.role else None,
+        rejections=brief.rejections,
+        context=Value(data=manifest.context),
+    )
+    choice = await step.once("tier", TierChoice, lambda: run.call(CHOOSE_TIER, query))
+    step.note(tier=choice.tier, tier_reason=choice.reason)
+    return manifest.tiers[choice.tier]
 
 
 def fallback_model(step: Step, agent: Agent) -> str | None:

@@ -215,6 +215,11 @@ async def _perform(step: Step, node: Node, work: Pattern, key: str | None, entry
         )
     if node.input is not None:
         step.brief = replace(step.brief, input=await resolve(step, "input", node.input), source=None)
+    if node.summarize:
+        # The summariser is itself a step.
+        from comitia.workflows.compaction import shortened_input
+
+        step.brief = replace(step.brief, input=await shortened_input(step, node.summarize))
     if step.brief.role:
         step.brief = replace(step.brief, is_aside=True)
     outcome = await work(step, node)

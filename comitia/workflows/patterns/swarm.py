@@ -1,0 +1,312 @@
+"""Peers who hand one conversation over, for one message or for months."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from pydantic import Field
+from temporalio import workflow
+
+from comitia.protocol.calls import Part
+from comitia.protocol.data import PAGE_BYTES
+from comitia.protocol.deciding import MESSAGE
+from comitia.protocol.payload import Payload, digest
+from comitia.protocol.public import Answer, Failure, StepState
+from comitia.protocol.records import Outcome
+from comitia.protocol.values import Value, as_text
+from comitia.squad.deciding import Swarm
+from comitia.squad.node import Node
+from comitia.squad.node import Step as Named
+from comitia.workflows.agent_loop import AgentLoop
+from comitia.workflows.board import Ending, record
+from comitia.workflows.compaction import SUMMARY_TOKENS, retold, summarised
+from comitia.workflows.handoffs import Handoff, handoff_offers
+from comitia.workflows.prompting import opening_parts, text
+from comitia.workflows.references import load
+from comitia.workflows.roles import excerpt
+from comitia.workflows.step import Step, pattern
+from comitia.workflows.stops import OverBudgetError, StepFailedError
+from comitia.workflows.thread import Past, Thread
+
+# This many handoffs in a row that bring nothing new are a loop.
+_STALE_HANDOFFS = 3
+_GUIDANCE = (
+    "You are one of several peers in one conversation with a user, whose first message is the task. If "
+    "a peer is better placed to answer, hand over: they see the conversation and take it from there. "
+    "Otherwise answer yourself. A reply without a tool call goes to the user."
+)
+_YOUR_TURN = "The conversation is now yours. Carry on from where it stands, and repeat no action."
+_CUT_SHORT = {
+    "max_handoffs": "it was handed over too many times",
+    "loop_detected": "the agents kept repeating themselves",
+    "max_turns": "the agent ran out of turns",
+    "budget_exceeded": "the budget ran out",
+}
+
+
+class Exchange(Payload):
+    """The work on one message.
+
+    Attributes:
+        letter: Its number in the inbox. The task has none.
+        text: None for the task.
+        handoff: The one that the next agent is to take up.
+        seen: A hash of each handoff so far.
+    """
+
+    letter: int | None = None
+    text: Value | None = None
+    is_last: bool = False
+    handoff: Handoff | None = None
+    seen: list[str] = Field(default_factory=list)
+    stale: int = 0
+    last_words: Value = Value()
+    ending: Ending | None = None
+
+
+class Talk(Payload):
+    """All that a swarm remembers. Its size does not grow with the conversation, which is in the store.
+
+    Attributes:
+        holder: Who answers next.
+        thread: The conversation as `speaker` left it, with any message that came since.
+        setup: A hash of the prompt and model under which the thread can go on, if it can.
+    """
+
+    holder: str
+    messages: int = 1
+    exchange: Exchange | None = None
+    speaker: str = ""
+    thread: Thread | None = None
+    setup: str | None = None
+    state: dict[str, object] = Field(default_factory=dict)
+    last_reply: Value = Value()
+    idle_until: datetime | None = None
+
+
+@pattern("swarm")
+async def swarm(step: Step, node: Swarm) -> Outcome:
+    """Give the last reply."""
+    # Nobody is there to talk to a comparison.
+    listens = node.interactive and step.run.manifest.purpose != "comparison"
+    talk = await step.once("talk", Talk, lambda: _begin(step, node))
+    while True:
+        exchange = talk.exchange or await _next_exchange(step, node, talk)
+        if exchange is None:
+            return Outcome(output=talk.last_reply)
+        if listens:
+            _bookmark(step, talk)
+            await _reply(step, node, talk, exchange)
+            if exchange.is_last:
+                return Outcome(output=talk.last_reply)
+            _bookmark(step, talk)
+        else:
+            outcome = None
+            while outcome is None:
+                outcome = await _take_turn(step, node, talk, exchange)
+            return outcome
+
+
+async def _begin(step: Step, node: Swarm) -> Talk:
+    found = await step.run.journal.find(_bookmark_key(step)) if node.interactive else None
+    if found is None:
+        return Talk(holder=node.entry, exchange=Exchange())
+    talk = Talk.model_validate(found.output.data)
+    if talk.holder not in (name for _, name in node.agent_names()):
+        talk.holder = node.entry
+    if talk.exchange:
+        talk.exchange.letter = None
+    return talk
+
+
+def _bookmark_key(step: Step) -> str:
+    return digest(step.run.ref.lineage, step.path, step.run.journal.salt(step.path), step.brief.fingerprint)
+
+
+def _bookmark(step: Step, talk: Talk) -> None:
+    """Enter the conversation in the journal, where a resume finds it. One row is written over and over."""
+    now = workflow.now()
+    state = StepState(
+        path=f"{step.path}/conversation",
+        parent=step.path,
+        kind="conversation",
+        name="conversation",
+        status="done",
+        started_at=now,
+        ended_at=now,
+    )
+    record(step.run.outbox, state, Outcome(output=Value(data=talk.compact())), _bookmark_key(step))
+
+
+async def _next_exchange(step: Step, node: Swarm, talk: Talk) -> Exchange | None:
+    """Wait for a message, and return None if the conversation ends instead."""
+    if node.idle_timeout and talk.idle_until is None:
+        talk.idle_until = workflow.now() + node.idle_timeout
+    letter = await step.run.inbox.next(talk.idle_until)
+    if letter is None:
+        step.note(ended="idle")
+        return None
+    if not letter.text:
+        step.run.inbox.answer(letter.number, Answer(text="The conversation has ended."))
+        return None
+    words = await step.pack(Value(data=letter.text), "message")
+    step.forget("pack")
+    talk.messages, talk.idle_until = talk.messages + 1, None
+    talk.exchange = Exchange(letter=letter.number, text=words, is_last=letter.end)
+    talk.thread = talk.thread or Thread(model="")
+    talk.thread.parts = [*talk.thread.parts, Part(value=words, label=MESSAGE, source="user")]
+    return talk.exchange
+
+
+async def _reply(step: Step, node: Swarm, talk: Talk, exchange: Exchange) -> None:
+    """Answer one message. A limit or a fault ends that message, and the conversation goes on."""
+    try:
+        while exchange.ending is None:
+            try:
+                if outcome := await _take_turn(step, node, talk, exchange):
+                    exchange.ending = Ending(outcome=outcome)
+            except StepFailedError as error:
+                exchange.ending = Ending(error=error.failure)
+        answer = await _answer(step, talk, exchange.ending.outcome, exchange.ending.error)
+    except OverBudgetError:
+        step.run.inbox.answer(exchange.letter, await _answer(step, talk, Outcome.stopped("budget_exceeded")))
+        raise
+    step.forget("load")
+    step.note(messages=talk.messages, agent=talk.holder, reply=excerpt(Value(data=answer.text)))
+    step.run.inbox.answer(exchange.letter, answer)
+    talk.exchange = None
+
+
+async def _answer(step: Step, talk: Talk, outcome: Outcome | None, error: Failure | None = None) -> Answer:
+    if outcome and outcome.ok:
+        talk.last_reply = outcome.output
+        words = outcome.output.inline()
+        with suppress(StepFailedError):
+            words = await load(step, "reply", outcome.output, PAGE_BYTES)
+        return Answer(text=as_text(words), agent=talk.holder)
+    why = _CUT_SHORT.get(outcome.stop_reason, outcome.stop_reason) if outcome else "a fault stopped the agent"
+    return Answer(
+        text=f"This message got no answer, because {why}.",
+        agent=talk.holder,
+        ok=False,
+        stop_reason=outcome.stop_reason if outcome else None,
+        error=error,
+    )
+
+
+async def _take_turn(step: Step, node: Swarm, talk: Talk, exchange: Exchange) -> Outcome | None:
+    """Let the holder work until it answers or hands over. Return how the message ended, if it has."""
+    hop, name = len(exchange.seen) + 1, talk.holder
+    at = f"{talk.messages}.{hop}" if node.interactive else hop
+    turn = _Turn(step, node, talk, exchange)
+    try:
+        # A turn's task is the message at hand, so that tiers and recall follow the conversation.
+        task = exchange.text or step.brief.task
+        outcome = await step.child(Named(name), at=at, work=turn.work, task=task, role=step.brief.role)
+    except StepFailedError:
+        turn.put_away(None)
+        raise
+    finally:
+        step.forget(step.path_of(Named(name), at))
+    turn.put_away(outcome)
+    if not outcome.output.is_null:
+        exchange.last_words = outcome.output
+    if not outcome.ok:
+        return Outcome.stopped(outcome.stop_reason, exchange.last_words)
+    handoff = turn.handoff or _rehearsed_handoff(step, node, talk, exchange)
+    if handoff is None:
+        return outcome
+    if hop > node.max_handoffs and not step.run.manifest.rehearse:
+        return Outcome.stopped("max_handoffs", exchange.last_words)
+    # The reason is left out, because models that pass work back and forth word it anew each time.
+    work_done = sorted(talk.thread.tools.occurrences) if talk.thread else []
+    seen = digest(name, handoff.receiver, handoff.state, outcome.output.fingerprint, work_done)[:16]
+    exchange.stale = exchange.stale + 1 if seen in exchange.seen else 0
+    if exchange.stale >= _STALE_HANDOFFS:
+        return Outcome.stopped("loop_detected", exchange.last_words)
+    exchange.seen.append(seen)
+    exchange.handoff, talk.holder, talk.state = handoff, handoff.receiver, handoff.state
+    step.note(agent=talk.holder, **({"state": talk.state} if talk.state else {}))
+    return None
+
+
+def _rehearsed_handoff(step: Step, node: Swarm, talk: Talk, exchange: Exchange) -> Handoff | None:
+    """Walk every peer once."""
+    if not step.run.manifest.rehearse or exchange.text:
+        return None
+    peers = list(dict.fromkeys(name for _, name in node.agent_names()))[len(exchange.seen) + 1 :]
+    return Handoff(giver=talk.holder, receiver=peers[0]) if peers else None
+
+
+class _Turn:
+    """One agent's part in one message. It changes the talk only once its step has ended."""
+
+    def __init__(self, swarm_step: Step, node: Swarm, talk: Talk, exchange: Exchange) -> None:
+        self._swarm_step = swarm_step
+        self._node = node
+        self._talk = talk
+        self._exchange = exchange
+        self._thread: Thread | None = None
+        self._setup = ""
+        self.handoff: Handoff | None = None
+
+    async def work(self, step: Step, _: Node) -> Outcome:
+        talk, message = self._talk, self._exchange.text
+        agent = step.run.squad.agents[talk.holder]
+        peers = self._node.handoffs.get(talk.holder, ())
+        loop = AgentLoop(
+            step,
+            agent,
+            offers=handoff_offers(step, talk.holder, peers, talk.state),
+            guidance=_GUIDANCE if peers else "",
+            opening=opening_parts(self._swarm_step, agent),
+            reminders=[Part(value=message, label="latest_message", source="user")] if message else [],
+            standing=[Part(value=Value(data=talk.state), label="shared_state")] if talk.state else [],
+        )
+        self._thread = await step.once("thread", Thread, lambda: self._open(loop))
+        self._setup = _setup_of(loop, self._thread)
+        outcome = await loop.finish()
+        handoff = step.keep("handoff", Handoff)
+        self.handoff = handoff if handoff.receiver else None
+        return outcome
+
+    async def _open(self, loop: AgentLoop) -> Thread:
+        step, talk, handoff = loop.step, self._talk, self._exchange.handoff
+        thread, earlier = await loop.new_thread(), talk.thread
+        if earlier is None:
+            return thread
+        if handoff is None and talk.setup == _setup_of(loop, thread):
+            kept = ("head", "context_tokens", "past", "compacted_tokens")
+            going_on = {name: getattr(earlier, name) for name in kept}
+            return thread.model_copy(update={**going_on, "parts": [*earlier.parts, *thread.recalled]})
+        # Thinking blocks are bound to their prompt, so anyone else must be told the conversation as text.
+        told = await retold(step, "retold", talk.speaker, earlier, tools=self._node.history != "messages")
+        past = Past(summary=earlier.past.summary, story=told.older)
+        if handoff and self._node.history == "summary":
+            task = self._swarm_step.brief.task
+            past = Past(
+                summary=await summarised(
+                    step, "history", task, past.story, SUMMARY_TOKENS, earlier=past.summary
+                )
+            )
+        note = (
+            [Part(value=Value(data=handoff.reason), label="handoff", source=handoff.giver)] if handoff else []
+        )
+        loop.begin_afresh(thread, past, [*note, text(_YOUR_TURN)])
+        return thread
+
+    def put_away(self, outcome: Outcome | None) -> None:
+        """Keep the conversation for the next turn."""
+        talk = self._talk
+        self._exchange.handoff = None
+        if self._thread:
+            has_answered = outcome is not None and outcome.ok and self.handoff is None
+            talk.speaker, talk.thread, talk.setup = (
+                talk.holder,
+                self._thread,
+                self._setup if has_answered else None,
+            )
+
+
+def _setup_of(loop: AgentLoop, thread: Thread) -> str:
+    agent = loop.agent
+    return digest(agent.name, loop.setup.compact(), agent.web_search, thread.fallback or thread.model)
