@@ -7,6 +7,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 
 from comitia.squad import deciding, patterns
 from comitia.squad.agent import Agent, Namespace, Output
+from comitia.squad.assessment import Judging, ManualWork
 from comitia.squad.base import Carried, Definition, Name, Problem, carried_by, raise_problems
 from comitia.squad.budget import Budget
 from comitia.squad.code import Code, add_once
@@ -42,6 +43,8 @@ class Squad(Definition):
         archive: The memory namespace that keeps the deliverables of runs that ended well.
         models: The model for any tier, in place of the worker's.
         prices: Rates by model id, in place of the worker's.
+        judging: How runs are scored, and what share of them is scored without being asked.
+        replaces: The manual work that one completed run saves.
     """
 
     name: Name
@@ -54,6 +57,8 @@ class Squad(Definition):
     archive: Namespace = None
     models: dict[Tier, str] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
+    judging: Judging | None = None
+    replaces: ManualWork | None = None
 
     _code: Code = PrivateAttr(default_factory=Code)
 
@@ -62,7 +67,7 @@ class Squad(Definition):
         from comitia.squad.check import require_sound
 
         members = [fields.pop("tools", ()), fields.pop("agents", ()), fields.pop("teams", ())]
-        carried = list(carried_by([flow, members, fields.get("output")]))
+        carried = list(carried_by([flow, members, fields.get("output"), fields.get("judging")]))
         agents: dict[str, Agent] = {}
         teams: dict[str, Team] = {}
         for item in carried:

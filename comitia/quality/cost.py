@@ -1,0 +1,147 @@
+"""Where the money went."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from sqlalchemy import Connection, func, select
+
+from comitia.protocol.payload import Payload
+from comitia.protocol.public import Purpose
+from comitia.quality.scope import Scope, Tally, Task, ended_tasks
+from comitia.quality.spend import SUMS, Cost, Sums, Tiers, summed
+from comitia.quality.waste import Waste, find_waste
+from comitia.store.quality_tables import evaluations
+from comitia.store.tables import calls, runs
+
+Dimension = Literal["run", "agent", "model", "squad", "day"]
+DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+
+
+class CostRow(Cost):
+    """The spending of one run, agent, model, squad or day (in UTC), for one purpose.
+
+    Attributes:
+        squad: Given for a run, as are `workflow_id` and `status`.
+    """
+
+    key: str
+    purpose: Purpose = "work"
+    squad: str | None = None
+    workflow_id: str | None = None
+    status: str | None = None
+
+
+class CostReport(Payload):
+    """Spending in a scope.
+
+    Attributes:
+        rehearsal: The scope is one run, and it was a rehearsal.
+        total: Of real work alone.
+        apart: What judging, comparisons and memory cost, by purpose.
+        by: Rows for each dimension asked for: the newest runs, days in order, and otherwise dearest first.
+        more_runs: There are older runs than those in `by`.
+    """
+
+    scope: Scope
+    rehearsal: bool = False
+    total: Cost
+    apart: dict[Purpose, Cost]
+    tasks: Tally
+    by: dict[Dimension, list[CostRow]]
+    more_runs: bool = False
+    waste: list[Waste]
+
+
+def cost_report(
+    db: Connection,
+    scope: Scope | None = None,
+    by: Sequence[Dimension] = ("agent", "run"),
+    *,
+    limit: int | None = 100,
+    tiers: Tiers | None = None,
+) -> CostReport:
+    """Report spending. `limit` is the most runs to list; totals always cover them all."""
+    scope, tiers = scope or Scope(), tiers or Tiers()
+    tasks = ended_tasks(db, scope)
+    keys = [runs.c.purpose, runs.c.squad, calls.c.agent, calls.c.model]
+    day = [func.date(calls.c.started_at).label("day")] if "day" in by else []
+    # One pass over the ledger serves every figure but the list of runs.
+    cells: list[Sums] = [row._asdict() for row in db.execute(summed(scope, tiers, *keys, *day))]
+    by_purpose = _grouped(cells, "purpose")
+    work = by_purpose.pop(("work",), [])
+    apart = {purpose: Cost.of(parts) for (purpose,), parts in by_purpose.items()}
+    if scope.lineage and (judging := _judging_of(db, scope, tiers)):
+        apart["judging"] = Cost.of(judging)
+    rows = {name: _rows(cells, name, tasks) for name in by if name != "run"}
+    listed, more_runs = _run_rows(db, scope, tiers, limit) if "run" in by else ([], False)
+    tally = Tally.of(tasks)
+    is_rehearsal = scope.lineage and db.scalar(select(runs.c.rehearsal).where(runs.c.run_id == scope.lineage))
+    return CostReport(
+        scope=scope,
+        rehearsal=bool(is_rehearsal),
+        total=Cost.of(work, tally.completed),
+        apart=apart,
+        tasks=tally,
+        by={name: rows.get(name, listed) for name in by},
+        more_runs=more_runs,
+        waste=find_waste(db, scope, tiers, _without_days(work) if day else work),
+    )
+
+
+def _grouped(cells: Sequence[Sums], *keys: str) -> dict[tuple[str, ...], list[Sums]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[tuple(str(cell[key]) for key in keys)].append(cell)
+    return groups
+
+
+def _without_days(cells: Sequence[Sums]) -> list[Sums]:
+    return [
+        {**parts[0], **{name: sum(part[name] or 0 for part in parts) for name in SUMS}}
+        for parts in _grouped(cells, "squad", "agent", "model").values()
+    ]
+
+
+def _rows(cells: Sequence[Sums], dimension: Dimension, tasks: list[Task]) -> list[CostRow]:
+    # An agent or a model is set against the tasks of the squads that it worked in.
+    unit = "day" if dimension == "day" else "squad"
+    completed = Counter(getattr(task, unit) for task in tasks if task.completed)
+    rows = [
+        CostRow.of(
+            parts,
+            sum(completed[name] for name in {str(part[unit]) for part in parts}) if purpose == "work" else 0,
+            key=key,
+            purpose=purpose,
+        )
+        for (key, purpose), parts in _grouped(cells, dimension, "purpose").items()
+    ]
+    if dimension == "day":
+        return sorted(rows, key=lambda row: (row.key, row.purpose != "work", row.purpose))
+    return sorted(rows, key=lambda row: (row.purpose != "work", -row.known_usd, row.key))
+
+
+def _run_rows(db: Connection, scope: Scope, tiers: Tiers, limit: int | None) -> tuple[list[CostRow], bool]:
+    query = summed(scope, tiers, runs.c.run_id)
+    if limit is not None:
+        spent = select(calls.c.run_id).where(
+            calls.c.run_id == runs.c.run_id, *scope.during(calls.c.started_at)
+        )
+        newest = select(runs.c.run_id).where(*scope.of_runs(), spent.exists())
+        newest = newest.order_by(runs.c.created_at.desc(), runs.c.run_id).limit(limit + 1)
+        query = query.where(runs.c.run_id.in_(db.scalars(newest).all()))
+    facts = ("purpose", "squad", "workflow_id", "status")
+    query = query.add_columns(*(runs.c[name] for name in facts))
+    found = db.execute(query.order_by(runs.c.created_at.desc(), runs.c.run_id)).mappings().all()
+    rows = [
+        CostRow.of([dict(cell)], key=cell["run_id"], **{name: cell[name] for name in facts})
+        for cell in found[:limit]
+    ]
+    return rows, len(found) > len(rows)
+
+
+def _judging_of(db: Connection, scope: Scope, tiers: Tiers) -> list[Sums]:
+    judged = select(runs.c.run_id).where(*scope.of_runs())
+    judges = select(evaluations.c.judging_run_id).where(evaluations.c.run_id.in_(db.scalars(judged).all()))
+    query = summed(Scope(since=scope.since, until=scope.until), tiers, runs.c.purpose)
+    return [row._asdict() for row in db.execute(query.where(runs.c.run_id.in_(judges)))]
