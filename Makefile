@@ -44,5 +44,5 @@ $(VENV)/.core: pyproject.toml | $(VENV)/bin/uv
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(VENV)/bin/uv
-	$(UV) pip install --quiet --python $(VENV) --editable ".[all]" --group dev
+	$(UV) pip install --quiet --compile-bytecode --python $(VENV) --editable ".[all]" --group dev
 	touch $@

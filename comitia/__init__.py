@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from comitia.protocol.failures import RefusedError as RefusedError
     from comitia.protocol.failures import RunCancelledError as RunCancelledError
     from comitia.protocol.failures import RunFailedError as RunFailedError
+    from comitia.protocol.public import Answer as Answer
     from comitia.protocol.public import Gate as Gate
     from comitia.protocol.public import Result as Result
     from comitia.protocol.public import RunState as RunState
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from comitia.squad.deciding import Triage as Triage
     from comitia.squad.loader import load_squad as load_squad
     from comitia.squad.loader import load_squads as load_squads
+    from comitia.squad.mcp import McpServer as McpServer
     from comitia.squad.models import Price as Price
     from comitia.squad.node import Step as Step
     from comitia.squad.patterns import Approval as Approval
@@ -45,6 +47,9 @@ if TYPE_CHECKING:
     from comitia.squad.references import From as From
     from comitia.squad.squad import Squad as Squad
     from comitia.squad.squad import Team as Team
+    from comitia.squad.tiers import Work as Work
+    from comitia.squad.tiers import by_difficulty as by_difficulty
+    from comitia.squad.tiers import tier_policy as tier_policy
     from comitia.squad.tools import ToolContext as ToolContext
     from comitia.squad.tools import ToolError as ToolError
     from comitia.squad.tools import deps as deps
@@ -52,13 +57,19 @@ if TYPE_CHECKING:
     from comitia.starter import Client as Client
     from comitia.starter import RunHandle as RunHandle
     from comitia.starter import connect as connect
+    from comitia.starter.ingestion import ingest as ingest
+    from comitia.starter.schedules import Schedules as Schedules
+    from comitia.starter.schedules import ScheduleSummary as ScheduleSummary
     from comitia.worker import ComitiaPlugin as ComitiaPlugin
     from comitia.worker import serve as serve
+    from comitia.workflows.child import ChildRun as ChildRun
+    from comitia.workflows.child import run_squad as run_squad
+    from comitia.workflows.child import start_squad as start_squad
 
 _NAMES_BY_MODULE = {
     "errors": "ComitiaError InputError NotFoundError UnavailableError",
     "protocol.failures": "Fault RefusedError RunCancelledError RunFailedError",
-    "protocol.public": "Gate Result RunState",
+    "protocol.public": "Gate Result RunState Answer",
     "protocol.usage": "Usage",
     "settings": "Settings",
     "squad": "roles",
@@ -67,14 +78,19 @@ _NAMES_BY_MODULE = {
     "squad.budget": "Budget",
     "squad.deciding": "Debate Orchestrator Plan Swarm Triage",
     "squad.loader": "load_squad load_squads",
+    "squad.mcp": "McpServer",
     "squad.models": "Price",
     "squad.node": "Step",
     "squad.patterns": "Approval Each Parallel Pipeline Review Route ToolStep Vote",
     "squad.references": "From",
     "squad.squad": "Squad Team",
+    "squad.tiers": "Work by_difficulty tier_policy",
     "squad.tools": "ToolContext ToolError deps tool",
     "starter": "Client RunHandle connect",
+    "starter.ingestion": "ingest",
+    "starter.schedules": "Schedules ScheduleSummary",
     "worker": "ComitiaPlugin serve",
+    "workflows.child": "ChildRun run_squad start_squad",
 }
 _MODULES = {name: f"comitia.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 

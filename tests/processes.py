@@ -41,7 +41,9 @@ class WorkerProcess:
         self.process = None
 
     async def __aenter__(self):
-        self.process = subprocess.Popen(self._command, env=self._environment, stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(
+            self._command, env=self._environment, stdout=subprocess.PIPE, text=True
+        )
         line = await asyncio.to_thread(self.process.stdout.readline)
         assert line == "ready\n", "The worker did not start."
         return self

@@ -69,9 +69,8 @@ def _squad(services: Services, request: RunInput, earlier: Manifest | None) -> S
     given = earlier.squad if request.squad is None and earlier else request.squad
     if isinstance(given, str):
         if given not in services.squads:
-            raise InputError(
-                f"This worker serves no squad '{given[:80]}'. {did_you_mean(given[:80], services.squads)}"
-            )
+            hint = did_you_mean(given[:80], services.squads)
+            raise InputError(f"This worker serves no squad '{given[:80]}'. {hint}")
         return services.squads[given]
     # The worker's own squads were checked when it started.
     for served in services.squads.values():

@@ -147,7 +147,8 @@ def _abandon(tool: Tool[..., Any], task: "asyncio.Task[ToolResult]") -> None:
     if tool.is_async:
         task.cancel()
     _abandoned.add(task)
-    task.add_done_callback(lambda done: (_abandoned.discard(done), done.cancelled() or done.exception()))
+    task.add_done_callback(_abandoned.discard)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
 
 
 async def _run(

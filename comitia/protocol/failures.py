@@ -27,6 +27,7 @@ class Fault(StrEnum):
     INVALID_OUTPUT = "InvalidOutput"
     TOOL_FAILED = "ToolFailed"
     OUTCOME_UNKNOWN = "OutcomeUnknown"
+    MEMORY_UNAVAILABLE = "MemoryUnavailable"
     NO_ROUTE = "NoRoute"
     BAD_PLAN = "BadPlan"
     TERMINATED = "Terminated"

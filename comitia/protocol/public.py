@@ -121,16 +121,20 @@ class Decision(Strict):
 
 
 class Message(Strict):
-    """A message to an interactive swarm."""
+    """A message to an interactive swarm.
 
-    text: str = Field(pattern=r"\S", max_length=100_000)
+    Attributes:
+        end: End the conversation, after the reply to `text` if there is any.
+    """
 
+    text: str | None = Field(None, pattern=r"\S", max_length=100_000)
+    end: bool = Field(False, strict=True)
 
-class Answer(Payload):
-    """A conversation's reply to one message."""
-
-    text: str
-    agent: str | None = None
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.text is None and not self.end:
+            raise ValueError("'text' is required, as in " + '{"text": "Hello"}.')
+        return self
 
 
 class DecisionRecord(Payload):
@@ -186,6 +190,16 @@ class Failure(Payload):
 
     kind: str
     message: str
+
+
+class Answer(Payload):
+    """A conversation's reply to one message. If a limit or a fault cut it short, `text` says so."""
+
+    text: str
+    agent: str | None = None
+    ok: bool = True
+    stop_reason: StopReason | None = "done"
+    error: Failure | None = None
 
 
 class StepState(Payload):

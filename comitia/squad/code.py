@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 from pydantic import BaseModel
 
 from comitia.squad.base import Problem, SquadError
+from comitia.squad.tiers import TierPolicy
 from comitia.squad.tools import Deps, Tool, ToolSet
 
 
@@ -18,6 +19,12 @@ class Code:
     toolsets: dict[str, ToolSet] = field(default_factory=dict)
     models: dict[str, type[BaseModel]] = field(default_factory=dict)
     deps: Deps | None = None
+    tier_policy: TierPolicy | None = None
+
+    def objects(self) -> list[object]:
+        """Return all that `of` would need to make this again."""
+        named = (self.tools, self.toolsets, self.models)
+        return [*(item for group in named for item in group.values()), self.deps, self.tier_policy]
 
     @classmethod
     def of(cls, objects: Iterable[object]) -> "Code":

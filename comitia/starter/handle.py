@@ -247,9 +247,10 @@ class RunHandle(Generic[T]):
         """Send the work back to the stage before the gate."""
         return await self.decide("revise", id, by=by, comment=comment)
 
-    async def say(self, text: str) -> Answer:
-        """Send a message to an interactive swarm, and return its reply."""
-        return decode(Answer, await self._update("say", _checked(Message, {"text": repaired(text)})))
+    async def say(self, text: str | None = None, *, end: bool = False) -> Answer:
+        """Send a message to an interactive swarm, and return its reply. With `end`, the run then moves on."""
+        message = _checked(Message, {"text": repaired(text), "end": end})
+        return decode(Answer, await self._update("say", message))
 
     async def cancel(self) -> None:
         """Ask the run to stop. It ends `cancelled` once the calls in flight have settled."""

@@ -136,6 +136,7 @@ steps = Table(
     optional("outcome", JSON),
     optional("journal_key"),
     Index("steps_by_journal_key", "journal_key"),
+    Index("steps_by_parent", "run_id", "parent"),
     Index("steps_by_kind", "kind", "run_id"),
 )
 

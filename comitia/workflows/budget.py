@@ -58,10 +58,10 @@ class Purse(Payload):
 
     def affordable_tokens(self, call: ModelCall) -> int:
         """Return how long a reply can be reserved now."""
-        committed: Usage = self.usage
-        for usage in self.held.values():
-            committed = committed.plus(usage)
-        return affordable_tokens(self.budget, committed, call)
+        held = self.held.values()
+        usd, tokens = sum(usage.usd or 0 for usage in held), sum(usage.tokens for usage in held)
+        reserved = Usage(usd=usd, calls=len(held), input_tokens=tokens)
+        return affordable_tokens(self.budget, self.usage.plus(reserved), call)
 
     def reserve(self, call: ModelCall) -> None:
         """Hold a call's worst case."""

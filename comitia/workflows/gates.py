@@ -138,6 +138,8 @@ class Gates:
             escalate_at=now + question.escalate_after if question.escalate_after else None,
             escalate_to=list(question.escalate_to),
         )
+        # A budget gate that was withdrawn with its step is asked again under the same id.
+        self.decided.pop(gate_id, None)
         earlier = background.earlier if may_reuse else None
         if earlier and (question.keeps_refusals or earlier.gate.status in ("approved", "revised")):
             gate.decisions, entry.record.edit = earlier.gate.decisions, earlier.edit

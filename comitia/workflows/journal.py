@@ -6,6 +6,7 @@ from comitia.protocol.lifecycle import READ_JOURNAL, JournalQuery
 from comitia.protocol.payload import digest
 from comitia.protocol.records import Outcome
 from comitia.squad.node import Node, write_node
+from comitia.squad.node import Step as Named
 
 if TYPE_CHECKING:
     from comitia.workflows.brief import Brief
@@ -48,9 +49,8 @@ class Journal:
                 ]
                 for name, agent in squad.agents_under(node).items()
             }
-            teams = [
-                write_node(squad.teams[n.name].flow) for n in squad.walk(node) if squad.kind_of(n) == "team"
-            ]  # type: ignore[attr-defined]
+            names = [found.name for found in squad.walk(node) if isinstance(found, Named)]
+            teams = [write_node(squad.teams[name].flow) for name in names if name in squad.teams]
             models = [manifest.model, manifest.tiers] if agents else None
             # The node is kept so that its id cannot pass to another object.
             self._definitions[id(node)] = (node, digest(write_node(node), agents, teams, models))

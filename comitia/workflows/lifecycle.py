@@ -12,6 +12,7 @@ from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import Result, RunInput, Status
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
+from comitia.workflows.batching import close_batches
 from comitia.workflows.board import Board
 from comitia.workflows.brief import Brief
 from comitia.workflows.budget import Purse
@@ -158,6 +159,7 @@ async def close_run(run: Run) -> Result[object]:
         run.refuse("message", f"The run {status} before it answered: {letter.text[:200]}")
     run.outbox.is_urgent = False
     await quiet(run, spare_rows=True)
+    await close_batches(run)
     closing = Closing(
         run=run.ref,
         records=run.outbox.take(),

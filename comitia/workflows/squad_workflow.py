@@ -168,7 +168,7 @@ class SquadWorkflow:
         gate_id = None
         try:
             if name == "message":
-                self._run.inbox.post(_parse(Message, raws).text)
+                self._run.inbox.post(_parse(Message, raws))
             else:
                 decision = _parse(Decision, raws, action=name)
                 gate_id = decision.id
@@ -197,14 +197,14 @@ class SquadWorkflow:
         """Send `text` to an interactive swarm, and return its reply."""
         with _refusals_as_failures():
             self._check_listening()
-            return encode(await self._run.inbox.post_and_wait(_parse(Message, raws).text), whole=True)
+            return encode(await self._run.inbox.post_and_wait(_parse(Message, raws)), whole=True)
 
     @say.validator
     @_takes_raw
     def _check_message(self, *raws: RawValue) -> None:
         with _refusals_as_failures():
             self._check_listening()
-            self._run.inbox.check(_parse(Message, raws).text)
+            self._run.inbox.check(_parse(Message, raws))
 
     def _check_listening(self) -> None:
         run = self._run

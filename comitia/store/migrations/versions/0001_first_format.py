@@ -38,6 +38,35 @@ def upgrade() -> None:
     op.create_index("approvals_by_journal_key", "approvals", ["journal_key"], unique=False)
     op.create_index("approvals_by_status", "approvals", ["status", "requested_at"], unique=False)
     op.create_table(
+        "batch_requests",
+        sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("call_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("attempt", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("lineage", sa.Text(), nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("batch_id", sa.Text(), nullable=True),
+        sa.Column("is_open", sa.Boolean(), nullable=False),
+        sa.Column("call", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("failure", sa.JSON(none_as_null=True), nullable=True),
+        sa.PrimaryKeyConstraint("run_id", "call_id", "attempt"),
+    )
+    op.create_index("batch_requests_by_call", "batch_requests", ["call_id"], unique=False)
+    op.create_index("batch_requests_by_lineage", "batch_requests", ["lineage", "is_open"], unique=False)
+    op.create_table(
+        "batches",
+        sa.Column("batch_id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("lineage", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("provider_id", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("ended_at", sa.DateTime(), nullable=True),
+        sa.PrimaryKeyConstraint("batch_id"),
+    )
+    op.create_index("batches_by_lineage", "batches", ["lineage"], unique=False)
+    op.create_index("batches_by_provider_id", "batches", ["provider_id"], unique=False)
+    op.create_table(
         "blobs",
         sa.Column("lineage", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("hash", sa.Text(), autoincrement=False, nullable=False),
@@ -73,6 +102,39 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.DateTime(), nullable=True),
         sa.PrimaryKeyConstraint("run_id", "call_id", "attempt"),
     )
+    op.create_table(
+        "catalog_entries",
+        sa.Column("squad", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("scope", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("description", sa.Text(), nullable=False),
+        sa.Column("signature", sa.Text(), nullable=False),
+        sa.Column("tasks", sa.JSON(), nullable=False),
+        sa.Column("definition", sa.JSON(), nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
+        sa.Column("origin_run", sa.Text(), nullable=True),
+        sa.Column("origin_path", sa.Text(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("approved_by", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("squad", "scope", "number"),
+    )
+    op.create_index("catalog_entries_by_id", "catalog_entries", ["id"], unique=False)
+    op.create_index("catalog_entries_by_origin", "catalog_entries", ["origin_run"], unique=False)
+    op.create_table(
+        "catalog_uses",
+        sa.Column("used_by", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("path", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("ok", sa.Boolean(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("used_by", "path"),
+    )
+    op.create_index("catalog_uses_by_entry", "catalog_uses", ["id", "version"], unique=False)
     op.create_table(
         "evaluations",
         sa.Column("run_id", sa.Text(), autoincrement=False, nullable=False),
@@ -115,6 +177,16 @@ def upgrade() -> None:
         sa.Column("text", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("run_id", "stream", "start"),
     )
+    op.create_table(
+        "lookups",
+        sa.Column("key", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("lineage", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("answer", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_index("lookups_by_lineage", "lookups", ["lineage"], unique=False)
     op.create_table(
         "messages",
         sa.Column("lineage", sa.Text(), autoincrement=False, nullable=False),
@@ -260,6 +332,7 @@ def upgrade() -> None:
     )
     op.create_index("steps_by_journal_key", "steps", ["journal_key"], unique=False)
     op.create_index("steps_by_kind", "steps", ["kind", "run_id"], unique=False)
+    op.create_index("steps_by_parent", "steps", ["run_id", "parent"], unique=False)
     op.create_table(
         "tokens",
         sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
