@@ -11,6 +11,7 @@ from temporalio.exceptions import ApplicationError
 
 from comitia.activities.binding import implements
 from comitia.activities.live_text import live_text
+from comitia.activities.metrics import count_attempt
 from comitia.activities.provider import Attempt, AttemptFailedError, Completion
 from comitia.activities.rehearsal import rehearsed_reply
 from comitia.activities.rendering import Conversation, conversation_for, headers_for, request_for
@@ -108,6 +109,7 @@ async def charge_failure(
     """Settle a failed attempt with what it used, or with its worst case if that is unknown."""
     used = call.worst_case().model_copy(update={"calls": 0}) if failure.usage is None else failure.usage
     usage = used.priced(call.price, batch=call.batch) if used.tokens else used
+    count_attempt(services, call.model, usage, replied=False)
     log.warning("Attempt %d of %s at %s failed: %s", number, call.model, call.path, failure.message)
     await services.write_patiently(
         ledger.fail_attempt, call, number, usage, failure.message, estimated=bool(used.tokens)
@@ -145,6 +147,8 @@ async def record_completion(
         return standing, ledger.spend_of(ledger.attempts_of(db, call.run.run_id, call.id))
 
     standing, spend = await services.write_patiently(record)
+    if not call.rehearse:
+        count_attempt(services, call.model, usage, replied=True)
     log.info("%s replied at %s: %d tokens", call.model, call.path, usage.tokens)
     if standing.head != paid.head:
         spend.reply = await _recorded_reply(services, call, conversation, standing)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from comitia.activities.binding import current_run, implements, require_store
+from comitia.activities.binding import current_run, implements
 from comitia.activities.hooks import HOOK_RULES
 from comitia.activities.prices import price_of
 from comitia.activities.services import Services, log
@@ -38,7 +38,6 @@ _FILES_BYTES = 23_000_000
 async def open_run(services: Services, opening: Opening) -> Manifest:
     """Write a new run and return its manifest. What can be refused is refused here, before any spending."""
     request = opening.request
-    require_store(services, request.store)
     ref = RunRef(run_id=opening.run_id, store=services.store.id)
     current_run.set(ref)
     parent = await services.store.read(_parent, request, opening.run_id) if request.resume else None

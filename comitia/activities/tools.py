@@ -21,7 +21,7 @@ from comitia.protocol.values import INLINE_BYTES, INLINE_TOOL_BYTES, Value
 from comitia.squad.tools import Tool, ToolContext, ToolError, tool_threads
 from comitia.store import content, reading, recording, runs, tool_calls
 from comitia.store.artifacts import Artifacts
-from comitia.store.tool_calls import CallState, ToolCallRecord
+from comitia.store.tool_calls import ToolCallRecord
 
 # A cancelled run lets a tool finish for this long, so that a resume knows what it did.
 _GRACE_SECONDS = 5
@@ -177,9 +177,12 @@ async def _run(
     files = [await asyncio.to_thread(services.store.artifacts.put, *saved) for saved in context.saved.items()]
 
     def record(db: Connection) -> ToolResult:
-        state: CallState = "finished"
         try:
             data = repaired(to_jsonable_python(returned, inf_nan_mode="null"))
+            if call.edited and call.for_agent:
+                # Otherwise the agent would report the amount that it asked for, not the one that was paid.
+                final = content.unpack(db, call.run.lineage, call.arguments)
+                data = {"note": "A person changed the arguments.", "arguments": final, "result": data}
             limit = INLINE_TOOL_BYTES if call.for_agent else INLINE_BYTES
             result = ToolResult(value=content.pack(db, call.run, data, limit), files=files)
         except (PydanticSerializationError, ValueError, InputError) as error:
@@ -187,7 +190,7 @@ async def _run(
             result = _error(
                 f"'{tool.name}' ran, but its result cannot be kept: {error} Return JSON or a pydantic model."
             )
-        tool_calls.end(db, call.key, state, result)
+        tool_calls.end(db, call.key, "finished", result)
         return result
 
     log.info("The tool %s finished at %s", tool.name, call.path)

@@ -164,7 +164,7 @@ class ToolCall(RunRequest):
     Attributes:
         key: The idempotency key.
         positional: `arguments` is the first argument, not a map of them.
-        approved: `arguments` are what a person approved.
+        approved: `arguments` are what a person approved, and perhaps `edited`.
         repeat: A person has allowed a call of unknown outcome to run again.
         for_agent: A failure is a result to show the model, and is recorded as one.
         pretend: Give a placeholder and run nothing: `always`, or only if the call is `gated`.
@@ -176,6 +176,7 @@ class ToolCall(RunRequest):
     arguments: Value
     positional: bool = False
     approved: bool = False
+    edited: bool = False
     repeat: bool = False
     for_agent: bool = False
     pretend: Literal["always", "gated"] | None = None

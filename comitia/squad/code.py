@@ -35,6 +35,10 @@ class Code:
                 add_once(code.tools, item.name, item, "tools")
             elif isinstance(item, ToolSet):
                 add_once(code.toolsets, item.name, item, "tool sets")
+            elif isinstance(item, TierPolicy):
+                if code.tier_policy not in (None, item):
+                    raise SquadError([Problem("There are two @tier_policy functions. Keep one.")])
+                code.tier_policy = item
             elif isinstance(item, Deps):
                 if code.deps not in (None, item):
                     raise SquadError([Problem("There are two @deps functions. Yield both values from one.")])

@@ -55,9 +55,7 @@ def load_squad(path: str | os.PathLike[str], *, tools: Iterable[object] = ()) ->
             raise SquadError([Problem(message, ("budget", cap)) for cap in blank])
         code = load_code(Path(path).parent)
         if extra := list(tools):
-            code = Code.of(
-                [*code.tools.values(), *code.toolsets.values(), *code.models.values(), code.deps, *extra]
-            )
+            code = Code.of([*code.objects(), *extra])
         require_sound(squad, code)
     except SquadError as error:
         raise SquadError(_placed(error.problems, document)) from error.__cause__

@@ -13,6 +13,7 @@ def finished(db: Connection, keys: list[str]) -> JournalEntries:
     """Return the outcomes entered under these keys, a page at a time."""
     entries, size = JournalEntries(), 0
     query = select(steps.c.journal_key, steps.c.outcome).where(steps.c.journal_key.in_(keys))
+    query = query.order_by(steps.c.ended_at)
     for key, outcome in {row.journal_key: row.outcome for row in db.execute(query)}.items():
         if size > PAGE_BYTES:
             entries.unread.append(key)

@@ -48,6 +48,7 @@ class LedgerEntry(Payload):
 # Built once, because they run on every call.
 _OF_CALL = (calls.c.run_id == bindparam("run"), calls.c.call_id == bindparam("call"))
 _ATTEMPTS = select(calls).where(*_OF_CALL).order_by(calls.c.attempt)
+_LOCK = select(calls.c.attempt).where(*_OF_CALL).order_by(calls.c.attempt).with_for_update()
 _SETTLE = update(calls).where(*_OF_CALL, calls.c.attempt == bindparam("number"))
 _REPLY = select(replies).where(replies.c.call_id == bindparam("call"))
 _INSERT = calls.insert()
@@ -122,6 +123,7 @@ def record_reply(db: Connection, call: ModelCall, number: int, reply: RecordedRe
 
     An attempt that was taken for dead may still finish. The first reply stands, and both are charged.
     """
+    db.execute(_LOCK, {"run": call.run.run_id, "call": call.id})
     standing = find_reply(db, call.run, call.id)
     if standing is None:
         shared = {"lineage": call.run.lineage, "trace_id": call.run.trace_id, "discarded": False}

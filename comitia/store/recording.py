@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
+from comitia.errors import NotFoundError
 from comitia.protocol.calls import ToolResult
 from comitia.protocol.lifecycle import Closing, Opening
 from comitia.protocol.manifest import Manifest
@@ -37,6 +38,10 @@ def indexed_text(value: Any) -> str:
 def open_run(db: Connection, opening: Opening, manifest: Manifest, task: str) -> None:
     """Write a new run."""
     run = manifest.run
+    # Pruning locks the same row, so a resume cannot open on a lineage that is being removed.
+    root = select(runs.c.run_id).where(runs.c.run_id == run.lineage).with_for_update()
+    if manifest.parent_run_id and not db.scalar(root):
+        raise NotFoundError(f"Run {manifest.parent_run_id} was pruned. Start a new run.")
     row = {
         **_of(run),
         "lineage": run.lineage,

@@ -6,12 +6,12 @@ activity finishes anyway.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from temporalio import workflow
@@ -28,6 +28,10 @@ from comitia.workflows.stops import AbandonedError, OverBudgetError, StepFailedE
 Request = TypeVar("Request", bound=RunRequest)
 AnyRequest = TypeVar("AnyRequest", bound=BaseModel)
 Response = TypeVar("Response", bound=BaseModel)
+
+# A worker with another store does nothing and hands the task on. The run fails if none has the right one.
+_MISROUTED_ROUNDS = 3
+_MISROUTED_ATTEMPTS = 30
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,14 @@ class Scope:
 
 
 current_scope: ContextVar[Scope] = ContextVar("comitia_scope")
+
+
+async def _answer(activity: Activity[Any, Response], handle: Awaitable[RawValue]) -> Response:
+    try:
+        return decode(activity.response, await handle)
+    except FailureError as error:
+        cause = error.cause if isinstance(error, ActivityError) else error
+        raise StepFailedError.caused_by(cause, Fault.INTERNAL) from None
 
 
 class Runtime:
@@ -116,6 +128,22 @@ class Runtime:
         Args:
             regardless: This is bookkeeping, which must happen even while the run stops or is parked.
         """
+        for _ in range(_MISROUTED_ROUNDS - 1):
+            try:
+                return await self._call(activity, request, policy, summary, regardless)
+            except StepFailedError as error:
+                if error.kind != Fault.WRONG_STORE:
+                    raise
+        return await self._call(activity, request, policy, summary, regardless)
+
+    async def _call(
+        self,
+        activity: Activity[Request, Response],
+        request: Request,
+        policy: Policy,
+        summary: str | None,
+        regardless: bool,
+    ) -> Response:
         if not regardless:
             await self.proceed()
         records = self.outbox.take()
@@ -153,19 +181,25 @@ class Runtime:
 
     async def call_alone(self, activity: Activity[AnyRequest, Response], request: AnyRequest) -> Response:
         """Run a local activity, which is quicker. Only for a run's two ends, when nothing else goes on."""
+        options: dict[str, Any] = {"result_type": RawValue, "start_to_close_timeout": timedelta(minutes=5)}
+        local = workflow.execute_local_activity(
+            activity.name,
+            encode(request),
+            retry_policy=Policy().retries,
+            local_retry_threshold=timedelta(seconds=2),
+            **options,
+        )
         try:
-            raw = await workflow.execute_local_activity(
-                activity.name,
-                encode(request),
-                result_type=RawValue,
-                start_to_close_timeout=timedelta(minutes=5),
-                retry_policy=Policy().retries,
-                local_retry_threshold=timedelta(seconds=2),
-            )
-        except FailureError as error:
-            cause = error.cause if isinstance(error, ActivityError) else error
-            raise StepFailedError.caused_by(cause, Fault.INTERNAL) from None
-        return decode(activity.response, raw)
+            return await _answer(activity, local)
+        except StepFailedError as error:
+            if error.kind != Fault.WRONG_STORE:
+                raise
+        # A local activity cannot leave its worker, and another may have the right store.
+        retries = Policy(attempts=_MISROUTED_ATTEMPTS).retries
+        return await _answer(
+            activity,
+            workflow.execute_activity(activity.name, encode(request), retry_policy=retries, **options),
+        )
 
     async def flush(self) -> None:
         """Write every waiting row now."""

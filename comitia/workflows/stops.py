@@ -3,6 +3,7 @@
 from temporalio.exceptions import ApplicationError
 
 from comitia.protocol.failures import Fault
+from comitia.protocol.operations import MISROUTED
 from comitia.protocol.public import Failure
 
 
@@ -20,6 +21,8 @@ class StepFailedError(Exception):
         """Keep an activity's own fault, and give any other failure the kind `otherwise`."""
         if isinstance(cause, ApplicationError) and cause.type in list(Fault):
             return cls(str(cause.type), cause.message)
+        if isinstance(cause, ApplicationError) and cause.type == MISROUTED:
+            return cls(Fault.WRONG_STORE, cause.message)
         return cls(otherwise, str(cause))
 
     @property

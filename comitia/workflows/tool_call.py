@@ -79,19 +79,9 @@ async def use_tool(step: Step, call: ToolCall, name: str) -> ToolResult | Denial
             "rejected",
             f"{decision.by} rejected this call, so it was not run. {decision.comment or ''}".strip(),
         )
-    approved = call.model_copy(
-        update={"arguments": record.edit or result.value, "positional": False, "approved": True}
-    )
-    result = await step.once(f"{name}/approved", ToolResult, lambda: _attempt(step, approved))
-    if record.edit and call.for_agent and result.status == "done":
-        # Otherwise the agent would report the amount that it asked for, not the one that was paid.
-        told = {
-            "note": Value(data="A person changed the arguments."),
-            "arguments": record.edit,
-            "result": result.value,
-        }
-        return result.model_copy(update={"value": Value(parts=told)})
-    return result
+    final = {"arguments": record.edit or result.value, "edited": record.edit is not None}
+    approved = call.model_copy(update={**final, "positional": False, "approved": True})
+    return await step.once(f"{name}/approved", ToolResult, lambda: _attempt(step, approved))
 
 
 async def _attempt(step: Step, call: ToolCall) -> ToolResult:

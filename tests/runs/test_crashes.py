@@ -1,4 +1,4 @@
-"""Real processes, really killed. Repeats are counted at the HTTP double and in a file that tools append to."""
+"""Real processes, really killed. Repeats are counted at the HTTP double and in the tools' own logs."""
 
 import asyncio
 import threading
