@@ -1,13 +1,20 @@
 """Settings, read from `COMITIA_*` environment variables."""
 
+import base64
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from comitia.errors import InputError
 from comitia.squad.models import TIER_MODELS, Price, Tier
+
+_SHORTEST_KEY_BYTES = 24
+_SOCKET = re.compile(r"(?:\[?(?P<host>[\w.:-]*)\]?:)?(?P<port>\d{1,5})")
 
 
 class Settings(BaseSettings):
@@ -18,20 +25,27 @@ class Settings(BaseSettings):
         database_url: A PostgreSQL URL, in place of SQLite under `home`.
         artifacts_url: An `s3://` URL or a folder, in place of a folder under `home`.
         model: One model for every agent.
+        model_client: `MODULE:NAME` of an async Anthropic client, or of something to call for one.
         prices: Rates by model id, as JSON.
         history_events: How long history may grow before a run continues as new.
         heartbeat_timeout: Seconds of silence after which a model call is retried elsewhere.
         max_activities: How many calls and tools one worker has in flight.
         cached_runs: How many runs one worker keeps in memory; others are rebuilt from history.
         drain_timeout: Seconds that a stopping worker gives calls in flight.
+        webhook_secret: `whsec_` and a key in base64; while keys rotate, several with spaces between.
+        metrics_address: A port on loopback, or `HOST:PORT`, for Prometheus.
+        trace_content: Put prompts, replies and tools' arguments in traces.
     """
 
-    model_config = SettingsConfigDict(env_prefix="COMITIA_", env_ignore_empty=True, protected_namespaces=())
+    model_config = SettingsConfigDict(
+        env_prefix="COMITIA_", env_ignore_empty=True, protected_namespaces=(), hide_input_in_errors=True
+    )
 
     home: Path = Path(".comitia")
     database_url: SecretStr | None = None
     artifacts_url: str | None = None
     model: str | None = None
+    model_client: str | None = None
     model_fast: str = TIER_MODELS["fast"]
     model_standard: str = TIER_MODELS["standard"]
     model_premium: str = TIER_MODELS["premium"]
@@ -42,10 +56,44 @@ class Settings(BaseSettings):
     cached_runs: int = Field(500, ge=0)
     drain_timeout: float = Field(60, ge=0)
     webhook_url: SecretStr | None = None
-    webhook_secret: SecretStr | None = None
+    webhook_secret: SecretStr | None = Field(None, validate_default=True)
     metrics_address: str | None = None
     trace_content: bool = False
     log_format: Literal["text", "json"] = "text"
+
+    @field_validator("artifacts_url")
+    @classmethod
+    def _is_bucket_or_folder(cls, url: str | None) -> str | None:
+        if url and "://" in url and not re.fullmatch(r"s3://[\w.-]+(/[^?#@]*)?", url):
+            raise ValueError("write s3://BUCKET/PREFIX or a folder, with credentials in the AWS_* variables")
+        return url
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _is_web_address(cls, url: SecretStr | None) -> SecretStr | None:
+        with suppress(ValueError):
+            parts = urlsplit(url.get_secret_value() if url else "")
+            if url is None or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+                return url
+        raise ValueError("write an https:// or http:// URL")
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _can_sign(cls, secret: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        with suppress(ValueError):
+            shortest = min(map(len, _keys_in(secret)), default=0)
+            if shortest >= _SHORTEST_KEY_BYTES or not (secret or info.data.get("webhook_url")):
+                return secret
+        raise ValueError(
+            "a webhook needs a key, such as the output of: echo whsec_$(openssl rand -base64 32)"
+        )
+
+    @field_validator("metrics_address")
+    @classmethod
+    def _is_socket(cls, address: str | None) -> str | None:
+        if address is None or ((parts := _SOCKET.fullmatch(address)) and int(parts["port"]) < 65536):
+            return address
+        raise ValueError("write a port such as 9464, or HOST:PORT")
 
     @classmethod
     def load(cls) -> "Settings":
@@ -55,12 +103,39 @@ class Settings(BaseSettings):
         except ValidationError as error:
             first = error.errors()[0]
             variable = f"COMITIA_{str(first['loc'][0]).upper()}"
-            raise InputError(f"{variable} is not valid: {first['msg']}. Correct it or unset it.") from None
+            reason = first["msg"].removeprefix("Value error, ")
+            raise InputError(f"{variable} is not valid: {reason}. Correct it or unset it.") from None
         except SettingsError:
             example = '{"MODEL": {"input": 1, "output": 5}}'
             raise InputError(f"COMITIA_PRICES is not JSON. Write it like {example}.") from None
 
     @property
+    def is_self_contained(self) -> bool:
+        """Whether the database and the files both lie under `home`."""
+        return self.database_url is None and self.artifacts_url is None
+
+    @property
+    def webhook_keys(self) -> list[bytes]:
+        """The keys that sign a webhook."""
+        return _keys_in(self.webhook_secret)
+
+    @property
+    def metrics_socket(self) -> tuple[str, int]:
+        """The host and port of `metrics_address`."""
+        host, _, port = str(self.metrics_address).rpartition(":")
+        return host.strip("[]") or "127.0.0.1", int(port)
+
+    @property
     def tiers(self) -> dict[Tier, str]:
         """The model of each tier."""
         return {"fast": self.model_fast, "standard": self.model_standard, "premium": self.model_premium}
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether the database and the files both live under `home`."""
+        return self.database_url is None and self.artifacts_url is None
+
+
+def _keys_in(secret: SecretStr | None) -> list[bytes]:
+    words = secret.get_secret_value().split() if secret else []
+    return [base64.b64decode(word.removeprefix("whsec_"), validate=True) for word in words]

@@ -1,21 +1,31 @@
 """Turns plain async functions into Temporal activities."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from temporalio import activity
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
-from comitia.activities.services import Services
+from comitia.activities.metrics import count_activity
+from comitia.activities.services import Services, log
 from comitia.errors import InputError
+from comitia.protocol.calls import ToolCall
 from comitia.protocol.failures import Fault, fault
+from comitia.protocol.identity import workers_on
+from comitia.protocol.lifecycle import Opening
+from comitia.protocol.operations import MISROUTED
 from comitia.protocol.records import RunRef
 from comitia.protocol.wire import Activity, decode, encode
-from comitia.store import recording
+from comitia.store import recording, tracing
 
 Request = TypeVar("Request", bound=BaseModel)
 Response = TypeVar("Response", bound=BaseModel)
@@ -64,30 +74,56 @@ def bind(implementation: Implementation, services: Services) -> Callable[..., An
         request = decode(implementation.signature.request, raw)
         ref: RunRef | None = getattr(request, "run", None)
         current_run.set(ref)
-        require_store(services, ref.store if ref else None)
+        if isinstance(request, Opening):
+            await _require_some_worker(services, request)
+        require_store(services, request.request.store if isinstance(request, Opening) else ref and ref.store)
         heartbeats = asyncio.create_task(_keep_beating()) if activity.info().heartbeat_timeout else None
+        began, response = time.monotonic(), None
+        is_traced = isinstance(request, ToolCall) and tracing.is_tracing()
         try:
             if ref and not implementation.writes_records and getattr(request, "records", None):
                 await services.write_patiently(recording.write_records, ref, request.records)
-            response: BaseModel = await implementation.function(services, request)
+            with tracing.inside_tool_span(request.run.trace_id, request.key) if is_traced else nullcontext():
+                response = await implementation.function(services, request)
             return encode(response)
         except InputError as error:
             raise fault(Fault.BAD_INPUT, str(error)) from None
         finally:
             if heartbeats:
                 heartbeats.cancel()
+            name = implementation.signature.name
+            count_activity(services, name, request, response, time.monotonic() - began)
 
     return run
 
 
+def _mismatch(services: Services, store_id: str) -> str:
+    message = (
+        f"This run's records are in store {store_id}, but a worker on its task queue uses store "
+        f"{services.store.id}. Give workers and clients the same COMITIA_DATABASE_URL or COMITIA_HOME."
+    )
+    log.error("%s This is that worker, and its store is at %s.", message, services.store.location)
+    return message
+
+
 def require_store(services: Services, store_id: str | None) -> None:
-    """Fail at once on a worker that has another store than the run."""
+    """On a worker that has another store than the run, do nothing and leave the task to another."""
     if store_id and store_id != services.store.id:
-        raise fault(
-            Fault.WRONG_STORE,
-            f"This run's records are in store {store_id}, but a worker on its task queue uses store "
-            f"{services.store.id}. Give workers and clients the same COMITIA_DATABASE_URL or COMITIA_HOME.",
+        raise ApplicationError(
+            _mismatch(services, store_id),
+            type=MISROUTED,
+            # A local activity's retry would stay on this worker.
+            non_retryable=activity.info().is_local,
+            next_retry_delay=timedelta(seconds=0.2),
         )
+
+
+async def _require_some_worker(services: Services, opening: Opening) -> None:
+    """Fail a new run at once if no worker on its queue has its store."""
+    if (store_id := opening.request.store) and store_id != services.store.id:
+        with suppress(RPCError):
+            if store_id not in (await workers_on(activity.client(), opening.task_queue)).values():
+                raise fault(Fault.WRONG_STORE, _mismatch(services, store_id))
 
 
 async def _keep_beating() -> None:

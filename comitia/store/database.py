@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,7 +14,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 
 from comitia.errors import InputError, UnavailableError, needs_extra
 from comitia.protocol.payload import to_json
@@ -26,6 +27,17 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _THREADS = 8
+# Long enough for a restart or a failover.
+READ_PATIENCE_SECONDS = 60
+# Without these, a connection to a machine that vanished hangs for hours. The URL's own values win.
+_POSTGRES_OPTIONS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "application_name": "comitia",
+}
 
 
 class Store:
@@ -53,7 +65,36 @@ class Store:
                 f"Cannot open the store at {self.location}: {reason}. "
                 "Check COMITIA_DATABASE_URL and COMITIA_HOME."
             ) from None
-        self.artifacts = open_artifacts(settings)
+        self.artifacts = open_artifacts(settings, self.id)
+        self.artifacts.before_put = self.require_artifacts
+        self._sees_artifacts = settings.is_self_contained
+
+    def require_artifacts(self, *, claim: bool = True) -> None:
+        """Raise unless this process sees the same files as the store's other users.
+
+        Args:
+            claim: If the store has no place for files yet, make it this one.
+        """
+        if self._sees_artifacts:
+            return
+        place = select(tables.facts.c.value).where(tables.facts.c.name == "artifacts")
+        with self.reading() as db:
+            noted = db.scalar(place)
+        if self.artifacts.is_marked():
+            self._sees_artifacts = True
+        elif noted is None and claim:
+            with self.writing() as db:
+                # The row holds a rival back until the mark is there, and goes if marking fails.
+                insert_new(db, tables.facts, {"name": "artifacts", "value": self.artifacts.location})
+                if db.scalar(place) == self.artifacts.location:
+                    self.artifacts.mark()
+            self.require_artifacts()
+        elif noted is not None:
+            raise UnavailableError(
+                f"This store's files were put in {noted}, and this process finds none of them in "
+                f"{self.artifacts.location}. Give every worker and client the same COMITIA_ARTIFACTS_URL, "
+                "one that all can reach. If you moved the files, copy the whole folder."
+            )
 
     def _prepare(self) -> str:
         identity = select(tables.facts.c.value).where(tables.facts.c.name == "id")
@@ -87,8 +128,20 @@ class Store:
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Run a query off the event loop."""
-        return await self._off_loop(self.reading, lambda db: query(db, *args, **kwargs))
+        """Run a query off the event loop, outwaiting a restart of PostgreSQL."""
+        deadline = time.monotonic() + READ_PATIENCE_SECONDS
+        while True:
+            try:
+                return await self._off_loop(self.reading, lambda db: query(db, *args, **kwargs))
+            except (OperationalError, InterfaceError) as error:
+                if self._is_sqlite:
+                    raise
+                if time.monotonic() > deadline:
+                    reason = str(error.orig).splitlines()[0]
+                    raise UnavailableError(
+                        f"The store at {self.location} does not answer: {reason}. Check PostgreSQL."
+                    ) from None
+                await asyncio.sleep(0.5)
 
     async def write(
         self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -122,7 +175,10 @@ def _database_url(settings: Settings) -> URL:
         raise InputError(
             "COMITIA_DATABASE_URL is not a PostgreSQL URL. Write it as postgresql://USER@HOST/NAME."
         )
-    return url.set(drivername="postgresql+psycopg")
+    # The rest of the password would be taken for the host, and shown in errors.
+    if "@" in f"{url.host}{url.database}":
+        raise InputError("COMITIA_DATABASE_URL has an @ in its password. Write that one as %40.")
+    return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **url.query})
 
 
 # Parameters are hidden because errors reach logs and Temporal's history.
@@ -143,7 +199,7 @@ def _sqlite_engine(url: URL) -> Engine:
 
 def _postgres_engine(url: URL) -> Engine:
     with needs_extra("postgres", "COMITIA_DATABASE_URL"):
-        return _create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        return _create_engine(url, pool_pre_ping=True)
 
 
 def insert_new(db: Connection, table: Table, rows: dict[str, Any] | list[dict[str, Any]]) -> None:

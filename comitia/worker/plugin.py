@@ -1,8 +1,10 @@
 """Adds Comitia's workflows and activities to a Temporal worker."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 from importlib import import_module
 from typing import Any
@@ -12,12 +14,16 @@ from temporalio.api.operatorservice.v1 import ListSearchAttributesRequest
 from temporalio.client import Client as TemporalClient
 from temporalio.plugin import SimplePlugin
 from temporalio.service import RPCError
-from temporalio.worker import WorkerConfig
+from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from comitia.activities.binding import HEARTBEAT_SECONDS
+from comitia.activities.memory_access import warm_memory
+from comitia.activities.metrics import serving_metrics
 from comitia.activities.registry import activities_for
-from comitia.activities.services import Services
+from comitia.activities.services import Services, log
 from comitia.errors import needs_extra
+from comitia.protocol.identity import with_store, workers_on
 from comitia.protocol.payload import Payload
 from comitia.settings import Settings
 from comitia.squad.base import Definition
@@ -25,14 +31,16 @@ from comitia.squad.check import needed_extras, require_sound
 from comitia.squad.code import Code
 from comitia.squad.squad import Squad
 from comitia.squad.tools import Deps
+from comitia.store import tracing
 from comitia.store.database import Store
+from comitia.worker.model_client import chosen_model_client
 from comitia.workflows.registry import WORKFLOWS
 
 SEARCH_ATTRIBUTES = {"ComitiaSquad", "ComitiaRunId", "ComitiaStatus"}
 
 
 class ComitiaPlugin(SimplePlugin):
-    """Serves squads from a Temporal worker.
+    """Serves squads from a Temporal worker. Give it to the worker, or to the client that workers are made from.
 
     Args:
         squads: Served by name, with their tools.
@@ -50,47 +58,101 @@ class ComitiaPlugin(SimplePlugin):
         settings: Settings | None = None,
         store: Store | None = None,
     ) -> None:
-        settings = settings or Settings.load()
-        self.services = Services(
-            settings, store or Store(settings), squads, Code.of([*tools, deps]), model_client
-        )
-        self._client: TemporalClient | None = None
-        for squad in squads:
-            require_sound(squad, self.services.code)
-            for extra, reason in needed_extras(squad).items():
-                with needs_extra(extra, reason):
-                    import_module("qdrant_edge")
-        _build_models()
-        super().__init__(
-            "comitia",
-            workflows=WORKFLOWS,
-            activities=activities_for(self.services),
-            run_context=self._running,
-        )
+        super().__init__("comitia", workflows=WORKFLOWS, workflow_runner=_passing_comitia_through)
+        self._squads, self._code = squads, Code.of([*tools, deps])
+        self._model_client, self._settings, self._store = model_client, settings, store
+        self._services: Services | None = None
+        self._users = 0
+        self._turn = asyncio.Lock()
+
+    @property
+    def services(self) -> Services:
+        """What the activities share. It is made at first use, so a client or a replayer opens no store."""
+        if self._services is None:
+            settings = self._settings or Settings.load()
+            model_client = chosen_model_client(settings, self._model_client)
+            services = Services(
+                settings, self._store or Store(settings), self._squads, self._code, model_client
+            )
+            if self._store is None:
+                services.cleanup.push_async_callback(asyncio.to_thread, services.store.close)
+            for squad in self._squads:
+                require_sound(squad, services.code)
+                for extra, reason in needed_extras(squad).items():
+                    with needs_extra(extra, reason):
+                        import_module("qdrant_edge")
+            if tracing.is_tracing():
+                tracing.require_tracing_extra()
+            self._services = services
+        return self._services
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        """Also let heartbeats through often enough for a cancellation to arrive promptly."""
+        """Add the workflows and activities, and name the store in the worker's identity."""
         config = super().configure_worker(config)
+        config["activities"] = [*(config.get("activities") or ()), *activities_for(self.services)]
+        # A cancellation arrives with the answer to a heartbeat.
         config["max_heartbeat_throttle_interval"] = timedelta(seconds=HEARTBEAT_SECONDS)
-        self._client = config["client"]
+        identity = config.get("identity") or config["client"].identity
+        config["identity"] = with_store(identity, self.services.store.id)
         return config
 
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        """Make everything ready before the worker polls."""
+        async with self.running():
+            self.services.is_searchable = await has_search_attributes(worker.client)
+            await _warn_of_other_stores(worker, self.services.store)
+            await next(worker)
+
     @asynccontextmanager
-    async def _running(self) -> AsyncIterator[None]:
-        async with self.services.cleanup:
-            await self.prepare()
+    async def running(self) -> AsyncIterator[None]:
+        """Keep deps, tool sets and metrics open. Workers that share the plugin share them."""
+        services = self.services
+        self._users += 1
+        try:
+            async with self._turn:
+                if not services.is_open:
+                    await asyncio.to_thread(services.store.require_artifacts)
+                    if services.settings.metrics_address:
+                        await services.cleanup.enter_async_context(serving_metrics(services))
+                    await services.open()
+                    await warm_memory(services)
             yield
-
-    async def prepare(self) -> None:
-        """Open the worker's deps and tool sets. It happens once, before the worker polls."""
-        if not self.services.is_open:
-            await self.services.open()
-        if self._client:
-            self.services.is_searchable = await _has_search_attributes(self._client)
+        finally:
+            self._users -= 1
+            if not self._users:
+                self._services = None
+                await services.cleanup.aclose()
 
 
-async def _has_search_attributes(client: TemporalClient) -> bool:
-    # Setting one that the namespace lacks would leave a run stuck.
+def _passing_comitia_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    """Let an application's sandboxed workflows import from `comitia` without loading it again."""
+    _build_models()
+    runner = runner or SandboxedWorkflowRunner()
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        return runner
+    # The package imports its names at first use, which inside the sandbox would make second copies.
+    package = sys.modules["comitia"]
+    import_module("comitia.workflows.child")
+    for name, module in package._MODULES.items():
+        if module in sys.modules:
+            setattr(package, name, getattr(package, name))
+    return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("comitia"))
+
+
+async def _warn_of_other_stores(worker: Worker, store: Store) -> None:
+    # Only a warning, since the others may be the ones that are wrong, or may have just stopped.
+    with suppress(RPCError):
+        for identity, theirs in (await workers_on(worker.client, worker.task_queue)).items():
+            if theirs not in (None, store.id):
+                log.warning(
+                    "This worker uses store %s at %s, but %s is on the same task queue. "
+                    "Give them the same COMITIA_DATABASE_URL, or different task queues.",
+                    *(store.id, store.location, identity),
+                )
+
+
+async def has_search_attributes(client: TemporalClient) -> bool:
+    """Tell whether the namespace has them all. Setting one that it lacks would leave a run stuck."""
     with suppress(RPCError, asyncio.TimeoutError):
         request = ListSearchAttributesRequest(namespace=client.namespace)
         listed = await client.operator_service.list_search_attributes(request, timeout=timedelta(seconds=5))

@@ -50,8 +50,8 @@ async def serve(
 async def working(client: Client, plugin: ComitiaPlugin) -> AsyncIterator[Worker]:
     """Run a worker on a client's task queue. On leaving, calls in flight get time to finish."""
     settings = plugin.services.settings
-    async with plugin.services.cleanup:
-        await plugin.prepare()
+    # Before the worker starts, so that what is wrong is raised here and not in its task.
+    async with plugin.running():
         worker = Worker(
             await client.connection.get(),
             task_queue=client.task_queue,

@@ -1,0 +1,99 @@
+"""`comitia doctor`, `prune` and `trace`."""
+
+import asyncio
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from comitia.cli import options
+from comitia.cli.output import ExitCode, clock, count, print_json, print_table, say, text
+from comitia.errors import InputError
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim"}
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    for command in (doctor, prune, trace):
+        app.command()(command)
+
+
+def doctor(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILES]", help="Squads whose needs to check too.")
+    ] = None,
+    task_queue: options.TaskQueue = "comitia",
+    as_json: options.AsJson = False,
+) -> None:
+    """Check every dependency, and name the remedy. It spends nothing."""
+    from comitia.settings import Settings
+    from comitia.squad.loader import load_squads
+    from comitia.worker.doctor import diagnose
+
+    findings = asyncio.run(diagnose(Settings.load(), task_queue, load_squads(files) if files else ()))
+    if as_json:
+        print_json(findings)
+    else:
+        rows = [(f.check, text(f.verdict, _STYLES[f.verdict]), f.message) for f in findings]
+        print_table(["Check", "Result", "Details"], rows, whole=["Check", "Result"])
+    if any(finding.verdict == "failed" for finding in findings):
+        raise typer.Exit(ExitCode.FAILED)
+
+
+def prune(
+    older_than: Annotated[
+        str, typer.Option("--older-than", metavar="AGE", help="How long ago a run ended, such as 90d.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and delete nothing.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Delete runs that ended long ago, and files that nothing else needs."""
+    from comitia.settings import Settings
+    from comitia.squad.base import parse_duration
+    from comitia.store import retention
+    from comitia.store.database import Store
+
+    try:
+        age = parse_duration(older_than)
+    except ValueError as error:
+        raise InputError(f"--older-than: {error}") from None
+    with closing(Store(Settings.load())) as store:
+        # Rows deleted beside the wrong files would leave the right ones unaccounted for.
+        store.require_artifacts(claim=False)
+        pruned = retention.prune(store, age, dry_run=dry_run)
+    if as_json:
+        return print_json(pruned)
+    say(
+        f"{'Would delete' if dry_run else 'Deleted'} {count(pruned.runs, 'run')} that ended before "
+        f"{clock(pruned.before)}: {count(sum(pruned.rows.values()), 'row')}, and "
+        f"{count(pruned.files, 'file')} of {count(pruned.bytes, 'byte')}."
+    )
+    return None
+
+
+def trace(run: options.Run, as_json: options.AsJson = False) -> None:
+    """Send an ended run's trace to the OTLP endpoint, as workers do by themselves."""
+    from comitia.settings import Settings
+    from comitia.starter import connect
+    from comitia.store import tracing
+
+    if not tracing.is_tracing():
+        raise InputError("There is nowhere to send a trace. Set OTEL_EXPORTER_OTLP_ENDPOINT.")
+    settings = Settings.load()
+
+    async def send() -> tuple[str, int]:
+        async with connect(settings=settings) as client:
+            found = await (await client.handle(run)).summary()
+            if found.is_open:
+                raise InputError(f"Run {found.run_id} is still open. Its trace is whole once it ends.")
+            return found.trace_id, tracing.export_trace(
+                client.store, found, with_content=settings.trace_content
+            )
+
+    trace_id, spans = asyncio.run(send())
+    if as_json:
+        print_json({"trace_id": trace_id, "spans": spans})
+    else:
+        say(f"Sent trace {trace_id}, with {count(spans, 'span')}.")
