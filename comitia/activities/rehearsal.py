@@ -1,11 +1,16 @@
 """Placeholder replies, with which any squad can be walked for nothing."""
 
+import re
+from html import unescape
+
 from comitia.activities.provider import Completion
 from comitia.activities.rendering import Conversation
 from comitia.activities.shapes import placeholder
 from comitia.protocol.calls import ModelCall
 from comitia.protocol.payload import to_json
 from comitia.protocol.usage import Usage
+
+_PASSAGE = re.compile(r'<passage number="(\d+)" source="([^"]*)"[^>]*>([^<]*)</passage>')
 
 
 def rehearsed_reply(call: ModelCall, conversation: Conversation) -> Completion:
@@ -22,8 +27,18 @@ def rehearsed_reply(call: ModelCall, conversation: Conversation) -> Completion:
             for n, tool in enumerate(tools)
         ]
         return Completion(uses, "tool_use", Usage())
-    shape = conversation.shape
-    text = (
-        to_json(placeholder(shape.json_schema)) if shape else f"[Rehearsal: {call.agent} would answer here.]"
-    )
+    words = f"[Rehearsal: {call.agent} would answer here.]{_citation(conversation)}"
+    text = to_json(placeholder(conversation.shape.json_schema)) if conversation.shape else words
     return Completion([{"type": "text", "text": text}], "end_turn", Usage())
+
+
+def _citation(conversation: Conversation) -> str:
+    """Quote the best passage that was recalled for this turn, since a rehearsal's recall is real."""
+    blocks = [
+        block for message in conversation.messages if message.role == "user" for block in message.content
+    ]
+    recalled = [text for block in blocks if (text := block.get("text", "")).startswith("<recalled_memory>")]
+    if not recalled or not (passage := _PASSAGE.search(recalled[-1])):
+        return ""
+    number, source, quoted = map(unescape, passage.groups())
+    return f' It would cite [{number}] {source}: "{" ".join(quoted.split())}"'
