@@ -1,0 +1,117 @@
+"""`comitia serve`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from comitia.cli import options
+from comitia.cli.output import print_json, say, warn
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from comitia.web import Site
+
+DEFAULT_PORT = 8400
+
+PublicUrl = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="COMITIA_PUBLIC_URL", help="Where people reach the server."),
+]
+
+
+def register(app: typer.Typer) -> None:
+    """Add the command."""
+    app.command()(serve)
+
+
+def serve(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILES]", help="Squad files, or folders.", readable=False)
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free one.")] = DEFAULT_PORT,
+    worker: Annotated[bool, typer.Option(help="Also run the squads, in this process.")] = True,
+    link: Annotated[bool, typer.Option(help="Print a link that signs you in once, as an operator.")] = True,
+    task_queue: options.TaskQueue = "comitia",
+    public_url: PublicUrl = None,
+    temporal_ui: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="COMITIA_TEMPORAL_UI", help="Temporal's UI, for links."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Serve the dashboard and the HTTP API."""
+    import asyncio
+    import signal
+    from contextlib import AsyncExitStack
+
+    from comitia.cli import session
+    from comitia.settings import Settings
+    from comitia.squad.loader import load_squads
+    from comitia.starter import connect
+    from comitia.web import Site, listen, run_server
+
+    settings, squads = Settings.load(), load_squads(files) if files else []
+    # A worker with no squads would take other workers' runs from the queue, and fail them.
+    has_worker = worker and bool(squads)
+
+    async def serve_until_stopped() -> None:
+        async with AsyncExitStack() as stack:
+            listener = stack.enter_context(listen(host, port))
+            client = await stack.enter_async_context(connect(task_queue=task_queue, start_server=True))
+            site = Site(
+                client,
+                settings,
+                squads,
+                has_worker=has_worker,
+                may_start_workers=worker,
+                rehearsals_only=worker and not session.has_key(),
+                public_url=public_url,
+                temporal_ui=temporal_ui,
+            )
+            await client.connection.get()
+            if has_worker:
+                await stack.enter_async_context(session.worker_on(client, task_queue, squads))
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, site.stopping.set)
+            code = await client.store.write(_own_link) if link else None
+            _announce(site, host, listener.getsockname()[1], code, as_json=as_json)
+            await run_server(site, listener)
+
+    asyncio.run(serve_until_stopped())
+
+
+def _own_link(db: "Connection") -> str:
+    import getpass
+    from contextlib import suppress
+
+    from comitia.errors import InputError
+    from comitia.store import tokens
+
+    # The login, as the other commands sign decisions. A container's user may have none.
+    with suppress(KeyError, OSError, InputError):
+        return tokens.own_link(db, getpass.getuser())
+    return tokens.own_link(db, "operator")
+
+
+def _announce(site: "Site", host: str, port: int, code: str | None, *, as_json: bool) -> None:
+    import sys
+
+    from comitia.web.site import sign_in_link
+
+    shown = "localhost" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
+    url = site.public_url or f"http://{shown}:{port}"
+    link = sign_in_link(url, code) if code else None
+    if host not in ("127.0.0.1", "::1", "localhost") and not url.startswith("https:"):
+        warn("Other machines may reach this server, and tokens travel unencrypted. Put HTTPS in front of it.")
+    if site.rehearsals_only and site.squads:
+        warn("ANTHROPIC_API_KEY is not set, so runs can only be rehearsed.")
+    if as_json:
+        print_json({"url": url, "sign_in": link, "squads": sorted(site.squads)})
+        return
+    say(f"Comitia is at {url}, serving {', '.join(sorted(site.squads)) or 'no squads'}.")
+    if link:
+        say(f"Sign in (it works once, within an hour): {link}", "bold")
+    sys.stdout.flush()

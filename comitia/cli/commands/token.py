@@ -1,0 +1,107 @@
+"""`comitia token`."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from comitia.cli import options
+from comitia.cli.commands.serve import DEFAULT_PORT, PublicUrl
+from comitia.cli.output import clock, note, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The holder, whose decisions carry this name.")]
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    group = typer.Typer(help="Say who may use the dashboard and the HTTP API.", no_args_is_help=True)
+    group.command()(issue)
+    group.command()(link)
+    group.command("list")(list_tokens)
+    group.command()(revoke)
+    app.add_typer(group, name="token")
+
+
+@contextmanager
+def _store() -> Iterator["Connection"]:
+    from comitia.settings import Settings
+    from comitia.store.database import Store
+
+    with closing(Store(Settings.load())) as store, store.writing() as db:
+        yield db
+
+
+def issue(
+    name: Name,
+    role: Annotated[str, typer.Option(help="viewer, approver or operator.")] = "viewer",
+    context: options.Context = None,
+    namespace: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The memory that it may use. With --context, by default none."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Print a new token. With --context, it sees and starts only runs with those values."""
+    from comitia.store import tokens
+
+    with _store() as db:
+        secret = tokens.issue(db, name, role, options.parse_context(context), namespace or ())
+    if as_json:
+        print_json({"name": name, "role": role, "token": secret})
+    else:
+        say(secret)
+        note(f"This is {name}'s token, as {role}. Only its hash is stored, so it cannot be shown again.")
+
+
+def link(name: Name, public_url: PublicUrl = None, as_json: options.AsJson = False) -> None:
+    """Print a link that signs a token's holder in once, within an hour."""
+    from comitia.store import tokens
+    from comitia.web.site import origin_of, sign_in_link
+
+    url = origin_of(public_url or f"http://127.0.0.1:{DEFAULT_PORT}")
+    with _store() as db:
+        address = sign_in_link(url, tokens.new_link(db, name))
+    if as_json:
+        print_json({"name": name, "sign_in": address})
+    else:
+        say(address)
+
+
+def list_tokens(as_json: options.AsJson = False) -> None:
+    """List the tokens, without their secrets."""
+    from comitia.store import tokens
+
+    with _store() as db:
+        found = tokens.everyone(db)
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("There are no tokens. Make one with: comitia token issue NAME --role approver")
+    else:
+        rows = [
+            [
+                each.name,
+                each.role,
+                " ".join(f"{key}={value}" for key, value in each.context.items()),
+                " ".join(each.namespaces) or ("none" if each.context else "all"),
+                clock(each.created_at),
+            ]
+            for each in found
+        ]
+        print_table(["Name", "Role", "Pinned to", "Memory", "Issued"], rows)
+
+
+def revoke(name: Name, as_json: options.AsJson = False) -> None:
+    """End a token at once, with its links and browser sessions."""
+    from comitia.store import tokens
+
+    with _store() as db:
+        tokens.revoke(db, name)
+    if as_json:
+        print_json({"revoked": name})
+    else:
+        say(f"Revoked {name}'s token.")

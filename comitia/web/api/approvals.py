@@ -1,0 +1,76 @@
+"""The inbox, and decisions."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query
+from pydantic import Field
+
+from comitia.errors import NotFoundError
+from comitia.protocol.failures import RefusedError
+from comitia.protocol.public import Action, Gate
+from comitia.squad.budget import Budget
+from comitia.store import inbox
+from comitia.store.inbox import Inbox, InboxItem
+from comitia.web.api.access import Approver, ContextFilter, Here, Limit, Offset, Run, Viewer
+from comitia.web.api.bodies import Body
+
+router = APIRouter(tags=["Approvals"])
+
+GateId = Annotated[str, Path(max_length=200)]
+
+
+class NewDecision(Body):
+    """A decision, made in the caller's name.
+
+    With `approve`, `edit` replaces the subject, and at a budget gate `budget` says how much to add.
+    """
+
+    action: Action
+    comment: str | None = Field(None, max_length=20_000)
+    edit: Any = None
+    budget: Budget | None = None
+
+
+@router.get("/approvals")
+async def list_approvals(
+    site: Here,
+    caller: Viewer,
+    context: ContextFilter,
+    mine: Annotated[bool, Query(description="Leave out those that name other approvers.")] = True,
+    limit: Limit = 20,
+    offset: Offset = 0,
+) -> Inbox:
+    """List what waits for a decision, across runs."""
+    approver = caller.name if mine else None
+    return await site.store.read(
+        inbox.waiting, approver=approver, context=context, limit=limit, offset=offset
+    )
+
+
+@router.get("/runs/{run}/approvals/{id}")
+async def get_approval(site: Here, run: Run, id: GateId) -> InboxItem:
+    """Return an approval, decided or not."""
+    if not (found := await site.store.read(inbox.of_run, run.handle.run_id, id)):
+        raise NotFoundError(f"The run has no approval '{id}'. Its state lists the pending ones.")
+    return found[0]
+
+
+@router.post("/runs/{run}/approvals/{id}")
+async def decide(site: Here, caller: Approver, run: Run, id: GateId, body: NewDecision) -> Gate:
+    """Approve, revise or reject. If someone else decided first, the answer is 409 and names them."""
+    _require_pending(await get_approval(site, run, id))
+    async with site.workers.serving(run.opened()):
+        try:
+            return await run.handle.decide(
+                body.action, id, by=caller.name, comment=body.comment, edit=body.edit, budget=body.budget
+            )
+        except RefusedError:
+            _require_pending(await get_approval(site, run, id))
+            raise
+
+
+def _require_pending(gate: Gate) -> None:
+    if gate.status in ("approved", "rejected", "revised") and gate.decisions:
+        raise RefusedError(f"This was already {gate.status} by {gate.decisions[-1].by}. Nothing was changed.")
+    if gate.status != "pending":
+        raise RefusedError(f"This approval is {gate.status}, so it can no longer be decided.")

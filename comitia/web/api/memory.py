@@ -1,0 +1,102 @@
+"""Adding to memory, and searching it. Memory blocks, so these routes run in threads."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query
+from pydantic import Field
+
+from comitia.errors import InputError
+from comitia.formats import safe_name, write_files
+from comitia.memory import Graph, Memory, Namespace, Recall, Report, Results
+from comitia.store.tokens import Identity
+from comitia.web.api.access import Here, Operator, Viewer
+from comitia.web.api.bodies import Body, Upload
+from comitia.web.site import Site
+
+router = APIRouter(prefix="/memory", tags=["Memory"])
+
+NamespaceName = Annotated[str, Query(min_length=1, max_length=200)]
+
+
+class NewDocuments(Body):
+    """Text under an `id`, or files, or both. Adding the same id or file name again replaces the document."""
+
+    namespace: str = Field(min_length=1, max_length=200)
+    text: str | None = None
+    id: str | None = Field(None, min_length=1, max_length=1000)
+    files: list[Upload] = Field([], max_length=100)
+    language: str | None = Field(None, max_length=40)
+
+
+class RecallRequest(Body):
+    """A task, and up to three other wordings to search for. `budget` is in tokens."""
+
+    namespace: str = Field(min_length=1, max_length=200)
+    query: str = Field(max_length=20_000)
+    queries: list[Annotated[str, Field(max_length=2000)]] = Field([], max_length=3)
+    budget: int = Field(1000, le=100_000)
+    k: int = Field(6, ge=1, le=50)
+
+
+def _memory(site: Site, caller: Identity, namespace: str) -> Memory:
+    if not caller.may_use(namespace):
+        raise HTTPException(403, f"Your token may not use the namespace '{namespace}'. Ask for one that may.")
+    return site.memory()
+
+
+@router.get("/namespaces")
+def list_namespaces(site: Here, caller: Viewer) -> list[Namespace]:
+    """List the namespaces that the caller may use."""
+    return [namespace for namespace in site.memory().namespaces() if caller.may_use(namespace.name)]
+
+
+@router.post("/documents")
+def add_documents(site: Here, caller: Operator, body: NewDocuments) -> Report:
+    """Index text and files. A file that cannot be read is listed under `failed`, and the rest go on."""
+    memory, report = _memory(site, caller, body.namespace), Report()
+    contents = {safe_name(file.name): file.content() for file in body.files}
+    if len(contents) < len(body.files):
+        raise InputError("Two files have the same name. Rename one.")
+    if body.text is None and not contents:
+        raise InputError("There is nothing to add. Give 'text' or 'files'.")
+    if body.text is not None:
+        report.include(memory.add_text(body.text, body.namespace, id=body.id, language=body.language))
+    if contents:
+        with TemporaryDirectory() as folder:
+            write_files(Path(folder), contents)
+            paths = [Path(folder, name) for name in contents]
+            report.include(memory.add(paths, body.namespace, root=folder, language=body.language))
+    return report
+
+
+@router.get("/search")
+def search_memory(
+    site: Here,
+    caller: Viewer,
+    namespace: NamespaceName,
+    query: Annotated[str, Query(max_length=2000)],
+    k: Annotated[int, Query(ge=1, le=100)] = 10,
+) -> Results:
+    """Return the best chunks, each with its rank by words, by meaning and by the graph."""
+    return _memory(site, caller, namespace).search(query, namespace, k=k)
+
+
+@router.post("/recall")
+def recall(site: Here, caller: Viewer, body: RecallRequest) -> Recall:
+    """Return cited context as an agent gets it: searched, reranked and cut to a budget."""
+    memory = _memory(site, caller, body.namespace)
+    return memory.recall(body.query, body.namespace, budget=body.budget, k=body.k, queries=body.queries)
+
+
+@router.get("/graph")
+def get_graph(
+    site: Here,
+    caller: Viewer,
+    namespace: NamespaceName,
+    entity: Annotated[str | None, Query(max_length=200)] = None,
+    hops: Annotated[int, Query(ge=1, le=3)] = 1,
+) -> Graph:
+    """Return the entity graph, or the part around one entity."""
+    return _memory(site, caller, namespace).graph(namespace, entity, hops=hops)

@@ -1,0 +1,214 @@
+"""Listing, reading and steering runs."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from comitia.errors import NotFoundError
+from comitia.formats import render_file
+from comitia.protocol.failures import RefusedError
+from comitia.protocol.public import Purpose, Result, RunState, Status, StoredFile
+from comitia.squad.loader import read_squad
+from comitia.squad.node import Node, labels
+from comitia.squad.patterns import Pipeline
+from comitia.squad.squad import Squad
+from comitia.store import content, inbox, ledger, reading, runs
+from comitia.store.inbox import InboxItem
+from comitia.store.ledger import LedgerEntry
+from comitia.store.reading import RunReport, StatusChange, StepReport, ToolReport
+from comitia.store.runs import RunSummary
+from comitia.web.api.access import ContextFilter, Here, Limit, Offset, Operator, Run
+
+router = APIRouter(tags=["Runs"])
+
+
+class RunPage(BaseModel):
+    """Runs, newest first. `next_offset` is null on the last page."""
+
+    items: list[RunSummary]
+    next_offset: int | None
+
+
+class Upcoming(BaseModel):
+    """A pipeline's stage that has not begun."""
+
+    path: str
+    parent: str
+    kind: str
+    name: str
+
+
+class RunView(BaseModel):
+    """A run at a glance. Until a worker has opened it, `run` is null."""
+
+    state: RunState
+    run: RunSummary | None = None
+    started_by: str | None = None
+    temporal_url: str | None = None
+    task: str = ""
+    input: Any = None
+    attachments: list[StoredFile] = []
+    upcoming: list[Upcoming] = []
+    status_changes: list[StatusChange] = []
+    approvals: list[InboxItem] = []
+    files: list[StoredFile] = []
+    result: Result[Any] | None = None
+
+
+class StepView(BaseModel):
+    """One step, with each attempt at a model call, each tool call and each conversation."""
+
+    step: StepReport
+    calls: list[LedgerEntry]
+    tool_calls: list[ToolReport]
+    conversations: list[list[dict[str, Any]]]
+
+
+@router.get("/runs")
+async def list_runs(
+    site: Here,
+    context: ContextFilter,
+    status: Annotated[list[Status] | None, Query(max_length=10)] = None,
+    purpose: Annotated[list[Purpose] | None, Query(max_length=10)] = None,
+    squad: Annotated[str | None, Query(max_length=200)] = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> RunPage:
+    """List runs as recorded. Reading one run also corrects it against Temporal."""
+    found = await site.store.read(
+        runs.search,
+        status=status or (),
+        purpose=purpose or (),
+        squad=squad,
+        context=context,
+        limit=limit + 1,
+        offset=offset,
+    )
+    return RunPage(items=found[:limit], next_offset=offset + limit if len(found) > limit else None)
+
+
+@router.get("/runs/{run}")
+async def get_run(site: Here, run: Run) -> RunView:
+    """Return a run's state, task, approvals and result."""
+    view = await site.store.read(_view, await get_state(run))
+    view.started_by = run.started_by
+    view.temporal_url = await site.temporal_url(run.handle.workflow_id, run.handle.run_id)
+    return view
+
+
+@router.get("/runs/{run}/state")
+async def get_state(run: Run) -> RunState:
+    """Return the state alone, as `comitia status --json` prints it."""
+    state = await run.handle.recorded_state(reconcile=True)
+    state.squad = run.squad
+    return state
+
+
+def _view(db: Connection, state: RunState) -> RunView:
+    run, manifest = runs.get(db, state.run_id), runs.manifest(db, state.run_id)
+    if run is None or manifest is None:
+        return RunView(state=state)
+    # Read again, so that the state and the rest are of one moment.
+    state = reading.state(db, run)
+    upcoming = []
+    if run.is_open and state.steps and state.steps[0].parent is None:
+        squad = read_squad(manifest.squad)
+        upcoming = list(
+            _upcoming(squad, squad.flow, state.steps[0].path, set(reading.step_paths(db, run.run_id)))
+        )
+    return RunView(
+        state=state,
+        run=run.model_copy(
+            update={"usage": ledger.usage_by_run(db, [run.run_id]).get(run.run_id, run.usage)}
+        ),
+        task=content.unpack(db, run.lineage, manifest.task),
+        input=manifest.input.inline(),
+        attachments=reading.files(db, run.run_id, "input"),
+        upcoming=upcoming,
+        status_changes=reading.status_changes(db, run.run_id),
+        approvals=inbox.of_run(db, run.run_id),
+        files=reading.files(db, run.run_id),
+        result=reading.result(db, run),
+    )
+
+
+def _upcoming(squad: Squad, node: Node, path: str, begun: set[str]) -> Iterator[Upcoming]:
+    stages = node.stages if isinstance(node, Pipeline) else ()
+    for stage, label in zip(stages, labels(stages), strict=True):
+        if (below := f"{path}/{label}") not in begun:
+            yield Upcoming(path=below, parent=path, kind=squad.kind_of(stage), name=stage.label)
+
+
+@router.get("/runs/{run}/step")
+async def get_step(site: Here, run: Run, path: Annotated[str, Query(max_length=4000)]) -> StepView:
+    """Return one step in full."""
+    return await site.store.read(_step_view, run.opened(), path)
+
+
+def _step_view(db: Connection, run: RunSummary, path: str) -> StepView:
+    if not (found := reading.step_reports(db, run, path=path)):
+        raise NotFoundError(f"The run has no step '{path}'. Its state lists the paths.")
+    return StepView(
+        step=found[0],
+        calls=ledger.entries(db, run.run_id, path),
+        tool_calls=reading.tool_reports(db, run, path),
+        conversations=[reading.transcript(db, run, head) for head in found[0].heads],
+    )
+
+
+@router.get("/runs/{run}/transcript")
+async def get_transcript(site: Here, run: Run) -> RunReport:
+    """Return all that is recorded, as `comitia show --json` prints it."""
+    return await site.store.read(reading.report, run.opened())
+
+
+@router.get("/runs/{run}/result")
+async def get_result(site: Here, run: Run) -> Result[Any]:
+    """Return a completed run's output, and the names of its files."""
+    result = await site.store.read(reading.result, run.opened())
+    if result is None:
+        raise RefusedError(f"The run has no result, because it is {run.opened().status}. See its state.")
+    return result
+
+
+class Download(Response):
+    """A file that a browser saves and never shows, whatever it holds."""
+
+    media_type = "application/octet-stream"
+
+
+def _download(name: str, data: bytes) -> Download:
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], safe='')}",
+        "Content-Security-Policy": "default-src 'none'; sandbox",
+    }
+    return Download(data, headers=headers)
+
+
+@router.get("/runs/{run}/output", response_class=Download)
+async def download_output(site: Here, run: Run) -> Download:
+    """Download a completed run's output: text as Markdown, and anything else as JSON."""
+    result = await get_result(site, run)
+    name = (
+        f"{run.squad}{'-rehearsal' * result.rehearsal}.{'md' if isinstance(result.output, str) else 'json'}"
+    )
+    return _download(name, render_file(name, result.output))
+
+
+@router.get("/runs/{run}/files/{name:path}", response_class=Download)
+async def download_file(run: Run, name: str) -> Download:
+    """Download a file that the run saved."""
+    return _download(name, await run.handle.read_file(name))
+
+
+@router.post("/runs/{run}/cancel", status_code=202, response_class=Response)
+async def cancel_run(site: Here, _: Operator, run: Run) -> None:
+    """Ask a run to stop. It ends `cancelled` once a worker has settled the calls in flight."""
+    if run.row is None or not run.row.is_open:
+        return await run.handle.cancel()
+    async with site.workers.serving(run.row, must_answer=False):
+        return await run.handle.cancel()

@@ -1,0 +1,175 @@
+"""The squads on offer, and starting or resuming their runs."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Response
+from pydantic import BaseModel, Field
+
+from comitia.errors import InputError
+from comitia.protocol.failures import RefusedError
+from comitia.protocol.payload import digest, to_json
+from comitia.protocol.public import MAX_CONTEXT_BYTES, MAX_FILES
+from comitia.squad.budget import Budget
+from comitia.squad.draw import draw_text
+from comitia.squad.estimate import call_range
+from comitia.starter import RunHandle
+from comitia.store import api_starts, runs
+from comitia.store.api_starts import Start
+from comitia.web.api.access import Here, Operator, Run, Viewer, with_pins
+from comitia.web.api.bodies import Body, Upload
+from comitia.web.site import Site
+
+router = APIRouter(tags=["Runs"])
+
+OPENING_SECONDS = 3.0
+_MAX_CONTEXT_VALUES = 200
+
+
+class SquadInfo(BaseModel):
+    """A squad. `most_calls` is null when the input decides."""
+
+    name: str
+    description: str | None
+    budget: Budget
+    agents: list[str]
+    tree: str
+    least_calls: int
+    most_calls: int | None
+
+
+class Squads(BaseModel):
+    """What can be started. With `rehearsals_only`, the server has no key for the model."""
+
+    items: list[SquadInfo]
+    rehearsals_only: bool
+
+
+class NewRun(Body):
+    """A run of a squad that the server serves. `budget` overrides the squad's, cap by cap."""
+
+    squad: str = Field(max_length=200)
+    task: str = Field(pattern=r"\S")
+    input: Any = None
+    files: list[Upload] = Field([], max_length=MAX_FILES)
+    context: dict[Annotated[str, Field(max_length=200)], Any] = Field({}, max_length=_MAX_CONTEXT_VALUES)
+    budget: Budget | None = None
+    rehearse: bool = False
+
+
+class Resume(Body):
+    """New caps for the earlier runs and this one together, and a step to do afresh."""
+
+    budget: Budget | None = None
+    from_step: str | None = Field(None, max_length=2000)
+
+
+class Started(BaseModel):
+    """A run's names."""
+
+    run_id: str
+    workflow_id: str
+
+
+@router.get("/squads")
+async def list_squads(site: Here, _: Viewer) -> Squads:
+    """List the squads that this server can start."""
+    items = [
+        SquadInfo(
+            name=squad.name,
+            description=squad.description,
+            budget=squad.budget,
+            agents=list(squad.agents),
+            tree=draw_text(squad),
+            least_calls=call_range(squad)[0],
+            most_calls=call_range(squad)[1],
+        )
+        for _, squad in sorted(site.squads.items())
+    ]
+    return Squads(items=items, rehearsals_only=site.rehearsals_only)
+
+
+@router.post("/runs", status_code=201, responses={200: {"model": Started, "description": "Started before"}})
+async def start_run(
+    site: Here,
+    caller: Operator,
+    body: NewRun,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=200)] = None,
+) -> Started:
+    """Start a run. The same request with the same `Idempotency-Key` gives the same run, for ever."""
+    squad, context = site.squad(body.squad), with_pins(caller, body.context)
+    if len(to_json(context).encode()) > MAX_CONTEXT_BYTES:
+        raise InputError(f"The context is over {MAX_CONTEXT_BYTES:,} bytes. Pass bulky data as the input.")
+    require_key(site, is_rehearsal=body.rehearse)
+    # One tenant's key must never find, or block, another's run.
+    workflow_id = idempotency_key and f"api-{digest(sorted(caller.context.items()), idempotency_key)[:24]}"
+    fingerprint = digest(_sorted_keys(body.model_dump(mode="json")))
+    start = await site.store.read(api_starts.find, workflow_id) if workflow_id else None
+    response.status_code = 200
+    if start is None:
+        run = await site.client.start(
+            squad.name,
+            body.task,
+            input=body.input,
+            files=[(file.name, file.content()) for file in body.files],
+            context=context,
+            budget=body.budget,
+            rehearse=body.rehearse,
+            id=workflow_id,
+            only_once=workflow_id is not None,
+        )
+        start = await _noted(site, run, squad.name, context, caller.name, fingerprint)
+        response.status_code = 201 if run.is_new else 200
+    if start.fingerprint != fingerprint:
+        raise RefusedError("This Idempotency-Key started a different request. Use a new key for a new run.")
+    await _until_opened(site, start)
+    return Started(run_id=start.run_id, workflow_id=start.workflow_id)
+
+
+@router.post("/runs/{run}/resume", status_code=201)
+async def resume_run(site: Here, caller: Operator, run: Run, body: Resume | None = None) -> Started:
+    """Continue a run that has ended, as a new run that reuses all that it finished."""
+    parent, body = run.opened(), body or Resume()
+    require_key(site, is_rehearsal=parent.rehearsal or parent.task_queue != site.client.task_queue)
+    async with site.workers.serving(parent, must_answer=False) as served:
+        resumed = await site.client.resume(parent.run_id, budget=body.budget, from_step=body.from_step)
+        served.add(resumed.run_id)
+        start = await _noted(site, resumed, parent.squad, parent.context, caller.name)
+        await _until_opened(site, start)
+    return Started(run_id=start.run_id, workflow_id=start.workflow_id)
+
+
+def require_key(site: Site, *, is_rehearsal: bool) -> None:
+    """Refuse work that this server's own worker could only fail."""
+    if site.rehearsals_only and not is_rehearsal:
+        raise InputError(
+            "This server has no ANTHROPIC_API_KEY, so it can only rehearse. Restart it with one."
+        )
+
+
+def _sorted_keys(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _sorted_keys(data[key]) for key in sorted(data)}
+    return [_sorted_keys(item) for item in data] if isinstance(data, list) else data
+
+
+async def _noted(
+    site: Site, run: RunHandle[Any], squad: str, context: dict[str, Any], by: str, fingerprint: str = ""
+) -> Start:
+    names = {"run_id": run.run_id, "workflow_id": run.workflow_id, "squad": squad, "started_by": by}
+    start = Start(**names, context=context, fingerprint=fingerprint, created_at=datetime.now(UTC))
+    return await site.store.write(api_starts.note, start)
+
+
+async def _until_opened(site: Site, start: Start) -> None:
+    """Give a worker a moment to open the run, so that its refusal is the answer to this request."""
+    run = RunHandle[Any](site.store, site.client.connection, start.run_id, start.workflow_id)
+    deadline = time.monotonic() + OPENING_SECONDS
+    while time.monotonic() < deadline and not await site.store.read(runs.get, run.run_id):
+        state = await run.recorded_state(reconcile=True)
+        if state.error and not state.squad:
+            raise InputError(state.error.message)
+        await asyncio.sleep(0.05)
