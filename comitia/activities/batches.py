@@ -184,7 +184,11 @@ class _Desk:
                 break
             counts = listed.request_counts
             size = counts.processing + counts.succeeded + counts.errored + counts.canceled + counts.expired
-            if size != batch.size or listed.created_at > latest or await store.read(batches.is_known, listed.id):
+            if (
+                size != batch.size
+                or listed.created_at > latest
+                or await store.read(batches.is_known, listed.id)
+            ):
                 continue
             if listed.processing_status != "ended":
                 may_appear = True

@@ -25,7 +25,11 @@ _SHARED_SYSTEM = (
     "Your own instructions follow it, in the last <instructions> block of the first message."
 )
 # Every tag that frames text here. None may be forged by the text inside.
-_OUR_TAGS = "task|input|source|feedback|previous_output|revision_request|instructions"
+_OUR_TAGS = (
+    "task|input|source|feedback|previous_output|revision_request|instructions|"
+    "conversation|message|latest_message|shared_state|handoff|summary|rival_answer|"
+    "goal|catalog|archived|plan|finished_tasks|failed_tasks"
+)
 
 
 @dataclass(frozen=True)

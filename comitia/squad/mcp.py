@@ -73,7 +73,11 @@ class McpServer(ToolSet):
         self.command, self.env, self.cwd = [str(part) for part in command], dict(env or {}), cwd
         self.url, self.headers = url, dict(headers or {})
         self._only, self._approval, self._idempotent, self._timeout = only, approval, idempotent, timeout
-        self._gate = {"approvers": tuple(approvers), "required": required, "approval_timeout": approval_timeout}
+        self._gate = {
+            "approvers": tuple(approvers),
+            "required": required,
+            "approval_timeout": approval_timeout,
+        }
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[list[Tool[..., Any]]]:
@@ -95,7 +99,9 @@ class McpServer(ToolSet):
         for option, names in options.items():
             for name in names if isinstance(names, Collection) else ():
                 if name not in offered:
-                    raise self._error(f"'{option}' names '{name}', which it lacks. {did_you_mean(name, offered)}")
+                    raise self._error(
+                        f"'{option}' names '{name}', which it lacks. {did_you_mean(name, offered)}"
+                    )
 
     def _member(self, link: "Link", listed: Any) -> Tool[..., Any]:
         def chosen(option: bool | Collection[str]) -> Any:

@@ -33,7 +33,13 @@ class Link:
         url = urlsplit(server.url or "")
         # The last word is the token of "Bearer TOKEN".
         headers = [part for value in server.headers.values() for part in (value, *value.split()[-1:])]
-        given = [*server.env.values(), *headers, server.url, url.password, *dict(parse_qsl(url.query)).values()]
+        given = [
+            *server.env.values(),
+            *headers,
+            server.url,
+            url.password,
+            *dict(parse_qsl(url.query)).values(),
+        ]
         secrets = {value for value in given if value and len(value) >= _SHORTEST_SECRET}
         self._secrets = sorted(secrets, key=len, reverse=True)
 

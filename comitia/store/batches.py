@@ -125,5 +125,7 @@ def _of(run: RunRef) -> dict[str, str]:
 def _is(request: BatchRequest) -> ColumnElement[bool]:
     call = request.call
     return and_(
-        _requests.run_id == call.run.run_id, _requests.call_id == call.id, _requests.attempt == request.attempt
+        _requests.run_id == call.run.run_id,
+        _requests.call_id == call.id,
+        _requests.attempt == request.attempt,
     )
