@@ -3,39 +3,61 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from itertools import groupby
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from comitia.cli import memory, output
 from comitia.cli.output import ExitCode
 from comitia.discovery import import_all
 from comitia.errors import ComitiaError, InputError
 
-# In the order of a first day's use. Any other command is listed after these.
-_PANELS = {
+# In the order of a first day's use.
+_SECTIONS = {
     "Build and run": "init check run start",
     "Steer a run": "approve reject revise say cancel resume",
     "Look back": "list status show cost eval compare impact",
+    "Knowledge": "memory catalog",
     "Operate": "up worker serve token schedule doctor prune",
 }
+_SUMMARY_CHARACTERS = 66
+_ERROR_DETAILS = ("run_id", "problems")
+
+
+class _Sections(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        placed = [name for names in _SECTIONS.values() for name in names.split() if name in self.commands]
+        return list(dict.fromkeys([*placed, *self.commands]))
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        titles = {name: title for title, names in _SECTIONS.items() for name in names.split()}
+        for title, names in groupby(self.list_commands(ctx), lambda name: titles.get(name, "More")):
+            with formatter.section(title):
+                formatter.write_dl(
+                    [
+                        (f"{name:8}", self.commands[name].get_short_help_str(_SUMMARY_CHARACTERS))
+                        for name in names
+                    ]
+                )
 
 
 def build_app() -> typer.Typer:
     """Return the application, with the commands of every module in `commands`."""
-    app = typer.Typer(name="comitia", no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        name="comitia",
+        cls=_Sections,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        # Plain help appears at once, since it needs no Rich.
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
     app.callback()(_root)
     for module in import_all("comitia.cli.commands"):
         module.register(app)
     app.add_typer(memory.app, name="memory")
-    panels = {name: panel for panel, names in _PANELS.items() for name in names.split()}
-    for command in app.registered_commands:
-        command.name = command.name or getattr(command.callback, "__name__", "").replace("_", "-")
-        command.rich_help_panel = panels.get(command.name, "Knowledge")
-    for group in app.registered_groups:
-        group.rich_help_panel = panels.get(str(group.name), "Knowledge")
-    order = {name: place for place, name in enumerate(panels)}
-    app.registered_commands.sort(key=lambda command: order.get(str(command.name), len(order)))
     return app
 
 
@@ -85,14 +107,11 @@ def _report(error: Exception, *, as_json: bool) -> int:
         message = f"Unexpected {kind}: {message}\nRun it again with COMITIA_DEBUG=1 to see where."
     if as_json:
         details = {"kind": getattr(error, "kind", kind), "message": message}
-        output.print_json({"error": details | {n: v for n, v in vars(error).items() if n in _DETAILS}})
+        output.print_json({"error": details | {n: v for n, v in vars(error).items() if n in _ERROR_DETAILS}})
     output.note(f"Error: {message}", "red")
     # Matched by name, since importing the class would load Temporal's SDK into every command.
     is_callers = isinstance(error, InputError) or kind == "RefusedError"
     return ExitCode.BAD_INPUT if is_callers else ExitCode.FAILED
-
-
-_DETAILS = ("run_id", "problems")
 
 
 def main() -> NoReturn:

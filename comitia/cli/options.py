@@ -33,7 +33,7 @@ Caps = Annotated[
 Input = Annotated[
     Path | None,
     typer.Option(
-        "--input", metavar="FILE", help="The first step's input: JSON, CSV or text.", readable=False
+        "--input", metavar="FILE", help="The first step's input: JSON, JSON Lines or CSV.", readable=False
     ),
 ]
 Files = Annotated[

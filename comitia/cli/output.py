@@ -13,7 +13,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.console import Console, RenderableType
     from rich.text import Text
 
 _UNBOUNDED = 100_000
@@ -57,6 +57,14 @@ def say(value: object = "", style: str = "") -> None:
 def note(value: object = "", style: str = "") -> None:
     """Print a line beside the result, on standard error."""
     console(stderr=True).print(text(value, style), soft_wrap=True)
+
+
+def show(view: "RenderableType") -> None:
+    """Print something that Rich draws, as part of the command's result."""
+    out = console()
+    with out.capture() as drawn:
+        out.print(view)
+    print("\n".join(line.rstrip(" ") for line in drawn.get().splitlines()), flush=True)
 
 
 def warn(message: str) -> None:
@@ -104,7 +112,7 @@ def print_table(
         )
     for row in rows:
         table.add_row(*(text("" if cell is None else cell) for cell in row))
-    console().print(table)
+    show(table)
 
 
 def money(usd: float | None) -> str:

@@ -7,16 +7,23 @@ import asyncio
 import os
 import secrets
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
-from importlib import import_module
+from contextlib import ExitStack, asynccontextmanager
 
 from comitia.errors import InputError
 from comitia.protocol.public import DEFAULT_TASK_QUEUE
 from comitia.settings import Settings
 from comitia.squad.squad import Squad
+from comitia.stack import embedded_server
 from comitia.starter import Client, connect
+from comitia.starter.connection import is_embedded
 
 PRIVATE_PREFIX = f"{DEFAULT_TASK_QUEUE}-cli-"
+_CREDENTIALS = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_PROFILE",
+    "ANTHROPIC_FEDERATION_RULE_ID",
+)
 
 
 def private_queue() -> str:
@@ -26,7 +33,7 @@ def private_queue() -> str:
 
 def has_key() -> bool:
     """Tell whether the environment gives the Anthropic SDK a credential."""
-    return any(os.environ.get(name) for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"))
+    return any(os.environ.get(name) for name in _CREDENTIALS)
 
 
 def require_key(remedy: str = "add --rehearse to walk the squad with placeholder replies") -> None:
@@ -54,11 +61,18 @@ async def worker_on(
     client: Client, task_queue: str, squads: Iterable[Squad], *, tools: Iterable[object] = ()
 ) -> AsyncIterator[None]:
     """Serve a task queue from this process. On leaving, calls in flight get time to finish."""
-    # Each takes seconds, and the server starts in a process of its own.
-    await asyncio.gather(client.connection.get(), asyncio.to_thread(import_module, "comitia.worker"))
-    from comitia.worker import ComitiaPlugin
-    from comitia.worker.serving import working
+    settings = Settings.load()
+    with ExitStack() as held:
+        # Each takes seconds, so the server starts while the worker's modules load.
+        starting = None
+        if is_embedded():
+            server = embedded_server(settings.home)
+            starting = asyncio.get_running_loop().run_in_executor(None, held.enter_context, server)
+        from comitia.worker import ComitiaPlugin
+        from comitia.worker.serving import working
 
-    plugin = ComitiaPlugin(*squads, tools=tools, settings=Settings.load(), store=client.store)
-    async with working(Client(client.store, client.connection, task_queue), plugin):
-        yield
+        if starting:
+            await starting
+        plugin = ComitiaPlugin(*squads, tools=tools, settings=settings, store=client.store)
+        async with working(Client(client.store, client.connection, task_queue), plugin):
+            yield

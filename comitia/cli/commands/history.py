@@ -1,0 +1,142 @@
+"""`comitia list`, `status` and `show`. They read the store, and need no worker or server."""
+
+from typing import Annotated
+
+import typer
+
+from comitia.cli import options, output
+from comitia.errors import InputError, did_you_mean
+
+# A narrower terminal leaves out the task, and then the workflow id.
+_WIDE, _ROOMY = 150, 110
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    app.command("list")(list_runs)
+    for command in (status, show):
+        app.command()(command)
+
+
+def list_runs(
+    statuses: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--status",
+            metavar="STATUS",
+            help="pending, running, waiting_human, completed, failed or cancelled.",
+        ),
+    ] = None,
+    squad: Annotated[str | None, typer.Option(metavar="NAME", help="Only this squad's runs.")] = None,
+    context: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only runs with this in their context.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many at most.")] = 50,
+    as_json: options.AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    import asyncio
+    from collections.abc import Sequence
+    from typing import get_args
+
+    from comitia.cli import views
+    from comitia.protocol.public import Status
+    from comitia.starter import connect
+    from comitia.store.runs import RunSummary
+
+    wanted, values = (
+        [word.strip() for s in statuses or () for word in s.split(",")],
+        options.parse_context(context),
+    )
+    for word in set(wanted) - set(get_args(Status)):
+        raise InputError(f"'{word}' is not a status. {did_you_mean(word, get_args(Status))}")
+
+    async def search() -> Sequence[RunSummary]:
+        async with connect() as client:
+            return await client.list(status=wanted, squad=squad, context=values, limit=limit)
+
+    found = asyncio.run(search())
+    if as_json:
+        output.print_json(found)
+        return
+    if not found:
+        is_filtered = wanted or squad or values
+        output.say("No run matches." if is_filtered else "No runs yet. Start one: comitia run FILE TASK")
+        return
+    width = output.console().width
+    headers = ["RUN", "SQUAD", "STATUS", "COST", "STARTED"]
+    headers += ["TASK"] * (width >= _ROOMY) + ["WORKFLOW ID"] * (width >= _WIDE)
+    rows = [
+        (
+            run.run_id,
+            run.squad,
+            views.status_of(run),
+            output.text("rehearsal", "magenta") if run.rehearsal else output.money(run.usage.usd),
+            output.ago(run.created_at),
+            output.one_line(run.task, 40),
+            run.workflow_id,
+        )[: len(headers)]
+        for run in found
+    ]
+    output.print_table(headers, rows, right=["COST"], whole=["RUN"])
+    if len(found) == limit:
+        output.note(f"These are the latest {limit}. For more, raise --limit.", "dim")
+
+
+def status(run: options.Run, as_json: options.AsJson = False) -> None:
+    """Show where a run stands, and what it is waiting for."""
+    import asyncio
+
+    from comitia.cli import views
+    from comitia.protocol.public import RunState
+    from comitia.starter import connect
+
+    async def read() -> RunState:
+        async with connect() as client:
+            return await (await client.handle(run)).state()
+
+    state = asyncio.run(read())
+    if as_json:
+        output.print_json(state)
+        return
+    views.print_state(state)
+    if state.status in ("running", "failed", "cancelled") and state.squad:
+        verb = "follow it, and serve it if nothing does" if state.is_open else "go on"
+        output.say(f"\nTo {verb}:\n  {output.command('resume', state.run_id)}")
+
+
+def show(
+    run: options.Run,
+    step: Annotated[
+        str | None,
+        typer.Option(
+            "--step", metavar="STEP", help="A step's path, or its end: its conversations and calls."
+        ),
+    ] = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show a run in full: steps, decisions, costs and result."""
+    import asyncio
+
+    from comitia.cli import reports
+    from comitia.starter import connect
+
+    async def read() -> None:
+        async with connect() as client:
+            handle = await client.handle(run)
+            report = await handle.report()
+            if step is not None:
+                report = reports.narrowed(report, step)
+            if as_json:
+                output.print_json(report)
+            elif step is not None:
+                reports.print_steps(report)
+            else:
+                reports.print_run(report, await handle.recorded_state())
+            if out:
+                written = await reports.write_deliverable(handle, report.result, out)
+                for line in [f"Wrote {path}" for path in written] or ["There is nothing to write yet."]:
+                    output.note(line)
+
+    asyncio.run(read())

@@ -1,0 +1,225 @@
+"""`comitia run`, `start` and `resume`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from comitia.cli import options, output
+from comitia.errors import InputError, UnavailableError
+
+if TYPE_CHECKING:
+    from comitia.cli.driving import Driver
+    from comitia.squad.squad import Squad
+    from comitia.starter.client import StartOptions
+
+Task = Annotated[str, typer.Argument(metavar="TASK", help="What the squad is to do.")]
+WorkflowId = Annotated[
+    str | None,
+    typer.Option("--id", metavar="ID", help="The workflow id. While it is open, that run is used."),
+]
+
+_PICKUP_SECONDS = 20
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    for command in (run, start, resume):
+        app.command()(command)
+
+
+def _load(file: Path, model: str | None, price: str | None) -> "Squad":
+    from comitia.squad.loader import load_squad
+
+    with redirect_stdout(sys.stderr):
+        return options.priced(load_squad(file), model, price)
+
+
+def _given(
+    task: str, input: Path | None, files: list[Path] | None, context: list[str] | None, budget: str | None
+) -> "StartOptions":
+    from comitia.formats import read_input
+
+    if not task.strip():
+        raise InputError("The task is blank. Say what the squad is to do.")
+    return {
+        "input": read_input(input) if input else None,
+        "files": files or [],
+        "context": options.parse_context(context),
+        "budget": options.parse_budget(budget),
+    }
+
+
+def run(
+    file: options.SquadFile,
+    task: Task,
+    id: WorkflowId = None,
+    input: options.Input = None,
+    files: options.Files = None,
+    context: options.Context = None,
+    budget: options.Caps = None,
+    model: options.Model = None,
+    price: options.Price = None,
+    rehearse: options.Rehearse = False,
+    out: options.Out = None,
+    by: options.By = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a squad, and follow it to its end.
+
+    At a terminal it asks for approvals in place. Elsewhere it leaves the run waiting, with exit code 4.
+    """
+    squad = _load(file, model, price)
+    given = _given(task, input, files, context, budget)
+    from comitia.cli import driving, queues, session, views
+
+    if squad.agents and not rehearse:
+        session.require_key()
+
+    async def opening(driver: "Driver") -> None:
+        queue = await driver.held.enter_async_context(queues.own_queue(driver.client, [file], [squad]))
+        chosen: StartOptions = {**given, "id": id, "model": model, "rehearse": rehearse, "task_queue": queue}
+        handle = await driver.client.start(squad, task, **chosen)
+        if handle.is_new:
+            output.note(f"Run {handle.run_id}{f' ({views.REHEARSAL})' if rehearse else ''}", "dim")
+            driver.follow(handle)
+            return
+        earlier = await driver.find(handle.run_id)
+        if rehearse and not earlier.rehearsal:
+            raise InputError(f"'{id}' is the id of an open run that is no rehearsal. Choose another --id.")
+        output.warn(f"Run {handle.run_id} is already open as '{id}'. Following it, with its own task.")
+        await driver.attend(earlier, "models")
+
+    driving.finish(driving.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
+
+
+def start(
+    file: options.SquadFile,
+    task: Task,
+    id: WorkflowId = None,
+    input: options.Input = None,
+    files: options.Files = None,
+    context: options.Context = None,
+    budget: options.Caps = None,
+    model: options.Model = None,
+    price: options.Price = None,
+    rehearse: options.Rehearse = False,
+    task_queue: options.TaskQueue = "comitia",
+    as_json: options.AsJson = False,
+) -> None:
+    """Start a run on a worker elsewhere, and print its id.
+
+    It needs `comitia up FILES` or `comitia worker FILES` to be running.
+    """
+    import asyncio
+
+    squad = _load(file, model, price)
+    given = _given(task, input, files, context, budget)
+    from comitia.cli import driving, queues, views
+    from comitia.settings import Settings
+    from comitia.stack import kept_up, running_server
+    from comitia.starter import connect
+    from comitia.starter.connection import is_embedded
+
+    async def launch() -> None:
+        home = Settings.load().home
+        async with connect(task_queue=task_queue) as client:
+            has_server = not is_embedded() or running_server(home) is not None
+            has_worker = has_server and await queues.is_polled(client, task_queue, patient=True)
+            if is_embedded() and not (kept_up(home) or has_worker):
+                raise UnavailableError(
+                    f"Nothing would advance the run once this command has left. Keep "
+                    f"`{output.command('up', file)}` running, set TEMPORAL_ADDRESS, or use `comitia run`."
+                )
+            chosen: StartOptions = {**given, "id": id, "model": model, "rehearse": rehearse}
+            handle = await client.start(squad, task, **chosen)
+            # The worker opens a run's record, or refuses it, in moments; either is worth the wait.
+            deadline = asyncio.get_running_loop().time() + (_PICKUP_SECONDS if has_worker else 0)
+            while not (state := await handle.recorded_state(reconcile=True)).squad and state.is_open:
+                if asyncio.get_running_loop().time() > deadline:
+                    break
+                await asyncio.sleep(0.1)
+        if state.error and not state.squad:
+            driving.finish(driving.Ending(state), as_json=as_json)
+        if as_json:
+            output.print_json(state)
+        else:
+            output.say(state.run_id)
+        verb = "Started" if handle.is_new else "Already open:"
+        label = f" ({views.REHEARSAL})" if state.rehearsal or (rehearse and handle.is_new) else ""
+        output.note(f"{verb} {state.workflow_id}{label}. See: {output.command('status', state.workflow_id)}")
+        if not has_worker:
+            worker = output.command("worker", file, "--task-queue", task_queue)
+            output.warn(f"No worker polls the task queue '{task_queue}', so the run waits for one: {worker}")
+
+    asyncio.run(launch())
+
+
+def resume(
+    run: options.Run,
+    budget: options.Caps = None,
+    squad_file: Annotated[
+        Path | None,
+        typer.Option("--squad", metavar="FILE", help="An edited squad: only changes are paid for."),
+    ] = None,
+    from_step: Annotated[
+        str | None, typer.Option("--from", metavar="STEP", help="A step's path, or its end, to do afresh.")
+    ] = None,
+    model: options.Model = None,
+    price: options.Price = None,
+    out: options.Out = None,
+    by: options.By = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Continue a run, repeating nothing that it finished.
+
+    A run that has ended goes on as a new one, whose budget counts what the earlier ones spent. One that is
+    still open, after Ctrl-C or a crash, is simply served and followed.
+    """
+    caps = options.parse_budget(budget)
+    edited = _load(squad_file, model, price) if squad_file else None
+    from comitia.cli import driving, queues, session
+    from comitia.squad.loader import read_squad
+    from comitia.store import runs
+
+    async def opening(driver: "Driver") -> None:
+        client, earlier = driver.client, await driver.find(run)
+        is_changed = any((budget, squad_file, from_step, model, price))
+        if earlier.is_open:
+            earlier = await (await client.handle(earlier.run_id)).summary()
+        if earlier.is_open:
+            if is_changed:
+                raise InputError(
+                    f"Run {earlier.run_id} is still open, so it cannot be changed. Resume it as it is, "
+                    f"or first end it with: {output.command('cancel', earlier.run_id)}"
+                )
+            await driver.attend(earlier, "maybe models" if earlier.status == "waiting_human" else "models")
+            return
+        squad, queue = edited, earlier.task_queue
+        if price and squad is None:
+            manifest = await client.store.read(runs.manifest, earlier.run_id)
+            squad = options.priced(read_squad(manifest and manifest.squad), model, price)
+        # A command that died between a run's last record and its close has left that to be done.
+        if await queues.is_unclosed(client, earlier):
+            async with queues.attending(client, earlier, "nothing"):
+                await (await client.handle(earlier.run_id)).closed()
+        if queue.startswith(session.PRIVATE_PREFIX) or not await queues.is_polled(client, queue):
+            if squad_file and edited:
+                if edited.agents and not earlier.rehearsal:
+                    session.require_key("leave the run as it is")
+                serving = queues.own_queue(client, [squad_file], [edited])
+            else:
+                files = await queues.noted_sources(client, queue) or []
+                serving = queues.own_queue(
+                    client, files, *await queues.load_for(client, earlier, files, "models")
+                )
+            queue = await driver.held.enter_async_context(serving)
+        handle = await client.resume(
+            earlier.run_id, budget=caps, squad=squad, from_step=from_step, model=model, task_queue=queue
+        )
+        output.note(f"Run {handle.run_id} resumes {earlier.run_id}", "dim")
+        driver.follow(handle)
+
+    driving.finish(driving.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)

@@ -1,0 +1,203 @@
+"""`comitia approve`, `reject`, `revise`, `say` and `cancel`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from comitia.cli import options, output
+from comitia.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from comitia.cli.driving import Driver
+    from comitia.cli.queues import Needs
+    from comitia.protocol.public import Action, Gate
+    from comitia.squad.budget import Budget
+    from comitia.store.runs import RunSummary
+
+GateId = Annotated[str | None, typer.Argument(metavar="[ID]", help="The approval, if several are pending.")]
+Comment = Annotated[str | None, typer.Option("--comment", "-m", metavar="TEXT", help="Why, for the record.")]
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    for command in (approve, reject, revise, say, cancel):
+        app.command()(command)
+
+
+def approve(
+    run: options.Run,
+    id: GateId = None,
+    by: options.By = None,
+    comment: Comment = None,
+    edit: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Approve this instead: text, or JSON for data.")
+    ] = None,
+    edit_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Approve this file's content instead.")
+    ] = None,
+    budget: Annotated[
+        str | None, typer.Option(metavar="CAPS", help="At a budget gate, what to add, such as usd=1.")
+    ] = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Approve what a run is waiting for, and follow it on."""
+    if edit_file:
+        from comitia.formats.text import decode_text
+
+        if edit is not None:
+            raise InputError("Give either --edit or --edit-file.")
+        try:
+            edit = decode_text(str(edit_file), edit_file.read_bytes())
+        except OSError as error:
+            raise InputError(f"Cannot read {edit_file}: {error.strerror}. Check the path.") from None
+    _decide("approve", run, id, by, comment, as_json, edit=edit, budget=options.parse_budget(budget), out=out)
+
+
+def reject(
+    run: options.Run,
+    id: GateId = None,
+    by: options.By = None,
+    comment: Comment = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Reject what a run is waiting for, and follow it on.
+
+    A rejected stage ends its pipeline. A rejected tool call is only reported to its agent.
+    """
+    _decide("reject", run, id, by, comment, as_json)
+
+
+def revise(
+    run: options.Run,
+    comment: Annotated[str, typer.Option("--comment", "-m", metavar="TEXT", help="What should change.")],
+    id: GateId = None,
+    by: options.By = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Send the work back a stage, and follow it to the next gate."""
+    _decide("revise", run, id, by, comment, as_json)
+
+
+def say(
+    run: options.Run,
+    message: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The message.")] = None,
+    end: Annotated[
+        bool, typer.Option("--end", help="Then end the conversation, so the run goes on.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Send a message to an interactive swarm, and print its reply."""
+    from comitia.cli import driving
+
+    if message is None and not end:
+        raise InputError("Give a message, or --end.")
+
+    async def opening(driver: "Driver") -> None:
+        follower = await driver.attend(await _open_run(driver, run), "models" if message else "maybe models")
+        await follower.say(message, end=end)
+
+    ending = driving.drive(opening, as_json=as_json, asks=False)
+    if ending.reply is None or ending.is_interrupted or not ending.state.is_open:
+        driving.finish(ending, as_json=as_json)
+    if as_json:
+        output.print_json(ending.reply)
+    else:
+        output.say(ending.reply.text)
+    raise typer.Exit(output.ExitCode.OK if ending.reply.ok else output.ExitCode.NOT_OK)
+
+
+def cancel(run: options.Run, as_json: options.AsJson = False) -> None:
+    """Stop a run. `resume` can continue it later."""
+    from comitia.cli import driving
+
+    async def opening(driver: "Driver") -> None:
+        follower = await driver.attend(await _open_run(driver, run), "nothing")
+        await follower.run.cancel()
+        await follower.run.closed()
+
+    ending = driving.drive(opening, as_json=as_json, asks=False)
+    if ending.state.status != "cancelled":
+        driving.finish(ending, as_json=as_json)
+    if as_json:
+        output.print_json(ending.state)
+    else:
+        output.say(f"Cancelled. To go on later:\n  {output.command('resume', ending.state.run_id)}")
+
+
+def _decide(
+    action: "Action",
+    name: str,
+    id: str | None,
+    by: str | None,
+    comment: str | None,
+    as_json: bool,
+    *,
+    edit: str | None = None,
+    budget: "Budget | None" = None,
+    out: Path | None = None,
+) -> None:
+    from comitia.cli import asking, driving
+    from comitia.store import reading, runs
+
+    decider = options.decider(by)
+
+    async def opening(driver: "Driver") -> None:
+        run, store = await _open_run(driver, name), driver.client.store
+        gate = _chosen(await store.read(reading.gates, run_id=run.run_id), id, run)
+        replacement = None if edit is None else asking.as_edit(edit, gate.subject)
+        manifest = await store.read(runs.manifest, run.run_id)
+        follower = await driver.attend(run, _needs(action, gate, manifest and manifest.squad))
+        follower.decided(
+            await follower.run.decide(
+                action, gate.id, by=decider, comment=comment, edit=replacement, budget=budget
+            )
+        )
+
+    driving.finish(driving.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
+
+
+async def _open_run(driver: "Driver", name: str) -> "RunSummary":
+    run = await driver.find(name)
+    if not run.is_open:
+        raise InputError(
+            f"Run {run.run_id} has ended ({run.status}), so nothing can change it. "
+            f"See it with: {output.command('show', run.run_id)}"
+        )
+    return run
+
+
+def _chosen(gates: "Sequence[Gate]", id: str | None, run: "RunSummary") -> "Gate":
+    pending = {gate.id: gate for gate in gates if gate.status == "pending"}
+    if closed := next((gate for gate in gates if gate.id == id and id not in pending), None):
+        by = f" by {closed.decisions[-1].by}" if closed.decisions else ""
+        raise InputError(f"Approval {id} is already {closed.status}{by}.")
+    if not pending:
+        raise InputError(
+            f"Run {run.run_id} is not waiting for an approval. "
+            f"Follow it with: {output.command('resume', run.run_id)}"
+        )
+    if id is None and len(pending) > 1:
+        listed = "".join(f"\n  {gate.id}  {output.one_line(gate.prompt)}" for gate in pending.values())
+        raise InputError(f"{len(pending)} approvals are pending. Name one:{listed}")
+    if id is not None and id not in pending:
+        raise InputError(f"No approval '{id}' is pending. {did_you_mean(id, pending)}")
+    return pending[id or next(iter(pending))]
+
+
+def _needs(action: "Action", gate: "Gate", definition: Any) -> "Needs":
+    """Tell whether a decision leads to a model call, so that the last approval of a run asks for no key."""
+    from comitia.squad.loader import read_squad
+    from comitia.squad.patterns import Approval, Pipeline
+
+    if action == "revise" or (gate.kind, action) == ("budget", "approve"):
+        return "models"
+    squad = read_squad(definition)
+    if gate.kind == "tool" and any(gate.tool in agent.tools for agent in squad.agents.values()):
+        return "models"
+    stages = squad.flow.stages if isinstance(squad.flow, Pipeline) else (squad.flow,)
+    gated = [any(isinstance(node, Approval) for node in squad.walk(stage)) for stage in stages]
+    later = stages[gated.index(True) :] if gate.kind == "approval" and any(gated) else stages
+    return "maybe models" if any(squad.agents_under(stage) for stage in later) else "tools"

@@ -1,0 +1,20 @@
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_documented_help_is_current():
+    checked = subprocess.run([sys.executable, ROOT / "scripts" / "write-command-help", "--check"])
+    assert checked.returncode == 0, (
+        "docs/cli.md is out of date. Run: .venv/bin/python scripts/write-command-help"
+    )
+
+
+def test_help_imports_nothing_heavy():
+    heavy = "{'anthropic', 'pydantic', 'sqlalchemy', 'temporalio'}"
+    program = f"import sys, comitia.cli as c; c.invoke(['--help']); print({heavy} & set(sys.modules))"
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
+    assert "approve" in printed
+    assert printed.endswith("set()\n")
