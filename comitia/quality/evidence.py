@@ -1,0 +1,119 @@
+"""Gathers from the store what a judge is shown."""
+
+import html
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from comitia.errors import InputError
+from comitia.protocol.manifest import Manifest
+from comitia.protocol.public import StoredFile
+from comitia.store import content, reading, runs
+from comitia.store.reading import StepReport
+from comitia.store.runs import RunSummary
+from comitia.store.tables import calls
+
+MEMORY_STEPS = 8
+_PASSAGE = re.compile(r"<passage [^>]*>\n(.*?)\n</passage>", re.DOTALL)
+# Only memory writes a block that starts so: what users and models wrote comes inside other tags.
+_RECALLED = "<recalled_memory>"
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """What one step was asked, recalled and answered. The passages are in the order shown."""
+
+    path: str
+    question: str
+    passages: list[str]
+    answer: Any
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A finished run, as far as it bears on its quality."""
+
+    run: RunSummary
+    manifest: Manifest
+    task: str
+    input: Any
+    output: Any
+    saved: list[StoredFile]
+    memory: list[MemoryUse]
+
+
+def gather(db: Connection, name: str) -> Evidence:
+    """Return the evidence on a run.
+
+    Raises:
+        InputError: The run has nothing that could be judged.
+    """
+    run = runs.find(db, name)
+    if run.is_open:
+        raise InputError(f"Run {run.run_id} is still open ({run.status}). Judge it when it has ended.")
+    if run.rehearsal:
+        raise InputError(
+            f"Run {run.run_id} was a rehearsal, whose replies are placeholders. Judge a real run."
+        )
+    output, saved = work_of(db, run), reading.files(db, run.run_id)
+    manifest = runs.manifest(db, run.run_id)
+    if manifest is None or run.status != "completed" or (output is None and not saved):
+        raise InputError(
+            f"Run {run.run_id} has no output to judge ({run.stop_reason or run.status}). Resume it."
+        )
+    task, given = (content.unpack(db, run.lineage, value) for value in (manifest.task, manifest.input))
+    has_memory = any("memory" in agent for agent in manifest.squad.get("agents", {}).values())
+    return Evidence(run, manifest, task, given, output, saved, _memory_uses(db, run) if has_memory else [])
+
+
+def work_of(db: Connection, run: RunSummary) -> Any:
+    """Return a run's output or, if only tools that did not act followed a skipped approval, its subject."""
+    if (result := reading.result(db, run)) is None:
+        return None
+    gates = reading.gates(db, run_id=run.run_id) if run.purpose == "comparison" else []
+    skipped = [gate for gate in gates if gate.kind == "approval" and gate.status == "skipped"]
+    # With several, as under an `each`, no one subject is the whole work.
+    if len(skipped) == 1:
+        last_call = db.scalar(select(func.max(calls.c.started_at)).where(calls.c.run_id == run.run_id))
+        if last_call is None or last_call <= skipped[0].requested_at:
+            return skipped[0].subject
+    return result.output
+
+
+def _memory_uses(db: Connection, run: RunSummary) -> list[MemoryUse]:
+    own = {step.path: step for step in reading.step_reports(db, run)}
+    reused = tuple(f"{path}/" for path, step in own.items() if step.reused)
+    found: dict[str, StepReport] = {}
+    # A step that a resume did not pay for again has its conversation in an earlier run.
+    for relative in reversed(runs.search(db, lineage=run.lineage)):
+        if relative.created_at <= run.created_at:
+            for step in own.values() if relative.run_id == run.run_id else reading.step_reports(db, relative):
+                counts = step.path in own or step.path.startswith(reused)
+                if counts and step.heads and step.details.get("recalled") and step.output is not None:
+                    found[step.path] = step
+    uses = [_use(db, run, step) for step in list(found.values())[-MEMORY_STEPS:]]
+    return [use for use in uses if use.passages]
+
+
+def _use(db: Connection, run: RunSummary, step: StepReport) -> MemoryUse:
+    conversations = [reading.transcript(db, run, head)[1:] for head in step.heads]
+    recalls = [text for messages in conversations for text in _recalls(messages)]
+    passages = dict.fromkeys(html.unescape(passage) for text in recalls for passage in _PASSAGE.findall(text))
+    asked = [block["text"] for block in conversations[0][0]["content"] if block["type"] == "text"]
+    question = "\n".join(text for text in asked if not text.startswith(_RECALLED))
+    return MemoryUse(step.path, question, list(passages), step.output)
+
+
+def _recalls(messages: list[dict[str, Any]]) -> Iterator[str]:
+    searches = set()
+    for message in messages:
+        for block in message["content"]:
+            if block["type"] == "tool_use" and block["name"] == "recall":
+                searches.add(block["id"])
+            elif block["type"] == "tool_result" and block["tool_use_id"] in searches:
+                yield str(block["content"])
+            elif message["role"] == "user" and block.get("text", "").startswith(_RECALLED):
+                yield block["text"]

@@ -1,0 +1,50 @@
+"""Judges a finished run. The judge is a run of its own, and so has its own budget and ledger rows."""
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from comitia.protocol.judging import (
+    EVALUATE_WORKFLOW,
+    PREPARE_HEARING,
+    RECORD_RULING,
+    SAMPLE_WORKFLOW,
+    EvaluationInput,
+    Hearing,
+    Ruling,
+)
+from comitia.protocol.manifest import RunEvent
+from comitia.protocol.scores import Evaluation
+from comitia.protocol.wire import encode
+from comitia.workflows.job_tools import UNDECODABLE, call, hearing_if_any, read_request, run_child
+
+
+async def _judge(hearing: Hearing) -> Evaluation:
+    own_id = workflow.info().first_execution_run_id
+    ending = await run_child(hearing.judge, f"judging-{own_id}") if hearing.judge else None
+    return await call(RECORD_RULING, Ruling(id=own_id, at=workflow.now(), hearing=hearing, ending=ending))
+
+
+@workflow.defn(name=EVALUATE_WORKFLOW, sandboxed=False, failure_exception_types=UNDECODABLE)
+class Evaluate:
+    """Judges the run that it is asked to."""
+
+    @workflow.run
+    async def run(self, raw: RawValue) -> RawValue:
+        """Take an `EvaluationInput`, and give the `Evaluation`."""
+        hearing = await call(PREPARE_HEARING, read_request(EvaluationInput, raw))
+        return encode(await _judge(hearing), whole=True)
+
+
+@workflow.defn(name=SAMPLE_WORKFLOW, sandboxed=False, failure_exception_types=UNDECODABLE)
+class Sample:
+    """Follows the end of a run that fell in its squad's sample."""
+
+    @workflow.run
+    async def run(self, raw: RawValue) -> None:
+        """Take a `RunEvent`."""
+        run = read_request(RunEvent, raw).run
+        if hearing := await hearing_if_any(EvaluationInput(run_id=run.run_id, store=run.store)):
+            await _judge(hearing)
+
+
+WORKFLOWS = [Evaluate, Sample]
