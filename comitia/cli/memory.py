@@ -10,8 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from comitia.cli import output
+from comitia.cli.options import TaskQueue
+
 if TYPE_CHECKING:
     from comitia.memory import Hit, Memory, Progress, Report, Support
+    from comitia.protocol.memory import IngestionProgress
+    from comitia.starter.ingestion import Ingestion
 
 app = typer.Typer(help="Store documents for agents to recall, and search them.", no_args_is_help=True)
 
@@ -24,6 +29,7 @@ Language = Annotated[
 
 _DEFAULT = "default"
 _BAD_INPUT = 2
+_REPORT_SECONDS = 5
 _PREVIEW_CHARACTERS = 400
 # Control characters start terminal escapes, and the rest reorder a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -154,6 +160,73 @@ def _extract(memory: "Memory", namespace: str, types: list[str], report: "Report
         _say(f"Extraction made {_count(model.usage.calls, 'call')} and cost {price}.", aside=True)
     report.failed += found.failed
     return {"chunks": found.chunks, "calls": model.usage.calls, "usd": None if usd is None else float(usd)}
+
+
+@app.command()
+def ingest(
+    paths: Annotated[list[Path], typer.Argument(help="Files and folders.", readable=False)],
+    namespace: Namespace = _DEFAULT,
+    language: Language = None,
+    metadata: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Label each document.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="For text that is not Unicode, such as cp1250.")
+    ] = None,
+    task_queue: TaskQueue = "comitia",
+    wait: Annotated[bool, typer.Option(help="Follow it to its end.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Upload files for a running worker to index, as a workflow that outlives this command."""
+    import asyncio
+
+    from comitia.starter import connect, ingestion
+
+    labels = _pairs("--metadata", metadata)
+
+    async def start() -> "tuple[str, IngestionProgress | None]":
+        async with connect(task_queue=task_queue) as client:
+            started = await ingestion.ingest(
+                client, paths, namespace, language=language, metadata=labels, encoding=encoding
+            )
+            output.note(f"Started {started.handle.id}. It goes on without this command; repeat it to follow.")
+            return started.handle.id, await _follow(started, task_queue) if wait else None
+
+    workflow_id, done = asyncio.run(start())
+    if as_json:
+        output.print_json({"workflow_id": workflow_id} | (done.model_dump() if done else {}))
+    elif done:
+        indexed = f"{output.count(done.added, 'document')} ({output.count(done.chunks, 'chunk')})"
+        output.say(
+            f"Indexed {indexed} in '{namespace}'; {done.unchanged:,} unchanged; {done.unread:,} not read."
+        )
+    if done and done.failed:
+        for failure in done.failed:
+            output.note(f"Not read: {failure.source}: {failure.reason}")
+        raise typer.Exit(output.ExitCode.BAD_INPUT)
+
+
+async def _follow(ingestion: "Ingestion", task_queue: str) -> "IngestionProgress":
+    import asyncio
+
+    from comitia.errors import UnavailableError
+
+    async def report() -> None:
+        said = ""
+        while True:
+            await asyncio.sleep(_REPORT_SECONDS)
+            news = f"No worker answers on '{task_queue}'. Start one with `comitia up` or `comitia worker`."
+            with contextlib.suppress(UnavailableError):
+                progress = await ingestion.progress()
+                news = f"Indexing: {progress.done:,} of {progress.total:,}" if progress.total else "Indexing"
+            if news != said:
+                output.note(said := news)
+
+    reporting = asyncio.create_task(report())
+    try:
+        return await ingestion.result()
+    finally:
+        reporting.cancel()
 
 
 @app.command()

@@ -41,7 +41,8 @@ def flaw_in(tasks: list[Task], node: Plan, finished: Mapping[str, Task]) -> str 
         if (done := finished.get(task.id)) and (done.agent, done.task) != (task.agent, task.task):
             return f"'{name}' is the id of a finished task. Leave that task out, and give new work a new id."
         if task.agent not in agents:
-            return f"'{name}' is for an unknown agent '{task.agent[:80]}'. {did_you_mean(task.agent[:80], agents)}"
+            hint = did_you_mean(task.agent[:80], agents)
+            return f"'{name}' is for an unknown agent '{task.agent[:80]}'. {hint}"
         if not task.task.strip():
             return f"'{name}' has a blank task. Say what is to be done."
         if unknown := [need[:80] for need in task.needs if need not in ids and need not in finished]:
@@ -117,7 +118,7 @@ class TaskGraph:
         return Outcome.stopped(self.refusal or first.stop_reason, self.outputs)
 
     async def carry_out(self, number: int, tasks: list[Task], notes: tuple[Part, ...] = ()) -> None:
-        """Run a sound plan's new tasks, each as soon as its own needs are met. One setback stops no others."""
+        """Run a plan's new tasks, each as soon as its own needs are met. Setbacks stop no others."""
         new = {task.id: task for task in tasks if task.id not in self._results}
         self.tasks, self.setbacks = self.finished | new, {}
         self._statuses = dict.fromkeys(self.tasks, "done") | dict.fromkeys(new, "waiting")
