@@ -20,7 +20,8 @@ async def retell(services: Services, request: Retelling) -> Retold:
     """Write out who said what, in rounds that each hold a reply and whatever answered it."""
     run = request.run
     stored = await services.transcripts.read(run.lineage, request.head) if request.head else []
-    turns = [(message.role, message.content) for message in stored[1:]]
+    # The first two hold the prompt, the task and `earlier`, which every fresh conversation is given anew.
+    turns = [(message.role, message.content) for message in stored[2:]]
     turns.append(("user", await _unsent_blocks(services, request)))
     rounds: list[list[str]] = [
         [] if request.earlier.is_null else [await services.unpack(run, request.earlier)]
@@ -60,7 +61,7 @@ async def _unsent_blocks(services: Services, request: Retelling) -> list[Block]:
 
 
 def _told(request: Retelling, role: str, blocks: list[Block], tools: dict[str, str]) -> Iterator[str]:
-    """Tell one turn. Thinking is left out, and so are the task and our own prompts, which are sent anew."""
+    """Tell one turn. Thinking is left out, and so are our own prompts."""
     if role == "assistant" and (words := "".join(b["text"] for b in blocks if b["type"] == "text")):
         yield framed(MESSAGE, words, request.agent)
     for block in blocks:

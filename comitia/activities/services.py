@@ -63,7 +63,7 @@ class Services:
         self._opened_deps: dict[Deps, Any] = {}
         self._add(code or Code())
         if code:
-            self.code.deps, self.code.tier_policy = code.deps, getattr(code, "tier_policy", None)
+            self.code.deps, self.code.tier_policy = code.deps, code.tier_policy
         for squad in squads:
             add_once(self.squads, squad.name, squad, "squads")
             self._add(squad.code)

@@ -9,6 +9,7 @@ from comitia.protocol.values import Value
 from comitia.workflows.agent_tools import ToolHistory
 from comitia.workflows.budget import USEFUL_TOKENS
 from comitia.workflows.model_call import Meter
+from comitia.workflows.prompting import text
 
 DEFAULT_MAX_TOKENS = 8192
 
@@ -27,8 +28,10 @@ class Past(Payload):
     @property
     def parts(self) -> list[Part]:
         """The past, as an agent is shown it."""
-        parts = (Part(value=self.summary, label="summary"), Part(value=self.story, label="conversation"))
-        return [part for part in parts if not part.value.is_null]
+        summary = [] if self.summary.is_null else [Part(value=self.summary, label="summary")]
+        # The story's messages are framed already, and a label would escape their tags.
+        story = [text("<conversation>"), Part(value=self.story), text("</conversation>")]
+        return summary + ([] if self.story.is_null else story)
 
 
 class Thread(Payload):
