@@ -130,11 +130,6 @@ class Settings(BaseSettings):
         """The model of each tier."""
         return {"fast": self.model_fast, "standard": self.model_standard, "premium": self.model_premium}
 
-    @property
-    def is_self_contained(self) -> bool:
-        """Whether the database and the files both live under `home`."""
-        return self.database_url is None and self.artifacts_url is None
-
 
 def _keys_in(secret: SecretStr | None) -> list[bytes]:
     words = secret.get_secret_value().split() if secret else []

@@ -56,7 +56,7 @@ class Metrics:
         waiting = select(func.count(), func.min(approvals.c.requested_at))
         try:
             with self._store.reading() as db:
-                counts = {status: count for status, count in db.execute(still_open.group_by(runs.c.status))}
+                counts = {row[0]: row[1] for row in db.execute(still_open.group_by(runs.c.status))}
                 pending, oldest = db.execute(waiting.where(approvals.c.status == "pending")).one()
         except DBAPIError:
             yield Gauge("comitia_store_up", "Whether the store answers.", 0)

@@ -69,7 +69,7 @@ class Server:
 
     def _launch(self, command, probe, not_yet, **options):
         if self._process:
-            return
+            return None
         log = self.folder / "server.log"
         with log.open("ab") as output:
             self._process = subprocess.Popen(
