@@ -35,7 +35,7 @@ class NewMessage(Body):
 
 
 class Exchange(BaseModel):
-    """A message and its reply, if there is one yet. The first message is the run's task, and has no `text`."""
+    """A message, and its reply if it has one. The first is the task, and has no `text`."""
 
     number: int
     text: str | None

@@ -1,0 +1,3 @@
+name: board
+flow:
+  approval: {prompt: "Sign?", approvers: [Ana, approver]}

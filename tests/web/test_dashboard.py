@@ -1,0 +1,189 @@
+import os
+from pathlib import Path
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from comitia.testing import call
+from tests.web.served import POST
+
+FACTS = """
+entities: [{name: Orders API, type: product}, {name: Retailers, type: audience}]
+relations: [{source: Orders API, type: made for, target: Retailers}]
+"""
+HOSTILE = """# Hello
+<script>window.hacked = 1</script><img src="/hacked" onerror="window.hacked = 1">
+
+![pixel](/hacked.png) [run](javascript:window.hacked=1) [out](/api/sign-out) [docs](https://example.test/a)
+
+<form action="/hacked"><button>Approve</button></form><style>body { display: none }</style><!-- hidden -->
+"""
+
+
+def press(within, name):
+    within.get_by_role("button", name=name, exact=True).click()
+
+
+def sign_in(page, served, who):
+    page.goto(served.url)
+    page.get_by_label("Token").fill(served.secrets[who])
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["steady", "restarted"])
+def test_the_journey_from_sign_in_to_download(page, served, restart, tmp_path):
+    served.model.script("writer", "A long first draft", "A short draft")
+    if restart:
+        sign_in(page, served, "operator")
+    else:
+        page.goto(served.link)
+        expect(page).to_have_url(f"{served.url}/#/inbox")
+    page.get_by_role("link", name="New run").click()
+    page.get_by_label("Squad").first.select_option("launch-post")
+    page.get_by_label("Briefing").fill("Announce the Orders API")
+    (tmp_path / "facts.txt").write_text("It costs 40 złoty.", encoding="utf-8")
+    page.get_by_label("Files").set_input_files(tmp_path / "facts.txt")
+    page.get_by_label("Dollars").fill("0.75")
+    served.relay.flowing.clear()
+    press(page, "Start run")
+
+    expect(page.locator(".writing")).to_contain_text("Noted.")
+    expect(page.locator(".node.upcoming")).to_have_count(2)
+    expect(page.get_by_text("of $0.75")).to_be_visible()
+    served.relay.flowing.set()
+    card = page.get_by_role("article", name="Publish this post?")
+    expect(card).to_contain_text("A long first draft")
+    assert "40 złoty" in str(served.model.requests_of("market")[-1].body)
+    press(card, "Revise")
+    card.get_by_label("What should change?").fill("Shorter")
+    if restart:
+        served.stop(kill=True)
+        press(card, "Send back")
+        expect(card.get_by_role("alert")).to_contain_text("cannot be reached")
+        served.start()
+    press(card, "Send back")
+
+    expect(card).to_contain_text("A short draft")
+    press(card, "What changed")
+    expect(card.locator("ins")).to_have_text("short")
+    press(card, "Edit")
+    card.get_by_label("Your version").fill("A short draft,\npolished by hand ✓")
+    press(card, "Approve with this edit")
+    expect(page.get_by_text("Completed", exact=True)).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="post.html").click()
+    assert Path(download.value.path()).read_text(encoding="utf-8") == "A short draft,\npolished by hand ✓"
+
+
+def test_hostile_markdown_stays_text_and_a_rivals_decision_is_shown(page, served):
+    who = served.issue("reader", "approver", {"case": "hostile"})
+    served.model.script("clerk", HOSTILE)
+    gate = served.gate(served.begin("memo", HOSTILE, context={"case": "hostile"}))
+    sign_in(page, served, who)
+    subject = page.locator(".subject")
+    expect(subject.get_by_role("heading")).to_have_text("Hello")
+    for text in ("<script>window.hacked", "<!-- hidden -->", "image not loaded"):
+        expect(subject).to_contain_text(text)
+    assert subject.locator("img, script, form, style, button").count() == 0
+    assert [link.get_attribute("href") for link in subject.locator("[href]").all()] == [
+        "https://example.test/a"
+    ]
+    assert page.evaluate("window.hacked") is None
+    served.decide(gate, "reject", comment="No")
+    expect(page.get_by_role("article")).to_contain_text("approver decided first, and rejected this")
+
+
+def test_a_tools_exact_arguments_and_then_its_budget_are_approved_on_a_phone(page, served):
+    who = served.issue("cashier", "approver", {"case": "phone"})
+    served.model.script("cashier", call("pay_back", order=9007199254740993, usd=40))
+    run = served.begin("refund", context={"case": "phone"})
+    page.set_viewport_size({"width": 375, "height": 700})
+    sign_in(page, served, who)
+    expect(page.locator(".exact")).to_contain_text("9007199254740993")
+    press(page, "Edit")
+    editor = page.get_by_label("Your version")
+    editor.fill(editor.input_value().replace('"usd": 40', '"usd": 25'))
+    press(page, "Approve with this edit")
+    press(page, "Add budget")
+    page.get_by_role("spinbutton", name="Calls").fill("2")
+    press(page, "Add and continue")
+    served.ended(run)
+    assert (
+        served.get(f"/runs/{run}/transcript")["tool_calls"][0]["result"] == "Paid 25.0 on 9007199254740993."
+    )
+
+
+def look(page, name):
+    """Check a page wide and light, then narrow and dark. With SCREENSHOTS=FOLDER, also save its pictures."""
+    expect(page.locator(".loading")).to_have_count(0)
+    for width, scheme in ((390, "dark"), (1440, "light")):
+        page.set_viewport_size({"width": width, "height": 900})
+        page.emulate_media(color_scheme=scheme)
+        violations = Axe().run(page).response["violations"]
+        if folder := os.environ.get("SCREENSHOTS"):
+            page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
+        serious = [each for each in violations if each["impact"] in ("serious", "critical")]
+        assert [(name, each["id"], each["nodes"][0]["html"]) for each in serious] == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
+
+
+def test_every_page_is_accessible_wide_and_narrow(page, served):
+    who = served.issue("Maya", "operator", {"team": "launch"}, ["brand"])
+    done, waiting = (
+        served.begin("launch-post", f"Announce the {name} API", who) for name in ("Billing", "Orders")
+    )
+    served.decide(served.gate(done))
+    first = served.gate(waiting)
+    served.model.script("writer", POST.replace("is here", "is ready today"))
+    served.decide(first, "revise", who, comment="Say when it ships")
+    served.gate(waiting, after=first)
+    served.model.script("cashier", call("pay_back", order=1042, usd=40))
+    served.gate(served.begin("refund", "Refund order 1042", who))
+    chat = served.begin("help-desk", "Hello, I need a hand", who)
+    served.begin("memo", "Tell the team", who, rehearse=True)
+    served.learn("launch-brief", "brand")
+
+    page.goto(served.url)
+    look(page, "sign-in")
+    sign_in(page, served, who)
+    look(page, "inbox")
+    pages = {"run": f"runs/{waiting}", "done": f"runs/{done}"} | {
+        n: n for n in ("runs", "new", "catalog", "cost")
+    }
+    for name, address in pages.items():
+        page.goto(f"{served.url}/#/{address}")
+        page.reload()
+        expect(page.locator("main .card").first).to_be_visible()
+        if name == "done":
+            press(page, "Timeline")
+            page.get_by_text("Conversation").click()
+        look(page, name)
+
+    page.goto(f"{served.url}/#/runs/{chat}")
+    served.state_when(chat, lambda state: state["listening"])
+    served.model.script("greeter", "Of course. Which order?")
+    page.get_by_label("Your message").fill("Where is my parcel?")
+    press(page, "Send")
+    expect(page.get_by_role("log")).to_contain_text("Where is my parcel?greeterOf course. Which order?")
+    look(page, "chat")
+
+    page.get_by_role("link", name="Memory").click()
+    press(page, "Add")
+    page.get_by_role("textbox", name="Namespace").fill("brand")
+    texts = {"entities.yaml": FACTS, "voice.md": "# Voice\n\nWrite plainly about the Orders API."}
+    files = [
+        {"name": name, "mimeType": "text/plain", "buffer": text.encode()} for name, text in texts.items()
+    ]
+    page.get_by_label("Files").set_input_files(files)
+    press(page, "Add to memory")
+    expect(page.get_by_text("Added 2 documents")).to_be_visible(timeout=200_000)
+    press(page, "Search")
+    page.get_by_label("Question").fill("How do we write about the Orders API?")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Words #1")).to_be_visible()
+    look(page, "memory")
+    press(page, "Entity graph")
+    expect(page.locator(".relation")).to_have_count(1)
+    look(page, "graph")
