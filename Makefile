@@ -8,6 +8,8 @@ UV := "$(BIN)/python" -m uv
 export PATH := $(CURDIR)/.tools/bin:$(BIN):$(PATH)
 # Trust the system's certificates, as pip does, so that installs work behind a company's proxy.
 export UV_SYSTEM_CERTS ?= 1
+# The tests start many processes, and each would otherwise compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test lint format demo setup
 
@@ -24,7 +26,7 @@ format: $(VENV)/.dev
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
 
-demo: $(VENV)/.core
+demo: $(VENV)/.demo
 	scripts/install-temporal
 	"$(BIN)/python" examples/demo.py
 
@@ -39,10 +41,11 @@ $(VENV)/bin/uv:
 	test -x $(VENV)/bin/pip || "$(BIN)/python" -m ensurepip --default-pip
 	"$(BIN)/python" -m pip install --quiet uv
 
-$(VENV)/.core: pyproject.toml | $(VENV)/bin/uv
-	$(UV) pip install --quiet --compile-bytecode --python $(VENV) --editable .
+$(VENV)/.demo: pyproject.toml | $(VENV)/bin/uv
+	@echo "Installing Comitia with its memory extra, which brings PyTorch. The first time takes minutes."
+	$(UV) pip install --quiet --python $(VENV) --editable ".[memory]"
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(VENV)/bin/uv
-	$(UV) pip install --quiet --compile-bytecode --python $(VENV) --editable ".[all]" --group dev
+	$(UV) pip install --quiet --python $(VENV) --editable ".[all]" --group dev
 	touch $@

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from comitia.squad import roles as roles
     from comitia.squad.agent import Agent as Agent
     from comitia.squad.agent import Recall as Recall
+    from comitia.squad.assessment import Criterion as Criterion
+    from comitia.squad.assessment import Judging as Judging
+    from comitia.squad.assessment import ManualWork as ManualWork
+    from comitia.squad.assessment import Rubric as Rubric
     from comitia.squad.base import SquadError as SquadError
     from comitia.squad.budget import Budget as Budget
     from comitia.squad.deciding import Debate as Debate
@@ -58,6 +62,9 @@ if TYPE_CHECKING:
     from comitia.starter import RunHandle as RunHandle
     from comitia.starter import connect as connect
     from comitia.starter.ingestion import ingest as ingest
+    from comitia.starter.quality import evaluate as evaluate
+    from comitia.starter.quality import experiment_of as experiment_of
+    from comitia.starter.quality import start_comparison as start_comparison
     from comitia.starter.schedules import Schedules as Schedules
     from comitia.starter.schedules import ScheduleSummary as ScheduleSummary
     from comitia.worker import ComitiaPlugin as ComitiaPlugin
@@ -74,6 +81,7 @@ _NAMES_BY_MODULE = {
     "settings": "Settings",
     "squad": "roles",
     "squad.agent": "Agent Recall",
+    "squad.assessment": "Judging Rubric Criterion ManualWork",
     "squad.base": "SquadError",
     "squad.budget": "Budget",
     "squad.deciding": "Debate Orchestrator Plan Swarm Triage",
@@ -88,6 +96,7 @@ _NAMES_BY_MODULE = {
     "squad.tools": "ToolContext ToolError deps tool",
     "starter": "Client RunHandle connect",
     "starter.ingestion": "ingest",
+    "starter.quality": "evaluate experiment_of start_comparison",
     "starter.schedules": "Schedules ScheduleSummary",
     "worker": "ComitiaPlugin serve",
     "workflows.child": "ChildRun run_squad start_squad",

@@ -85,7 +85,7 @@ def _require_kind(squad: Squad, kind: str | None) -> None:
     if kind is not None and kind != root:
         fitting = " or ".join(name for name in (WORKFLOW_TYPES.get(root), "Squad") if name)
         raise InputError(
-            f"The root of '{squad.name}' is a {root}, which the workflow type {WORKFLOW_TYPES[kind]} does not run. "
+            f"The root of '{squad.name}' is a {root}, which the type {WORKFLOW_TYPES[kind]} does not run. "
             f"Start it as {fitting}."
         )
 

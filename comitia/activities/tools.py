@@ -98,9 +98,12 @@ async def call_tool(services: Services, call: ToolCall) -> ToolResult:
     if call.pretend == "always" or (call.pretend == "gated" and tool.approval):
         return _pretended(tool, call)
     number = 1 + (earlier.attempts if earlier and earlier.run_id == call.run.run_id else 0)
-    await services.write_patiently(
-        lambda db: tool_calls.begin(db, call, content.pack(db, call.run, final), number)
-    )
+
+    def begin(db: Connection) -> bool:
+        return tool_calls.begin(db, call, content.pack(db, call.run, final), number, earlier)
+
+    if not await services.write_patiently(begin):
+        raise ApplicationError("An attempt that was taken for dead has begun this call.")
     return await _supervised(tool, asyncio.create_task(_run(services, tool, call, values, context, number)))
 
 
@@ -115,6 +118,10 @@ def _settled(tool: Tool[..., Any], call: ToolCall, earlier: ToolCallRecord | Non
         return earlier.result
     if earlier.state == "started" and not tool.idempotent and (is_ours or not call.repeat):
         return ToolResult(status="unknown", value=Value(data=outcome_unknown(tool.name)))
+    if earlier.state == "started" and is_ours and earlier.attempts >= tool.attempts:
+        raise fault(
+            Fault.OUTCOME_UNKNOWN, f"none of {earlier.attempts} attempts finished within {tool.timeout}."
+        )
     return None
 
 
@@ -194,4 +201,5 @@ async def _run(
         return result
 
     log.info("The tool %s finished at %s", tool.name, call.path)
-    return await services.write_patiently(record)
+    # It has acted, so not even a timeout or a cancellation may lose the result.
+    return await asyncio.shield(services.write_patiently(record))

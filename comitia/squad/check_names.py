@@ -54,6 +54,9 @@ def name_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]
         for index, tool in enumerate(agent.tools):
             yield from expect(tool, ("agents", name, "tools", index), "tool", "a tool", "a tool set")
         yield from _collisions(agent, code, ())
+    rubric = squad.judging and squad.judging.rubric
+    for index, check in enumerate(rubric.checks if rubric else ()):
+        yield from expect(check, ("judging", "rubric", "checks", index), "check", "a tool")
     for node, at in written_nodes(squad):
         for keys, name in node.agent_names():
             yield from expect(name, (*at, *keys), "agent", "an agent")

@@ -16,6 +16,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from comitia.errors import InputError, NotFoundError, UnavailableError
 from comitia.protocol.payload import repaired, to_json
 from comitia.protocol.public import DEFAULT_TASK_QUEUE, WORKFLOW_TYPES, Purpose, Result, RunInput, StoredFile
+from comitia.protocol.summary import plain_summary
 from comitia.protocol.values import SHOWN_BYTES
 from comitia.protocol.wire import encode
 from comitia.settings import Settings
@@ -233,7 +234,7 @@ class Client:
                     id=workflow_id,
                     task_queue=task_queue,
                     id_reuse_policy=Reuse.REJECT_DUPLICATE if only_once else Reuse.ALLOW_DUPLICATE,
-                    static_summary=_plain_summary(summary),
+                    static_summary=plain_summary(summary),
                     request_eager_start=True,
                     rpc_timeout=timedelta(seconds=30),
                 )
@@ -305,12 +306,6 @@ def _as_json(value: Any, name: str) -> Any:
     except (PydanticSerializationError, ValueError, RecursionError) as error:
         raise InputError(f"The {name} is not JSON: {error}. Give plain data or a pydantic model.") from None
     return data
-
-
-def _plain_summary(text: str) -> str:
-    # Temporal's UI reads a summary as Markdown, and takes 200 bytes of it.
-    words = " ".join(text[:400].replace("`", "'").split())
-    return f"`{words.encode()[:190].decode(errors='ignore')}`"
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, select, update
 from comitia.protocol.calls import ToolCall, ToolResult
 from comitia.protocol.payload import Payload
 from comitia.protocol.values import Value
-from comitia.store.database import insert_or_replace
+from comitia.store.database import insert_new
 from comitia.store.tables import tool_calls
 
 # A `failed` call is known to have ended in an error, and may be tried again. A `started` one may have acted.
@@ -16,6 +16,7 @@ CallState = Literal["started", "failed", "finished"]
 
 _KEYED = tool_calls.c.idempotency_key == bindparam("key")
 _FIND = select(tool_calls).where(_KEYED)
+_STARTED_AT = select(tool_calls.c.started_at).where(_KEYED)
 _END = update(tool_calls).where(_KEYED, tool_calls.c.state != "finished")
 
 
@@ -40,8 +41,10 @@ def find(db: Connection, key: str) -> ToolCallRecord | None:
     return ToolCallRecord.model_validate(row._asdict()) if row else None
 
 
-def begin(db: Connection, call: ToolCall, arguments: Value, attempt: int) -> None:
-    """Note that a tool is about to act."""
+def begin(
+    db: Connection, call: ToolCall, arguments: Value, attempt: int, earlier: ToolCallRecord | None
+) -> bool:
+    """Note that a tool is about to act. Return False if another attempt has begun since `earlier`."""
     row = {
         "idempotency_key": call.key,
         "lineage": call.run.lineage,
@@ -56,7 +59,12 @@ def begin(db: Connection, call: ToolCall, arguments: Value, attempt: int) -> Non
         "started_at": datetime.now(UTC),
         "ended_at": None,
     }
-    insert_or_replace(db, tool_calls, row)
+    if earlier is None:
+        insert_new(db, tool_calls, row)
+    else:
+        unchanged = (tool_calls.c.started_at == earlier.started_at, tool_calls.c.state == earlier.state)
+        db.execute(update(tool_calls).where(_KEYED, *unchanged), {**row, "key": call.key})
+    return bool(db.scalar(_STARTED_AT, {"key": call.key}) == row["started_at"])
 
 
 def end(db: Connection, key: str, state: CallState, result: ToolResult) -> None:

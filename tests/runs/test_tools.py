@@ -192,3 +192,16 @@ async def test_bulky_values_travel_by_reference(comitia, model):
     assert len(model.requests_of("clerk")[1].last) == 3_000_000
     assert all("x" * 500_000 in model.requests_of(voter.name)[0].text for voter in voters)
     assert sum(event.ByteSize() for event in history.events) < 100_000
+
+
+async def test_an_idempotent_tool_that_times_out_gets_only_its_own_attempts(comitia):
+    starts = []
+
+    @tool(idempotent=True, attempts=2, timeout=0.1)
+    async def slow(order: str) -> str:
+        starts.append(order)
+        await asyncio.sleep(60)
+
+    with pytest.raises(RunFailedError, match=r"ToolFailed.*none of 2 attempts"):
+        await finish(comitia, squad(slow))
+    assert len(starts) == 2
