@@ -20,7 +20,7 @@ _SECTIONS = {
     "Steer a run": "approve reject revise say cancel resume",
     "Look back": "list status show cost eval compare impact",
     "Knowledge": "memory catalog",
-    "Operate": "up worker serve token schedule doctor prune",
+    "Operate": "up worker serve token schedule trace doctor prune",
 }
 _SUMMARY_CHARACTERS = 66
 _ERROR_DETAILS = ("run_id", "problems")

@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock, Timeout
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.service import RPCError
 
 from comitia.cli import output
 from comitia.cli.session import PRIVATE_PREFIX, has_key, private_queue, require_key, worker_on
 from comitia.errors import InputError, UnavailableError
+from comitia.protocol.identity import workers_on
 from comitia.protocol.manifest import Manifest
 from comitia.settings import Settings
 from comitia.squad.base import SquadError
@@ -57,18 +55,11 @@ async def noted_sources(client: Client, queue: str) -> list[Path] | None:
 async def is_polled(client: Client, queue: str, *, patient: bool = False) -> bool:
     """Tell whether a worker polls a queue. With `patient`, give one a few seconds to appear."""
     temporal = await client.connection.get()
-    request = DescribeTaskQueueRequest(
-        namespace=temporal.namespace,
-        task_queue=TaskQueue(name=queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-    )
     for look in range(_POLLER_LOOKS if patient else 1):
         await asyncio.sleep(_LOOK_SECONDS if look else 0)
         with explained("list the workers"):
-            found = await temporal.workflow_service.describe_task_queue(
-                request, timeout=timedelta(seconds=30)
-            )
-        if any(_may_be_alive(poller.identity) for poller in found.pollers):
+            identities = await workers_on(temporal, queue)
+        if any(map(_may_be_alive, identities)):
             return True
     return False
 
@@ -83,9 +74,9 @@ async def is_unclosed(client: Client, run: RunSummary) -> bool:
 
 
 def _may_be_alive(identity: str) -> bool:
-    """Temporal lists a dead worker for five minutes; one on this machine can be looked for."""
-    pid, _, host = identity.partition("@")
-    if host != socket.gethostname() or not pid.isdecimal() or os.name != "posix":
+    """Temporal lists a dead worker for a while. One of the embedded server's can be looked for."""
+    pid, _, host = identity.partition(" ")[0].partition("@")
+    if host != socket.gethostname() or not pid.isdecimal() or not is_embedded():
         return True
     try:
         os.kill(int(pid), 0)

@@ -32,8 +32,8 @@ def private_queue() -> str:
 
 
 def has_key() -> bool:
-    """Tell whether the environment gives the Anthropic SDK a credential."""
-    return any(os.environ.get(name) for name in _CREDENTIALS)
+    """Tell whether the environment gives a credential, or a model client that has its own."""
+    return any(os.environ.get(name) for name in (*_CREDENTIALS, "COMITIA_MODEL_CLIENT"))
 
 
 def require_key(remedy: str = "add --rehearse to walk the squad with placeholder replies") -> None:
