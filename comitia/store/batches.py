@@ -56,7 +56,7 @@ def is_waiting(db: Connection, call_id: str) -> bool:
 def final_failure(db: Connection, call: ModelCall) -> Failure | None:
     """Return why the call cannot be tried again in this run, if that is so."""
     mine = (_requests.run_id == call.run.run_id, _requests.call_id == call.id)
-    last = db.execute(select(_requests).where(*mine).order_by(_requests.attempt.desc())).first()
+    last = db.execute(select(batch_requests).where(*mine).order_by(_requests.attempt.desc())).first()
     # The workflow has seen the first `attempts`. If it asks again, it is for a fallback model.
     is_news = last is not None and last.failure and last.attempt > call.attempts
     return Failure.model_validate(last.failure) if last and is_news else None
@@ -64,7 +64,7 @@ def final_failure(db: Connection, call: ModelCall) -> Failure | None:
 
 def open_requests(db: Connection, lineage: str, batch_id: str | None) -> list[BatchRequest]:
     """Return a batch's unanswered requests, or with None those that are queued."""
-    query = select(_requests).where(
+    query = select(batch_requests).where(
         _requests.lineage == lineage, _requests.is_open, _requests.batch_id == batch_id
     )
     return [BatchRequest(ModelCall.model_validate(row.call), row.attempt) for row in db.execute(query)]

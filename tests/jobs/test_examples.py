@@ -127,3 +127,15 @@ async def test_tickets_are_classified_by_majority_into_a_csv(comitia, model):
     assert [{name: row[name] for name in tickets[0]} for row in rows] == tickets
     assert capped.stop_reason == "budget_exceeded"
     assert 0 < capped.usage.usd <= 0.0008
+
+
+async def test_every_job_can_be_rehearsed_on_one_worker(comitia, model):
+    squads = [example(name) for name in ("contract-review", "refunds", "campaign", "coder", "tickets")]
+    async with comitia.serve(*squads) as client:
+        for squad in squads:
+            data = read_input(EXAMPLES / "tickets/tickets.csv")[:1] if squad.name == "tickets" else None
+            run = await client.start(squad, "Try it.", input=data, rehearse=True)
+            async for gate in run.approvals():
+                await run.approve(gate.id, by="ana")
+            assert (await run.result()).ok, squad.name
+    assert not model.requests
