@@ -3,13 +3,13 @@ import threading
 
 import pytest
 from anthropic import AsyncAnthropic, AsyncAnthropicVertex
+from temporalio.client import Client
 
-from comitia import Agent, Budget, Each, RunCancelledError, RunFailedError, Squad, tool
+from comitia import Agent, Budget, Each, RunCancelledError, RunFailedError, Squad, connect, tool
 from comitia.activities import batches as activities
 from comitia.testing import HttpError, call
 from comitia.testing.batches import Batches
 from tests.processes import WorkerProcess, eventually
-
 
 crier = Agent("crier", "Shout.")
 
@@ -138,10 +138,6 @@ async def test_a_resume_takes_over_the_batch_of_a_terminated_run(comitia, model)
 
 
 async def test_a_worker_killed_as_it_submits_never_submits_twice(comitia, model, monkeypatch, tmp_path):
-    from temporalio.client import Client
-
-    from comitia import connect
-
     killed = threading.Event()
     before_answering_a_submission(monkeypatch, lambda create: (create(), killed.wait(90))[0])
     (file := tmp_path / "squad.json").write_text(json.dumps(SQUAD.to_data()))
