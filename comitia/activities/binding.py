@@ -76,7 +76,8 @@ def bind(implementation: Implementation, services: Services) -> Callable[..., An
         current_run.set(ref)
         if isinstance(request, Opening):
             await _require_some_worker(services, request)
-        require_store(services, request.request.store if isinstance(request, Opening) else ref and ref.store)
+            require_store(services, request.request.store)
+        require_store(services, ref.store if ref else None)
         heartbeats = asyncio.create_task(_keep_beating()) if activity.info().heartbeat_timeout else None
         began, response = time.monotonic(), None
         is_traced = isinstance(request, ToolCall) and tracing.is_tracing()

@@ -53,7 +53,7 @@ def pin(db: Connection, holder: str, pinned: list[StoredFile]) -> None:
 
 
 def prune(store: Store, older_than: timedelta, *, dry_run: bool = False) -> Pruned:
-    """Delete each lineage whose runs all ended longer ago than this, and the files that nothing else needs."""
+    """Delete each lineage whose runs all ended longer ago than this, and files that nothing else needs."""
     now = datetime.now(UTC)
     before, rows = now - older_than, Counter[str]()
     last_used: dict[str, datetime] = {}

@@ -43,7 +43,8 @@ class S3Artifacts(Artifacts):
                 self._bucket.put(key, data)
             except FileNotFoundError:
                 raise UnavailableError(
-                    f"The bucket of {self.location} does not exist. Create it, or correct COMITIA_ARTIFACTS_URL."
+                    f"The bucket of {self.location} does not exist. Create it, or "
+                    "correct COMITIA_ARTIFACTS_URL."
                 ) from None
 
     def _read(self, key: str) -> bytes:

@@ -62,7 +62,7 @@ def export_trace(store: Store, run: RunSummary, *, with_content: bool) -> int:
                 "OTLP over HTTP, and OTEL_EXPORTER_OTLP_HEADERS."
             )
     finally:
-        exporter.shutdown()
+        exporter.shutdown()  # type: ignore[no-untyped-call]
     return len(spans)
 
 

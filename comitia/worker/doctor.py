@@ -197,7 +197,8 @@ def _qdrant() -> Answer:
         found = QdrantClient(url, api_key=key, timeout=_SECONDS, check_compatibility=False).get_collections()
     except Exception as error:
         raise UnavailableError(
-            f"Qdrant cannot be used ({type(error).__name__}). Start it, or check QDRANT_URL and QDRANT_API_KEY."
+            f"Qdrant cannot be used ({type(error).__name__}). "
+            "Start it, or check QDRANT_URL and QDRANT_API_KEY."
         ) from None
     return "ok", f"Reached, with {len(found.collections)} collections"
 

@@ -40,7 +40,7 @@ SEARCH_ATTRIBUTES = {"ComitiaSquad", "ComitiaRunId", "ComitiaStatus"}
 
 
 class ComitiaPlugin(SimplePlugin):
-    """Serves squads from a Temporal worker. Give it to the worker, or to the client that workers are made from.
+    """Serves squads from a Temporal worker. Give it to the worker, or to the client that it is made from.
 
     Args:
         squads: Served by name, with their tools.

@@ -3,16 +3,19 @@
 import asyncio
 import base64
 import json
+import shlex
 import ssl
 import struct
 import subprocess
+import sys
+import uuid
 import zlib
 
 import pytest
 from anthropic import Anthropic, AsyncAnthropicVertex
 from hpack import Encoder
 
-from comitia import InputError, UnavailableError, serve
+from comitia import InputError, UnavailableError, load_squad, serve
 from comitia.protocol.identity import workers_on
 from comitia.starter.connection import Connection
 from tests.processes import eventually
@@ -60,6 +63,20 @@ async def test_a_worker_takes_a_vertex_client(comitia, receiver):
     async with comitia.serve(SOLO, model_client=vertex) as client:
         assert (await client.run(SOLO, "Go")).output == "From the cloud."
     assert receiver.posts[0].path.endswith(":streamRawPredict")
+
+
+async def test_the_client_can_come_from_a_module_beside_the_squad(comitia, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "squad.yaml").write_text("name: own\nagents: {writer: {instructions: Write.}}\nflow: writer")
+    (tmp_path / "tools.py").write_text(
+        f"import anthropic\nmodel_client = anthropic.AsyncAnthropic(base_url='{model.url}', api_key='own')"
+    )
+    comitia.settings.model_client = "tools:model_client"
+    model.script("writer", "Written.")
+    async with comitia.serve(load_squad(tmp_path / "squad.yaml"), model_client=None) as client:
+        assert (await client.run("own", "Go")).ok
+    assert model.requests[0].headers["x-api-key"] == "own"
 
 
 async def test_a_client_that_cannot_serve_is_refused_at_the_start(comitia, model):
@@ -144,3 +161,23 @@ async def test_doctor_names_a_remedy_for_each_fault(comitia, command, monkeypatc
     }
     assert (code, said.keys()) == (1, remedies.keys())
     assert [check for check, remedy in remedies.items() if remedy not in said[check]] == []
+
+
+async def test_doctors_remedy_for_missing_search_attributes_works(comitia, command, monkeypatch):
+    async def finding(check):
+        return next(found for found in (await command("doctor"))[1] if found["check"] == check)
+
+    async def succeeds(line):
+        done = await asyncio.to_thread(subprocess.run, shlex.split(line), capture_output=True)
+        return done.returncode == 0
+
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", namespace := str(uuid.uuid4()))
+    assert "TEMPORAL_NAMESPACE" in (await finding("temporal"))["message"]
+    assert await succeeds(f"temporal operator namespace create --namespace {namespace}")
+
+    async def remedy():
+        return (await finding("search attributes"))["message"].partition("workers: ")[2]
+
+    line = await eventually(remedy)
+    await eventually(lambda: succeeds(line))
+    assert (await finding("search attributes"))["verdict"] == "ok"

@@ -7,6 +7,7 @@ import sys
 import threading
 from contextlib import closing
 
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -136,6 +137,15 @@ async def test_a_reply_that_arrives_while_postgresql_is_down_is_paid_for_once(
         result = await run.result()
     assert (result.output, result.usage.calls, model.counts["writer"]) == ("Kept.", 1, 1)
     assert postgres.password not in caplog.text
+
+
+def test_the_store_can_have_a_schema_beside_an_applications_tables(postgres, tmp_path):
+    url = postgres.new_database()
+    with psycopg.connect(url) as application:
+        application.execute("CREATE TABLE runs (distance integer); CREATE SCHEMA agents")
+    settings = Settings(home=tmp_path, database_url=f"{url}?options=-csearch_path%3Dagents")
+    with closing(Store(settings)) as store, store.reading() as db:
+        assert db.scalar(text("SELECT value FROM agents.facts WHERE name = 'id'")) == store.id
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hun@ter2"])
