@@ -111,7 +111,7 @@ class Follower:
             return
         height = max(3, self._console.height - _LINES_AROUND_TREE)
         with Live(console=self._console, transient=True, auto_refresh=False) as live:
-            yield lambda state: live.update(views.overview(state, height=height), refresh=True)
+            yield lambda state: live.update(views.overview(state, height=height, is_live=True), refresh=True)
 
     def _log(self, state: RunState) -> None:
         parents = {step.parent for step in state.steps}

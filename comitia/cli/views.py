@@ -54,12 +54,16 @@ def heading(state: RunState) -> Text:
     return line + text(f"  ({REHEARSAL})", "magenta") if state.rehearsal else line
 
 
-def overview(state: RunState, *, height: int | None = None) -> RenderableType:
-    """Draw a run with its steps. Given a height, it is a live view that folds finished work to fit."""
-    return Group(heading(state), tree(state.steps, height), text(spending(state.usage, state.budget), "dim"))
+def overview(state: RunState, *, height: int | None = None, is_live: bool = False) -> RenderableType:
+    """Draw a run with its steps. Given a height, it folds finished work to fit."""
+    return Group(
+        heading(state),
+        tree(state.steps, height, is_live=is_live),
+        text(spending(state.usage, state.budget), "dim"),
+    )
 
 
-def tree(steps: Sequence[StepState], height: int | None = None) -> RenderableType:
+def tree(steps: Sequence[StepState], height: int | None = None, *, is_live: bool = False) -> RenderableType:
     """Draw steps under their parents, each with the time and money that it took."""
     paths = {step.path for step in steps}
     children: dict[str | None, list[StepState]] = defaultdict(list)
@@ -88,7 +92,7 @@ def tree(steps: Sequence[StepState], height: int | None = None) -> RenderableTyp
         drawn = [row for row in drawn if row[2].path not in hidden]
         grid.add_row(text(f"{count(excess, 'step')} not shown", "dim"))
     for guide, name, step in drawn:
-        label = Text.assemble((guide, "dim"), _mark(step, is_live=height is not None), " ", text(name))
+        label = Text.assemble((guide, "dim"), _mark(step, is_live=is_live), " ", text(name))
         cells = [label, text(_elapsed(step)), text(_cost(step)), text(_remarks(step))]
         for cell in cells:
             cell.no_wrap, cell.overflow = True, "ellipsis"
@@ -139,7 +143,7 @@ def gate_view(gate: Gate, *, boxed: bool = False) -> RenderableType:
     if gate.required > 1:
         so_far = [decision.by for decision in gate.decisions]
         facts.append(f"{len(so_far)} of {gate.required} approvals {', '.join(so_far)}".strip())
-    subject = text(output.readable(gate.subject))
+    subject = text(_budget_lines(gate.subject) if gate.kind == "budget" else output.readable(gate.subject))
     if not boxed:
         # Indented, so that the subject cannot pass for the lines around it.
         subject = text("\n".join(f"  │ {line}" for line in subject.plain.split("\n")))
@@ -149,6 +153,16 @@ def gate_view(gate: Gate, *, boxed: bool = False) -> RenderableType:
     if gate.subject is not None:
         lines.append(Panel(subject, border_style="yellow", expand=False) if boxed else subject)
     return Group(*lines)
+
+
+def _budget_lines(subject: dict[str, dict[str, Any]]) -> str:
+    def amount(name: str, value: Any) -> str:
+        return money(value) if name == "usd" else str(value) if name == "agent" else count(value, name[:-1])
+
+    return "\n".join(
+        f"{title.replace('_', ' '):10} {', '.join(amount(*fact) for fact in facts.items())}"
+        for title, facts in subject.items()
+    )
 
 
 def more_budget(budget: Budget) -> str:
