@@ -197,7 +197,7 @@ def figure(name: MeasureName, value: float | None, *, signed: bool = False) -> s
     written = {
         "quality": f"{size:.2f}",
         "success_rate": f"{size:.0%}",
-        "usd_per_completed_task": f"${size:,.{2 if size >= 1 or not size else 4 if size >= 0.001 else 6}f}",
+        "usd_per_completed_task": f"${size:,.{2 if size >= 0.1 or not size else 4 if size >= 0.001 else 6}f}",
         "seconds": f"{size:,.1f}s",
     }[name]
     return ("-" if value < 0 else "+" * signed) + written

@@ -53,7 +53,7 @@ def page_of(comparison: Comparison) -> str:
         _tag(
             "p",
             f"Tasks compared: {len(comparison.pairs):,}, of which both variants were scored on "
-            f"{quality.pairs:,}. Quality runs from 0 to 1, by the rubric {comparison.rubric} (version "
+            f"{quality.pairs:,}. Quality runs from 0 to 1, by the rubric “{comparison.rubric}” (version "
             f"{comparison.rubric_version}), judged by {', '.join(comparison.judges) or 'no model'}. "
             f"Runs and judging together cost {spent}. An interval that spans zero is inconclusive.",
             class_="soft",
