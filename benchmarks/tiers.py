@@ -7,7 +7,7 @@ import argparse
 import asyncio
 
 from benchmarks.rig import rig
-from comitia import Agent, Orchestrator, Squad, Team, serve
+from comitia import Agent, Orchestrator, Settings, Squad, Team, serve
 from comitia.testing import Reply, Request, ToolCall
 
 TEAMS = {"legal": ["contracts", "employment", "privacy"], "finance": ["valuation", "tax", "debt"]}
@@ -54,11 +54,14 @@ async def main(document_tokens: int, report_tokens: int) -> None:
         bench.model.always("*", reply)
         document = bench.write("deal.txt", words(document_tokens))
         usages = {}
-        async with serve(*squads.values()) as client:
+        async with serve(*squads.values(), settings=Settings(heartbeat_timeout=60)) as client:
             for label, squad in squads.items():
                 bench.model.age_cache(3600)
+                billed = bench.model.billed
                 result = await client.run(squad, "Should we buy?", files=[document])
                 assert result.ok, result
+                # A lost attempt is charged its worst case, which would spoil the comparison.
+                assert result.usage.output_tokens == (bench.model.billed - billed)["output_tokens"]
                 usages[label] = result.usage
     baseline = usages["Flat, all standard"].usd
     print("Simulated: billed by a model double, at the tiers' list prices.")

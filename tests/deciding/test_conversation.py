@@ -1,9 +1,11 @@
 import asyncio
+import re
 
 import pytest
 
 from comitia import Agent, Budget, Pipeline, RefusedError, Swarm, tool
 from comitia.testing import HttpError, Reply, call
+from comitia.workflows.patterns import swarm
 from tests.deciding.helpers import agents, block_types, finish, impose, in_every_condition, squad
 from tests.runs.helpers import histories, workflow_of
 
@@ -156,3 +158,17 @@ async def test_requests_and_histories_stay_bounded_in_a_long_conversation(comiti
     assert max(len(request.text) for request in requests) < 4 * 1100
     assert all("THE-TASK" in request.text for request in requests)
     assert all(f"Message {number}." in request.last for number, request in enumerate(requests[1:]))
+
+
+async def test_turns_are_joined_now_and_then_and_nothing_is_lost(comitia, model, monkeypatch):
+    monkeypatch.setattr(swarm, "JOINED_EVERY", 3)
+    replies = iter(range(7))
+    model.always("desk", lambda _: Reply(f"Reply {next(replies)}", thinking="Hm."))
+    async with comitia.serve(CHAT) as client:
+        run = await client.start(CHAT, "Word 0")
+        for number in range(1, 7):
+            await run.say(f"Word {number}")
+    model.verify()
+    assert [len(request.body["messages"]) for request in model.requests] == [1, 3, 1, 3, 5, 1, 3]
+    said = [f"{kind} {number}" for number in range(7) for kind in ("Word", "Reply")]
+    assert re.findall(r"(?:Word|Reply) \d", model.requests[-1].text) == said[:-1]

@@ -68,7 +68,7 @@ def test_names_and_prompts_stay_text():
         (
             "{triage: {router: editor, adapter: writer, ad_hoc: {planner: editor, executors: [writer]}}}",
             "",
-            (2, 625),
+            (1, 625),
         ),
     ],
 )

@@ -29,6 +29,8 @@ from comitia.workflows.thread import Past, Thread
 
 # This many handoffs in a row that bring nothing new are a loop.
 _STALE_HANDOFFS = 3
+# A request takes longer to build with each turn that it holds. This often, they are joined into one text.
+JOINED_EVERY = 100
 _GUIDANCE = (
     "You are one of several peers in one conversation with a user, whose first message is the task. If "
     "a peer is better placed to answer, hand over: they see the conversation and take it from there. "
@@ -274,7 +276,7 @@ class _Turn:
         thread, earlier = await loop.new_thread(), talk.thread
         if earlier is None:
             return thread
-        if handoff is None and talk.setup == _setup_of(loop, thread):
+        if handoff is None and talk.messages % JOINED_EVERY and talk.setup == _setup_of(loop, thread):
             kept = ("head", "context_tokens", "past", "compacted_tokens")
             going_on = {name: getattr(earlier, name) for name in kept}
             return thread.model_copy(update={**going_on, "parts": [*earlier.parts, *thread.recalled]})
