@@ -130,7 +130,7 @@ def add(
 
 
 def _summary(report: "Report", namespace: str) -> str:
-    others = {
+    others: dict[str, list[Any]] = {
         "unchanged": report.unchanged,
         "already in memory": report.skipped,
         "forgotten": report.removed,

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 from urllib.parse import quote
 
 from comitia.errors import did_you_mean
@@ -174,7 +175,12 @@ class TaskGraph:
         material = (Part(value=brief.task, label="goal"), *brief.material)
         if not brief.input.is_null:
             material += (Part(value=brief.input, label="source", source=brief.source, stable=True),)
-        shared = {"task": Value(data=task.task), "steps": {}, "fans_out": 0, "unverified": False}
+        shared: dict[str, Any] = {
+            "task": Value(data=task.task),
+            "steps": {},
+            "fans_out": 0,
+            "unverified": False,
+        }
         setback, notes = None, standing
         for attempt in range(1, node.max_attempts + 1):
             at = f"{place}/{attempt}"

@@ -71,7 +71,8 @@ async def triage(step: Step, node: Triage) -> Outcome:
         return decision
     chosen, reason = decision
     if chosen and chosen.kind == "learned" and node.approve_entries and not await _is_approved(step, chosen):
-        chosen, reason = None, f"The router chose '{chosen.name}', and a person rejected that entry."
+        reason = f"The router chose '{chosen.name}', and a person rejected that entry."
+        chosen = None
     if chosen is None:
         step.note(route="AD_HOC", reason=reason)
         return await _ad_hoc(step, node, node.ad_hoc, shortlist)
