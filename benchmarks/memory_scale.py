@@ -3,13 +3,13 @@
     python benchmarks/memory_scale.py [--chunks N] [--home FOLDER]
 
 Chunks are 100 words from a Zipf distribution, and vectors are random, so no model's time or memory is
-counted. A fresh process opens the index and is measured. The exit code is 1 if a target is missed.
+counted. A fresh process opens the index and is measured. With --home the index is kept, and the next run
+only measures, or finishes a build that was cut short. The exit code is 1 if a target is missed.
 """
 
 import argparse
 import os
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from comitia.memory import Document, Entity, Facts, Memory, Relation
+from comitia.memory import Document, Entity, Facts, Memory, Relation, _ingestion
 
 VOCABULARY = 50_000
 # The commonest words of a language are its stop words, which neither index would hold.
@@ -53,6 +53,8 @@ def open_memory(home):
 
 def build(home, chunks):
     started = time.perf_counter()
+    # Batches are sized for a real embedder's pace. With none, flushing them would take most of the time.
+    _ingestion._BATCH_DOCUMENTS, _ingestion._BATCH_CHARACTERS = 5000, sys.maxsize
     documents = [
         Document(id=str(n), text=text, markdown=False) for n, text in enumerate(texts(chunks, 100, 0))
     ]
@@ -70,12 +72,14 @@ def build(home, chunks):
 
 
 def median_ms(search, queries):
-    seconds = []
+    """Return the time that passed and the processor's time, which a busy machine inflates far less."""
+    passed, used = [], []
     for query in queries:
-        started = time.perf_counter()
+        started = time.perf_counter(), time.process_time()
         search(query)
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds) * 1e3
+        passed.append(time.perf_counter() - started[0])
+        used.append(time.process_time() - started[1])
+    return np.median([passed, used], axis=1) * 1e3
 
 
 def peak_megabytes():
@@ -89,10 +93,10 @@ def peak_megabytes():
 def measure(home, chunks):
     queries = texts(QUERIES, 6, seed=1)
     with_entities = [f"{name} {query}" for name, query in zip(texts(2000, 2, seed=2), queries, strict=False)]
-    started = time.perf_counter()
+    started = np.array([time.perf_counter(), time.process_time()])
     with open_memory(home) as memory:
         assert len(memory.search(queries[0], "large", k=20).hits) == 20
-        reopen = time.perf_counter() - started
+        reopen = [time.perf_counter(), time.process_time()] - started
         fused = median_ms(lambda query: memory.search(query, "large", k=20), queries)
         graph = median_ms(lambda query: memory.search(query, "large", k=20), with_entities)
         megabytes = peak_megabytes()
@@ -103,42 +107,37 @@ def measure(home, chunks):
         slow = median_ms(lambda query: np.argpartition(-baseline.get_scores(query.split()), 20), queries)
         lexical = median_ms(lambda query: memory.search(query, "large", k=20, legs=["lexical"]), queries)
 
+    speedup = slow / lexical
     rows = [
-        (
-            f"lexical leg: {lexical:.1f} ms, rank-bm25: {slow:.0f} ms, {slow / lexical:.0f} times",
-            slow > 50 * lexical,
-        ),
-        (f"fused search: {fused:.1f} ms", fused < 50),
-        (f"fused search that names an entity: {graph:.1f} ms", graph < 50),
-        (f"reopening and the first search: {reopen:.2f} s", reopen < 5),
-        (f"peak memory of the whole process: {megabytes:.0f} MB", megabytes < 1000),
+        ("rank-bm25, ms", slow, None),
+        ("lexical leg, ms", lexical, None),
+        ("times faster (over 50)", speedup, speedup[0] > 50),
+        ("fused search, ms (under 50)", fused, fused[0] < 50),
+        ("the same, naming an entity", graph, graph[0] < 50),
+        ("reopen and search, s (under 5)", reopen, reopen[0] < 5),
+        ("peak memory, MB (under 1000)", [megabytes], megabytes < 1000),
     ]
-    for text, is_met in rows:
-        print(f"{'met   ' if is_met else 'MISSED'} {text}")
+    print(f"{f'{chunks:,} chunks':38}{'clock':>8}{'CPU':>8}")
+    for name, figures, is_met in rows:
+        verdict = "" if is_met is None else "met" if is_met else "MISSED"
+        print(f"{verdict:7}{name:31}{''.join(f'{figure:8.1f}' for figure in figures)}")
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    return all(is_met for _, is_met in rows)
+    return all(is_met for _, _, is_met in rows if is_met is not None)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--chunks", type=int, default=100_000)
-    parser.add_argument("--home", help="keep the index here, to use it again")
-    parser.add_argument("--measure-only", action="store_true", help="the index in --home is already built")
+    parser.add_argument("--home", type=Path, help="keep the index here, to use it again")
     options = parser.parse_args()
-    if options.measure_only:
-        return 0 if measure(options.home, options.chunks) else 1
     with tempfile.TemporaryDirectory() as scratch:
-        home = options.home or scratch
-        build(home, options.chunks)
-        command = [
-            sys.executable,
-            __file__,
-            "--measure-only",
-            "--home",
-            home,
-            "--chunks",
-            str(options.chunks),
-        ]
+        home = options.home or Path(scratch)
+        index = home / str(options.chunks)
+        if (index / "built").exists():
+            return 0 if measure(index, options.chunks) else 1
+        build(index, options.chunks)
+        (index / "built").touch()
+        command = [sys.executable, __file__, "--home", home, "--chunks", str(options.chunks)]
         return subprocess.run(command, check=False).returncode
 
 

@@ -72,6 +72,7 @@ class Analyser:
         self._stemming = threading.Lock()
         self._stop_words = {fold(word) for word in STOP_WORDS.get(language, ())}
         self._spellings = functools.lru_cache(maxsize=100_000)(self._stem)
+        self._token_terms = functools.lru_cache(maxsize=100_000)(self._analyse)
 
     def terms(self, text: str) -> list[Term]:
         """Return a term for each word that is not a stop word, and one more for each whole code."""
@@ -82,10 +83,14 @@ class Analyser:
                 terms += [(character,) for character in unspaced]
                 terms += [(unspaced[i : i + 2],) for i in range(len(unspaced) - 1)]
                 continue
-            words = [token] if token.isalnum() else _PART.findall(token)
-            terms += [self._spellings(word) for word in words if fold(word) not in self._stop_words]
-            if words != [token] and _CODE_SIGN.search(token):
-                terms.append((fold(token),))
+            terms += self._token_terms(token)
+        return terms
+
+    def _analyse(self, token: str) -> list[Term]:
+        words = [token] if token.isalnum() else _PART.findall(token)
+        terms = [self._spellings(word) for word in words if fold(word) not in self._stop_words]
+        if words != [token] and _CODE_SIGN.search(token):
+            terms.append((fold(token),))
         return terms
 
     def words(self, text: str) -> list[str]:

@@ -1,15 +1,29 @@
-"""Tables in Qdrant Edge, inside this process."""
+"""Tables in Qdrant Edge, inside this process.
+
+Edge holds the interpreter's lock throughout a call, which stops a worker's heartbeats. So long work is done
+a page at a time, or in another process.
+"""
 
 import shutil
+import subprocess
+import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import qdrant_edge as edge
 
 from comitia.errors import UnavailableError
+from comitia.memory._frequencies import Entry, Frequencies
 from comitia.memory._ranking import Sparse
 from comitia.memory._tables import DENSE, INDEXED_FIELDS, LEXICAL, Payload, Point, Table, Where
+
+_PAGE = 500
+# Fewer points than this are loaded or compacted within about half a second.
+_LARGE = 5000
+# This file marks a large shard that has changed since it was compacted.
+_DUE = "compaction-due"
+_COMPACT = "import sys, qdrant_edge; s = qdrant_edge.EdgeShard.load(sys.argv[1]); s.optimize(); s.close()"
 
 
 def _filter(where: Where, keep: Sequence[str] = ()) -> edge.Filter:
@@ -34,27 +48,80 @@ def _point(point: Point) -> edge.Point:
     return edge.Point(point.id, {DENSE: point.dense, LEXICAL: _sparse(point.lexical or {})}, point.payload)
 
 
+def _entry(record: edge.Record) -> Entry:
+    weights = record.vector.get(LEXICAL) if isinstance(record.vector, dict) else None
+    return (record.payload or {})["namespace"], weights.indices if isinstance(
+        weights, edge.SparseVector
+    ) else ()
+
+
+def _compact_if_due(path: Path) -> None:
+    """Compact a closed shard in another process, so that this one's threads go on."""
+    if (path / _DUE).exists():
+        command = [sys.executable, "-P", "-c", _COMPACT, str(path)]
+        # A shard that could not be compacted is only slower.
+        if subprocess.run(command, check=False, capture_output=True).returncode == 0:
+            (path / _DUE).unlink()
+
+
 class EdgeTable:
-    def __init__(self, shard: edge.EdgeShard) -> None:
-        self._shard = shard
+    def __init__(self, path: Path) -> None:
+        # After a crash. Loading a large shard as it was written takes seconds.
+        _compact_if_due(path)
+        self._path = path
+        self._shard = edge.EdgeShard.load(str(path))
+        self._frequencies = Frequencies(path / "frequencies.db", self._stored)
         self._lock = threading.Lock()
         self._changed = False
 
-    def _update(self, operation: edge.UpdateOperation) -> None:
-        with self._lock:
-            self._changed = True
+    def _stored(self, namespace: str) -> Iterator[Entry]:
+        offset, wanted = None, _filter([("namespace", namespace)])
+        while True:
+            found, offset = self._shard.scroll(
+                edge.ScrollRequest(offset, _PAGE, wanted, ["namespace"], with_vector=[LEXICAL])
+            )
+            yield from map(_entry, found)
+            if offset is None:
+                return
+
+    def _chunks(self, ids: Iterable[str]) -> dict[str, Entry]:
+        """Return those of these points that are stored and have terms to count."""
+        found = self._shard.retrieve(list(ids), with_payload=["namespace"], with_vector=[LEXICAL])
+        return {str(record.id): _entry(record) for record in found if record.vector}
+
+    def _update(self, operation: edge.UpdateOperation, old: dict[str, Entry], new: list[Entry]) -> None:
+        self._changed = True
+        if not (self._path / _DUE).exists() and self._shard.info().points_count >= _LARGE:
+            (self._path / _DUE).touch()
+        with self._frequencies.changing(list(old.values()), new):
             self._shard.update(operation)
 
     def upsert(self, points: Sequence[Point]) -> None:
-        if points:
-            self._update(edge.UpdateOperation.upsert_points([_point(point) for point in points]))
+        for start in range(0, len(points), _PAGE):
+            page = points[start : start + _PAGE]
+            operation = edge.UpdateOperation.upsert_points([_point(point) for point in page])
+            chunks = {p.id: (p.payload["namespace"], p.lexical or {}) for p in page if p.dense is not None}
+            with self._lock:
+                self._update(operation, self._chunks(chunks), list(chunks.values()))
 
     def set_lexical(self, vectors: Mapping[str, Sparse]) -> None:
         points = [edge.PointVectors(id, {LEXICAL: _sparse(weights)}) for id, weights in vectors.items()]
-        self._update(edge.UpdateOperation.update_vectors(points))
+        with self._lock:
+            old = self._chunks(vectors)
+            new: list[Entry] = [(namespace, vectors[id]) for id, (namespace, _) in old.items()]
+            self._update(edge.UpdateOperation.update_vectors(points), old, new)
 
     def delete(self, where: Where, keep: Sequence[str] = ()) -> None:
-        self._update(edge.UpdateOperation.delete_points_by_filter(_filter(where, keep)))
+        offset, wanted = None, _filter(where, keep)
+        while True:
+            with self._lock:
+                found, offset = self._shard.scroll(
+                    edge.ScrollRequest(offset, _PAGE, wanted, with_payload=False, with_vector=False)
+                )
+                if ids := [str(record.id) for record in found]:
+                    self._update(edge.UpdateOperation.delete_points(list(ids)), self._chunks(ids), [])
+            if offset is None:
+                return
 
     def get(self, ids: Sequence[str], fields: list[str] | None = None) -> dict[str, Payload]:
         with self._lock:
@@ -75,31 +142,36 @@ class EdgeTable:
             return self._shard.count(edge.CountRequest(filter=_filter(where)))
 
     def nearest(self, vector: list[float], where: Where, limit: int) -> list[tuple[Payload, float]]:
-        return self._query(edge.Query.Nearest(vector, DENSE), where, limit, edge.SearchParams(exact=True))
+        with self._lock:
+            return self._query(edge.Query.Nearest(vector, DENSE), where, limit, edge.SearchParams(exact=True))
 
-    def matching(self, terms: Sparse, where: Where, corpus: Where, limit: int) -> list[tuple[Payload, float]]:
-        params = edge.SearchParams(idf=edge.IdfParams(_filter(corpus)))
-        return self._query(edge.Query.Nearest(_sparse(terms), LEXICAL), where, limit, params)
+    def matching(
+        self, terms: Sparse, where: Where, namespace: str, limit: int
+    ) -> list[tuple[Payload, float]]:
+        with self._lock:
+            weights = _sparse(self._frequencies.weigh(namespace, terms))
+            return self._query(edge.Query.Nearest(weights, LEXICAL), where, limit, None)
 
     def _query(
-        self, query: edge.Query, where: Where, limit: int, params: edge.SearchParams
+        self, query: edge.Query, where: Where, limit: int, params: edge.SearchParams | None
     ) -> list[tuple[Payload, float]]:
         request = edge.QueryRequest(
             limit, query=query, filter=_filter(where), params=params, with_payload=True
         )
-        with self._lock:
-            return [(point.payload or {}, point.score) for point in self._shard.query(request)]
+        return [(point.payload or {}, point.score) for point in self._shard.query(request)]
 
     def flush(self) -> None:
         with self._lock:
             self._shard.flush()
+            self._frequencies.flushed()
 
     def close(self) -> None:
         with self._lock:
-            # Compaction holds the interpreter's lock, and would stall a worker's heartbeats if done earlier.
-            if self._changed:
+            if self._changed and not (self._path / _DUE).exists():
                 self._shard.optimize()
             self._shard.close()
+            self._frequencies.close()
+            _compact_if_due(self._path)
 
 
 class EdgeTables:
@@ -113,7 +185,7 @@ class EdgeTables:
         with self._lock:
             if name not in self._open and path.exists():
                 try:
-                    self._open[name] = EdgeTable(edge.EdgeShard.load(str(path)))
+                    self._open[name] = EdgeTable(path)
                 except Exception as error:  # Edge raises nothing more particular.
                     raise UnavailableError(
                         f"The index in {path} cannot be opened ({error}). Nothing was changed. "
@@ -150,7 +222,8 @@ def _config(dimensions: int | None) -> edge.EdgeConfig:
         dense = {DENSE: edge.EdgeVectorParams(dimensions, edge.Distance.Cosine, datatype=datatype)}
     return edge.EdgeConfig(
         vectors=dense,
-        sparse_vectors={LEXICAL: edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)},
+        # No IDF modifier: the query carries its namespace's IDF.
+        sparse_vectors={LEXICAL: edge.EdgeSparseVectorParams()},
         # No HNSW graph: one takes minutes to build, and an exact scan is quick at an embedded store's size.
         hnsw_config=edge.HnswIndexConfig(m=0, ef_construct=16, full_scan_threshold=10_000, payload_m=0),
     )

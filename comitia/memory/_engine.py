@@ -89,7 +89,7 @@ class Engine:
 
         def holder(sentence: str) -> str | None:
             weights = query_weights(language.terms(sentence))
-            found = table.matching(weights, where, where, 10) if weights else []
+            found = table.matching(weights, where, namespace, 10) if weights else []
             # Whole sentences only: "Ship on Fridays." is news beside "Do not ship on Fridays."
             held = {
                 entity_key(known): c["document"] for c, _ in found[::-1] for known in sentences(c["text"])

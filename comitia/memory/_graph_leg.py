@@ -102,10 +102,9 @@ class GraphLeg:
         weights = query_weights({term for mention in mentions for term in terms(mention.alias)})
         chunks = self._supporting(mentions[:20])
         if weights:
-            corpus: Where = [("namespace", self._space.name)]
             weights = {term: weight / 4 for term, weight in query_weights(terms(query)).items()} | weights
             phrases = {f" {mention.phrase} " for mention in mentions}
-            for chunk, _ in self._table.matching(weights, self._where, corpus, 10):
+            for chunk, _ in self._table.matching(weights, self._where, self._space.name, 10):
                 words = " ".join(self._analyser.words(f"{chunk['heading']}\n{chunk['text']}"))
                 if any(phrase in f" {words} " for phrase in phrases):
                     chunks.append(chunk)

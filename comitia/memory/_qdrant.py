@@ -101,7 +101,10 @@ class ServerTable:
         return [(point.payload or {}, point.score) for point in found.points]
 
     @_reaching()
-    def matching(self, terms: Sparse, where: Where, corpus: Where, limit: int) -> list[tuple[Payload, float]]:
+    def matching(
+        self, terms: Sparse, where: Where, namespace: str, limit: int
+    ) -> list[tuple[Payload, float]]:
+        corpus: Where = [("namespace", namespace)]
         found = self._client.query_points(
             self._name,
             _sparse(terms),

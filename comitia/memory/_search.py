@@ -44,7 +44,9 @@ def search(indexes: Indexes, query: Query, embedder: Embedder, reranker: Reranke
 
     fused = fuse(rankings.values())
     rankings["fused"] = list(fused)
-    hits = [legs.hit(key, score, rankings) for key, score in fused.items()]
+    is_final = not (reranker or query.distinct or codes(query.text))
+    candidates = list(fused)[: query.k if is_final else None]
+    hits = [legs.hit(key, fused[key], rankings) for key in candidates]
     if query.distinct:
         hits = _per_document(hits, 2)
     hits = _codes_first(query.text, hits)
@@ -67,15 +69,14 @@ class _Legs:
         self._indexes, self._space, self._table = indexes, space, table
         self._text, self._embedder = query.text, embedder
         self._depth = max(_LEG_DEPTH, query.k * (4 if query.distinct else 1))
-        self._corpus: Where = [("namespace", space.name)]
-        self._where: Where = [*self._corpus, *(("tags", tag) for tag in tags(query.where))]
+        self._where: Where = [("namespace", space.name), *(("tags", tag) for tag in tags(query.where))]
         self._chunks: dict[Key, Payload] = {}
         self._scores: dict[str, dict[Key, float]] = {}
         self._via: dict[Key, list[str]] = {}
 
     def lexical(self) -> list[Key]:
         weights = query_weights(analyser(self._space.language).terms(self._text))
-        found = self._table.matching(weights, self._where, self._corpus, self._depth) if weights else []
+        found = self._table.matching(weights, self._where, self._space.name, self._depth) if weights else []
         return self._ranked("lexical", found)
 
     def dense(self) -> list[Key]:

@@ -52,8 +52,10 @@ class Table(Protocol):
 
     def nearest(self, vector: list[float], where: Where, limit: int) -> list[tuple[Payload, float]]: ...
 
-    def matching(self, terms: Sparse, where: Where, corpus: Where, limit: int) -> list[tuple[Payload, float]]:
-        """Rank by BM25, with the IDF of the points in `corpus`."""
+    def matching(
+        self, terms: Sparse, where: Where, namespace: str, limit: int
+    ) -> list[tuple[Payload, float]]:
+        """Rank by BM25, with the IDF of all the points in `namespace`."""
 
     def flush(self) -> None:
         """Make every write so far survive a crash."""
