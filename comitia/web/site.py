@@ -45,7 +45,9 @@ class Site:
         self.store = client.store
         self.settings = settings
         self.squads = {squad.name: squad for squad in squads}
-        self.workers = Workers(client, settings, has_worker=has_worker, may_start=may_start_workers)
+        self.workers = Workers(
+            client, settings, has_worker=has_worker, may_start=may_start_workers, has_key=not rehearsals_only
+        )
         self.rehearsals_only = rehearsals_only
         self.public_url = public_url and origin_of(public_url)
         self.stopping = asyncio.Event()

@@ -38,28 +38,36 @@ class _Borrowed:
 class Workers:
     """Serves the private queues of `comitia run` for as long as their runs have work to do."""
 
-    def __init__(self, client: Client, settings: Settings, *, has_worker: bool, may_start: bool) -> None:
+    def __init__(
+        self, client: Client, settings: Settings, *, has_worker: bool, may_start: bool, has_key: bool
+    ) -> None:
         self._client = client
         self._settings = settings
         self._has_worker = has_worker
         self._may_start = may_start
+        self._has_key = has_key
         self._borrowed: dict[str, _Borrowed] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
-    async def serving(self, run: RunSummary, *, must_answer: bool = True) -> AsyncIterator[set[str]]:
+    async def serving(
+        self, run: RunSummary, *, must_answer: bool = True, needs_model: bool = False
+    ) -> AsyncIterator[set[str]]:
         """Have a worker on the run's queue, and give the ids of the runs that it stays for.
 
         Raises:
-            UnavailableError: There is none, and this server cannot start one.
+            UnavailableError: There is none, and this server cannot start one that could do the work.
         """
         queue = run.task_queue
-        if self._has_worker and queue == self._client.task_queue:
-            yield set()
-            return
-        source = await self._sources(queue)
+        is_ours = self._has_worker and queue == self._client.task_queue
+        source = [] if is_ours else await self._sources(queue)
+        if needs_model and not run.rehearsal and not self._has_key and (is_ours or source):
+            raise UnavailableError(
+                "That needs the model, and this server has no ANTHROPIC_API_KEY, so nothing was changed. "
+                "Restart it with one."
+            )
         if not (source and self._may_start):
-            if must_answer and not await self._answers(run):
+            if must_answer and not is_ours and not await self._answers(run):
                 raise UnavailableError(
                     f"No worker is serving this run, so nothing was changed. Start one, then try again: "
                     f"comitia worker {shlex.join(source) or 'FILES'} --task-queue {queue}"

@@ -58,8 +58,9 @@ async def get_approval(site: Here, run: Run, id: GateId) -> InboxItem:
 @router.post("/runs/{run}/approvals/{id}")
 async def decide(site: Here, caller: Approver, run: Run, id: GateId, body: NewDecision) -> Gate:
     """Approve, revise or reject. If someone else decided first, the answer is 409 and names them."""
-    _require_pending(await get_approval(site, run, id))
-    async with site.workers.serving(run.opened()):
+    _require_pending(gate := await get_approval(site, run, id))
+    needs_model = body.action == "revise" or (body.action == "approve" and gate.kind == "budget")
+    async with site.workers.serving(run.opened(), needs_model=needs_model):
         try:
             return await run.handle.decide(
                 body.action, id, by=caller.name, comment=body.comment, edit=body.edit, budget=body.budget

@@ -87,7 +87,10 @@ async def send_message(site: Here, _: Operator, run: Run, body: NewMessage) -> A
     if not (row := run.opened()).is_open:
         raise RefusedError(f"The run has ended ({row.status}), so it takes no more messages.")
     try:
-        async with site.workers.serving(row), asyncio.timeout(REPLY_SECONDS):
+        async with (
+            site.workers.serving(row, needs_model=body.text is not None),
+            asyncio.timeout(REPLY_SECONDS),
+        ):
             return await run.handle.say(body.text, end=body.end)
     except TimeoutError:
         raise UnavailableError("The reply is not ready yet. Do not send it again: follow the run.") from None

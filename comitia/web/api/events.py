@@ -8,7 +8,8 @@ from itertools import groupby
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request
-from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
+from fastapi.responses import StreamingResponse
+from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from pydantic_core import to_json
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
@@ -28,14 +29,20 @@ CHECK_SECONDS = 5.0
 _LARGEST = 2**31 - 1
 
 
-@router.get("/runs/{run}/events", response_class=EventSourceResponse)
+class EventStream(StreamingResponse):
+    """Events that are already encoded."""
+
+    media_type = "text/event-stream"
+
+
+@router.get("/runs/{run}/events", response_class=EventStream)
 async def follow_run(
     site: Here,
     run: Run,
     request: Request,
     last_event_id: Annotated[int | None, Header(ge=0, le=_LARGEST)] = None,
     after: Annotated[int, Query(ge=0, le=_LARGEST, description="In place of Last-Event-ID.")] = 0,
-) -> EventSourceResponse:
+) -> EventStream:
     """Follow a run from its beginning, or from the last event seen, to its end.
 
     `status`, `step`, `approval`, `call` and `refusal` events are numbered, and each comes exactly once.
@@ -43,7 +50,7 @@ async def follow_run(
     their start. `end` comes last.
     """
     stream = _stream(site, run.handle, request, after if last_event_id is None else last_event_id)
-    return EventSourceResponse(stream, headers={"X-Accel-Buffering": "no"})
+    return EventStream(stream, headers={"X-Accel-Buffering": "no"})
 
 
 def _event(kind: str, data: Any, number: int | None = None) -> bytes:

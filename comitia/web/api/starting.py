@@ -103,7 +103,10 @@ async def start_run(
     squad, context = site.squad(body.squad), with_pins(caller, body.context)
     if len(to_json(context).encode()) > MAX_CONTEXT_BYTES:
         raise InputError(f"The context is over {MAX_CONTEXT_BYTES:,} bytes. Pass bulky data as the input.")
-    require_key(site, is_rehearsal=body.rehearse)
+    if site.rehearsals_only and not body.rehearse:
+        raise InputError(
+            "This server has no ANTHROPIC_API_KEY, so it can only rehearse. Restart it with one."
+        )
     # One tenant's key must never find, or block, another's run.
     workflow_id = idempotency_key and f"api-{digest(sorted(caller.context.items()), idempotency_key)[:24]}"
     fingerprint = digest(_sorted_keys(body.model_dump(mode="json")))
@@ -133,21 +136,12 @@ async def start_run(
 async def resume_run(site: Here, caller: Operator, run: Run, body: Resume | None = None) -> Started:
     """Continue a run that has ended, as a new run that reuses all that it finished."""
     parent, body = run.opened(), body or Resume()
-    require_key(site, is_rehearsal=parent.rehearsal or parent.task_queue != site.client.task_queue)
-    async with site.workers.serving(parent, must_answer=False) as served:
+    async with site.workers.serving(parent, must_answer=False, needs_model=True) as served:
         resumed = await site.client.resume(parent.run_id, budget=body.budget, from_step=body.from_step)
         served.add(resumed.run_id)
         start = await _noted(site, resumed, parent.squad, parent.context, caller.name)
         await _until_opened(site, start)
     return Started(run_id=start.run_id, workflow_id=start.workflow_id)
-
-
-def require_key(site: Site, *, is_rehearsal: bool) -> None:
-    """Refuse work that this server's own worker could only fail."""
-    if site.rehearsals_only and not is_rehearsal:
-        raise InputError(
-            "This server has no ANTHROPIC_API_KEY, so it can only rehearse. Restart it with one."
-        )
 
 
 def _sorted_keys(data: Any) -> Any:

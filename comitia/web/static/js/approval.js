@@ -27,7 +27,7 @@ export function Approval({ gate: given, me, inRun, onDecided }) {
         <h2>${gate.prompt}</h2>
         <p class="muted">
           ${!inRun && html`<a href="#/runs/${gate.run_id}">${gate.squad}: ${shorten(gate.task, 80)}</a> · `}
-          asked ${ago(gate.requested_at)}
+          Asked ${ago(gate.requested_at)}
         </p>
       </div>
       <div class="row">

@@ -21,11 +21,11 @@ export const tokens = (usage) =>
   usage.cache_write_1h_tokens;
 
 export function duration(seconds) {
-  for (const [unit, length] of [["d", 86400], ["h", 3600], ["min", 60]]) {
+  for (const [unit, length] of [["days", 86400], ["h", 3600], ["min", 60]]) {
     if (seconds >= 1.5 * length) return `${Math.round(seconds / length)} ${unit}`;
   }
   return `${Math.max(0, seconds).toFixed(seconds < 10 ? 1 : 0)} s`;
 }
 
 export const between = (from, to) => ((to ? new Date(to) : Date.now()) - new Date(from)) / 1000;
-export const ago = (moment) => (between(moment) < 45 ? "just now" : `${duration(between(moment))} ago`);
+export const ago = (moment) => (between(moment) < 90 ? "just now" : `${duration(between(moment))} ago`);

@@ -10,7 +10,8 @@ const dayName = (seconds) => new Date(seconds * 1000).toLocaleDateString([], { m
 export function Plot({ label, days, values, format }) {
   const box = useRef();
   useEffect(() => {
-    const colour = (name) => () => getComputedStyle(box.current)[name];
+    const style = getComputedStyle(box.current);
+    const colour = (name) => () => style[name];
     const axis = { stroke: colour("color"), font: "12px Inter, sans-serif", ticks: { show: false } };
     const plot = new uPlot({
       width: box.current.clientWidth,
@@ -19,7 +20,7 @@ export function Plot({ label, days, values, format }) {
       cursor: { drag: { x: false }, y: false },
       scales: { x: { range: [days[0] - DAY / 2, days.at(-1) + DAY / 2] }, y: { range: (_, low, high) => [0, high * 1.1 || 1] } },
       axes: [
-        { ...axis, grid: { show: false }, space: 70, incrs: [1, 2, 7, 14, 30].map((n) => n * DAY), values: (_, ticks) => ticks.map(dayName) },
+        { ...axis, grid: { show: false }, size: 30, gap: 10, space: 70, incrs: [1, 2, 7, 14, 30].map((n) => n * DAY), values: (_, ticks) => ticks.map(dayName) },
         { ...axis, size: 64, grid: { stroke: colour("borderTopColor"), width: 1 }, values: (_, ticks) => ticks.map(format) },
       ],
       series: [
@@ -28,7 +29,7 @@ export function Plot({ label, days, values, format }) {
           value: (_, value) => (value == null ? "–" : format(value)) },
       ],
     }, [days, values], box.current);
-    const observer = new ResizeObserver(() => plot.setSize({ width: box.current.clientWidth, height: 220 }));
+    const observer = new ResizeObserver(([{ target }]) => plot.setSize({ width: target.clientWidth, height: 220 }));
     const redraw = () => plot.redraw(true, true);
     observer.observe(box.current);
     addEventListener("theme", redraw);

@@ -28,7 +28,11 @@ export function RunStatus({ run }) {
 export const Notice = ({ tone = "plain", children }) =>
   html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : "status"}>${children}</div>`;
 
-export const Failure = ({ error }) => error && html`<${Notice} tone="bad">${error.message}<//>`;
+/** Shows a message from the server, whose commands stand in backticks. */
+export const Message = ({ text }) =>
+  html`<span>${text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html`<code>${part}</code>` : part))}</span>`;
+
+export const Failure = ({ error }) => error && html`<${Notice} tone="bad"><${Message} text=${error.message} /><//>`;
 
 export const Empty = ({ title, children }) => html`<div class="empty"><h2>${title}</h2><p>${children}</p></div>`;
 

@@ -2,7 +2,7 @@ import { useState } from "../../vendor/preact.js";
 import { query, useApi } from "../api.js";
 import { count, duration, money, number, percent, tokens, words } from "../format.js";
 import { Plot } from "../plot.js";
-import { Card, Choice, Empty, Heading, html, Loaded, Notice, Stat, Table } from "../ui.js";
+import { Card, Choice, Empty, Heading, html, Loaded, Message, Notice, Stat, Table } from "../ui.js";
 
 const DAY = 86400;
 const SPLITS = { squad: "Squad", agent: "Agent", model: "Model", day: "Day" };
@@ -58,7 +58,7 @@ function Spending({ report: { total, tasks, by, apart, waste }, days }) {
       <${Stat} label="Per completed task" value=${orDash(total.usd_per_completed_task, money)}>${number(tasks.completed)} of ${number(tasks.ended)} completed<//>
       ${saving("Caching", total.cache_saved_usd, "Against no cache")}${saving("Tiers", total.tiers_saved_usd, "Against the standard tier")}
     </div>
-    ${waste.map((each) => html`<${Notice} tone="warn">${each.squad}: ${each.message}<//>`)}
+    ${waste.map((each) => html`<${Notice} tone="warn"><${Message} text="${each.squad}: ${each.message}" /><//>`)}
     <div class="columns even">${plot("Spending", "known_usd")}${plot("Cost per completed task", "usd_per_completed_task")}</div>
     <${Card} title="Where it went" aside=${html`<${Choice} label="Split by" value=${split} options=${SPLITS} onChange=${setSplit} />`}>
       <${Table} label="Cost by ${split}" columns=${[[SPLITS[split], named, "wide"], ...COST_COLUMNS]} rows=${by[split]} />

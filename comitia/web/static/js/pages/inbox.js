@@ -26,7 +26,7 @@ function Waiting({ me, mine, onDecided }) {
     for (const gate of items) seen.set(addressOf(gate), gate);
     const listed = new Set(items.map(addressOf));
     if (!seen.size) return html`<${Empty} title="Nothing waits for you">When a run needs a decision, it appears here.<//>`;
-    return html`<div class="stack reading">
+    return html`<div class="stack">
       ${[...seen].map(([key, gate]) => html`<${Entry} key=${key} gate=${gate} isListed=${listed.has(key)} me=${me} onDecided=${decided} />`)}
       ${total > items.length && html`<div class="row">
         <span class="muted">${total - items.length} more are waiting.</span>

@@ -44,6 +44,7 @@ function Form({ squads, rehearsalsOnly }) {
     location.hash = `#/runs/${(await post("/runs", body, { "Idempotency-Key": key.current })).run_id}`;
   });
   const { least_calls: least, most_calls: most } = squad;
+  const calls = most === null ? `at least ${count(least, "model call")}` : `${least < most ? `${least} to ` : ""}${count(most, "model call")}`;
   return html`<div class="columns">
     <form class="card" onSubmit=${ui.submitted(start)} onInput=${() => (key.current = newKey())}>
       <${Field} label="Squad">
@@ -61,14 +62,13 @@ function Form({ squads, rehearsalsOnly }) {
         <${Field} label="Context" hint='Trusted values that no model sees, such as {"customer": "42"}.'><textarea name="context" rows="2" /><//>
       </div></details>
       ${rehearsalsOnly ? html`<${ui.Notice} tone="warn">This server has no key for Claude, so the run will be a rehearsal with placeholder replies.<//>`
-        : html`<label class="row"><input name="rehearse" type="checkbox" />Rehearse with placeholder replies, at no cost</label>`}
+        : html`<label class="check"><input name="rehearse" type="checkbox" />Rehearse with placeholder replies, at no cost</label>`}
       <${ui.Failure} error=${action.error} />
       <div class="row actions"><button class="primary" disabled=${action.busy}>${action.busy ? "Starting…" : "Start run"}</button></div>
     </form>
     <${ui.Card} title=${squad.name}>
       ${squad.description && html`<p>${squad.description}</p>`}
-      <p class="muted">${count(squad.agents.length, "agent")} ·
-        ${most === null ? ` at least ${count(least, "model call")}` : ` ${least} to ${count(most, "model call")}`}</p>
+      <p class="muted">${count(squad.agents.length, "agent")} · ${calls}</p>
       <${ui.Scroll} label="The squad's flow"><pre class="tree">${squad.tree}</pre><//>
     <//>
   </div>`;

@@ -14,7 +14,7 @@ function titleOf({ path, parent }) {
 }
 
 export function Flow({ view: { state, upcoming }, version, texts }) {
-  const [mode, setMode] = useState("diagram");
+  const [mode, setMode] = useState(matchMedia("(max-width: 52rem)").matches ? "timeline" : "diagram");
   const [chosen, choose] = useState(null);
   const steps = state.steps.filter((step) => step.kind !== "conversation");
   const selected = chosen ?? (steps.findLast((step) => step.kind === "agent") ?? steps[0]).path;
