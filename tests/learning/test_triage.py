@@ -147,7 +147,7 @@ async def test_the_routers_prompt_stays_small_with_200_entries(comitia, model, m
 
 async def test_tenants_share_neither_deliverables_nor_entries(comitia, model, memory):
     model.always("router", route("AD_HOC"))
-    email = Team("email", writer, "An email.")
+    email = Team("email", writer, description="An email.")
     async with comitia.serve(squad := desk(archive={"from": "context.tenant"}, pipelines=[email])) as client:
         for tenant in ("tenant-a", "tenant-b", "tenant-a"):
             await briefed(client, squad, "A case study", context={"tenant": tenant})
@@ -219,7 +219,7 @@ async def test_a_resume_keeps_its_route_though_the_catalog_has_changed(comitia, 
 async def test_a_declared_pipeline_has_a_record_and_a_mismatched_choice_is_planned(comitia, model, memory):
     model.script("router", *[route("PIPELINE", "email")] * 2, route("DIRECT", "email"))
     async with comitia.serve(
-        squad := desk(Approval(), pipelines=[Team("email", writer, "An email.")])
+        squad := desk(Approval(), pipelines=[Team("email", writer, description="An email.")])
     ) as client:
         result, _ = await briefed(client, squad, "An email")
         await briefed(client, squad, "Another email", "reject")
