@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,7 @@ flow:
 """
 
 
+@cache
 def services(**variables):
     line = [program("compose", "docker-compose"), "--env-file", os.devnull, "config", "--format", "json"]
     done = subprocess.run(line, cwd=ROOT, env=variables, capture_output=True, text=True, check=True)
@@ -92,7 +94,7 @@ async def test_the_same_topology_runs_natively(postgres, s3, model, tmp_path, mo
 
     async def healthy(name, process=None, metrics_port=0):
         check = [native(word, metrics_port) for word in composed[name]["healthcheck"]["test"][1:]]
-        options = {"env": {"PATH": path}, "capture_output": True}
+        options = {"env": os.environ | {"PATH": path}, "capture_output": True}
         while (await asyncio.to_thread(subprocess.run, check, **options)).returncode:
             assert process and process.poll() is None, f"{name} is not running."
             await asyncio.sleep(1)

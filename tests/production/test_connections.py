@@ -67,7 +67,7 @@ async def test_a_worker_takes_a_vertex_client(comitia, receiver):
 
 async def test_the_client_can_come_from_a_module_beside_the_squad(comitia, model, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.delitem(sys.modules, "tools", raising=False)
     (tmp_path / "squad.yaml").write_text("name: own\nagents: {writer: {instructions: Write.}}\nflow: writer")
     (tmp_path / "tools.py").write_text(
         f"import anthropic\nmodel_client = anthropic.AsyncAnthropic(base_url='{model.url}', api_key='own')"
@@ -76,7 +76,8 @@ async def test_the_client_can_come_from_a_module_beside_the_squad(comitia, model
     model.script("writer", "Written.")
     async with comitia.serve(load_squad(tmp_path / "squad.yaml"), model_client=None) as client:
         assert (await client.run("own", "Go")).ok
-    assert model.requests[0].headers["x-api-key"] == "own"
+    del sys.modules["tools"]
+    assert model.requests[0].headers["authorization"] == "Bearer own"
 
 
 async def test_a_client_that_cannot_serve_is_refused_at_the_start(comitia, model):

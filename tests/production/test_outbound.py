@@ -195,7 +195,7 @@ async def test_no_secret_reaches_history_the_log_or_the_store(
     key = "sk-ant-a-model-key"
     comitia.settings.database_url = SecretStr(postgres.new_database())
     comitia.settings.artifacts_url = s3.url
-    webhook.statuses[:] = [500]
+    webhook.statuses[:] = [403] * 100
     model.script("writer", HttpError(401, message=f"The key {key} is wrong."))
     model_client = AsyncAnthropic(base_url=model.url, api_key=key)
     async with comitia.serve(SOLO, model_client=model_client) as client:
@@ -210,7 +210,7 @@ async def test_no_secret_reaches_history_the_log_or_the_store(
         with client.store.reading() as db:
             rows = [list(db.execute(select(table))) for table in retention.all_tables()]
     events = b"".join(event.SerializeToString() for history in histories for event in history.events)
-    assert b"answered 500" in events
+    assert b"answered 403" in events and b"did not take the trace" in events
     everything = events + f"{[[tuple(row) for row in table] for table in rows]}{caplog.text}".encode()
     secrets = [key, "a-url-token", NEW_KEY[6:], "an-otlp-key", postgres.password, "an-s3-secret-key"]
     assert [secret for secret in secrets if secret.encode() in everything] == []
