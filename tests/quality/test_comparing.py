@@ -95,6 +95,7 @@ async def test_approvals_are_skipped_and_nothing_guarded_acts(comitia, model):
     found, _ = await compared(comitia, clerk, poster, ["Task"], tools=[refund, look_up, publish])
     [pair] = found.pairs
     assert acted == ["look_up"]
+    assert (pair.a.ok, pair.a.output, pair.b.ok) == (True, "Refunded", True)
     assert (pair.a.skipped_approvals, pair.b.skipped_approvals, pair.b.output, pair.b.quality) == (
         1,
         1,

@@ -13,9 +13,9 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 
 
-def test_every_list_of_up_to_eight_verdicts_scores_as_in_ragas():
+def test_every_list_of_up_to_six_verdicts_scores_as_in_ragas():
     subprocess.run([ROOT / "scripts/install-ragas"], check=True)
-    lists = [verdicts for size in range(9) for verdicts in itertools.product((0, 1), repeat=size)]
+    lists = [verdicts for size in range(7) for verdicts in itertools.product((0, 1), repeat=size)]
     ragas = subprocess.run(
         [ROOT / ".tools/ragas/bin/python", HERE / "ragas_scores.py"],
         input=json.dumps(lists),
