@@ -73,7 +73,8 @@ async def use_tool(step: Step, call: ToolCall, name: str) -> ToolResult | Denial
     record = await ask_person(step, f"{name}/gate", question)
     if record.gate.status == "expired":
         return Denial("expired", "Nobody approved this call in time, so it was not run.")
-    if record.gate.status != "approved":
+    # A comparison skips the gate, and from then on every tool only pretends.
+    if record.gate.status not in ("approved", "skipped"):
         decision = record.gate.decisions[-1]
         return Denial(
             "rejected",
