@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Select, func, select
 
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Purpose
 from comitia.quality.scope import Scope, Tally, Task, ended_tasks
-from comitia.quality.spend import SUMS, Cost, Sums, Tiers, summed
+from comitia.quality.spend import Cost, Sums, Tiers, added, summed
 from comitia.quality.waste import Waste, find_waste
 from comitia.store.quality_tables import evaluations
 from comitia.store.tables import calls, runs
@@ -67,13 +67,12 @@ def cost_report(
     keys = [runs.c.purpose, runs.c.squad, calls.c.agent, calls.c.model]
     day = [func.date(calls.c.started_at).label("day")] if "day" in by else []
     # One pass over the ledger serves every figure but the list of runs.
-    cells: list[Sums] = [row._asdict() for row in db.execute(summed(scope, tiers, *keys, *day))]
+    cells = _cells(db, summed(scope, tiers, *keys, *day))
     by_purpose = _grouped(cells, "purpose")
     work = by_purpose.pop(("work",), [])
     apart = {purpose: Cost.of(parts) for (purpose,), parts in by_purpose.items()}
     if scope.lineage and (judging := _judging_of(db, scope, tiers)):
         apart["judging"] = Cost.of(judging)
-    rows = {name: _rows(cells, name, tasks) for name in by if name != "run"}
     listed, more_runs = _run_rows(db, scope, tiers, limit) if "run" in by else ([], False)
     tally = Tally.of(tasks)
     is_rehearsal = scope.lineage and db.scalar(select(runs.c.rehearsal).where(runs.c.run_id == scope.lineage))
@@ -83,10 +82,16 @@ def cost_report(
         total=Cost.of(work, tally.completed),
         apart=apart,
         tasks=tally,
-        by={name: rows.get(name, listed) for name in by},
+        by={name: listed if name == "run" else _rows(cells, name, tasks) for name in by},
         more_runs=more_runs,
         waste=find_waste(db, scope, tiers, _without_days(work) if day else work),
     )
+
+
+def _cells(db: Connection, query: Select[Any]) -> list[Sums]:
+    result = db.execute(query)
+    names = list(result.keys())
+    return [dict(zip(names, row, strict=True)) for row in result.all()]
 
 
 def _grouped(cells: Sequence[Sums], *keys: str) -> dict[tuple[str, ...], list[Sums]]:
@@ -97,10 +102,7 @@ def _grouped(cells: Sequence[Sums], *keys: str) -> dict[tuple[str, ...], list[Su
 
 
 def _without_days(cells: Sequence[Sums]) -> list[Sums]:
-    return [
-        {**parts[0], **{name: sum(part[name] or 0 for part in parts) for name in SUMS}}
-        for parts in _grouped(cells, "squad", "agent", "model").values()
-    ]
+    return [{**parts[0], **added(parts)} for parts in _grouped(cells, "squad", "agent", "model").values()]
 
 
 def _rows(cells: Sequence[Sums], dimension: Dimension, tasks: list[Task]) -> list[CostRow]:
@@ -132,9 +134,9 @@ def _run_rows(db: Connection, scope: Scope, tiers: Tiers, limit: int | None) -> 
         query = query.where(runs.c.run_id.in_(db.scalars(newest).all()))
     facts = ("purpose", "squad", "workflow_id", "status")
     query = query.add_columns(*(runs.c[name] for name in facts))
-    found = db.execute(query.order_by(runs.c.created_at.desc(), runs.c.run_id)).mappings().all()
+    found = _cells(db, query.order_by(runs.c.created_at.desc(), runs.c.run_id))
     rows = [
-        CostRow.of([dict(cell)], key=cell["run_id"], **{name: cell[name] for name in facts})
+        CostRow.of([cell], key=cell["run_id"], **{name: cell[name] for name in facts})
         for cell in found[:limit]
     ]
     return rows, len(found) > len(rows)

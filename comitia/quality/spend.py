@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Self
 
 from sqlalchemy import ColumnElement, Select, case, func, literal, select
@@ -15,6 +16,13 @@ _DOLLARS = ("known_usd", "estimated_usd", "context_usd", "cache_saved_usd", "tie
 SUMS = (*COUNTS, "unpriced_attempts", *_DOLLARS)
 
 Sums = Mapping[str, Any]
+_sums_of = itemgetter(*SUMS)
+
+
+def added(parts: Sequence[Sums]) -> dict[str, Any]:
+    """Add up the `SUMS` of several rows."""
+    columns = zip(*map(_sums_of, parts), strict=True) if parts else [()] * len(SUMS)
+    return {name: sum(filter(None, column)) for name, column in zip(SUMS, columns, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,7 @@ class Cost(Usage):
     @classmethod
     def of(cls, parts: Sequence[Sums], completed: int = 0, **fields: Any) -> Self:
         """Add up rows of `summed`."""
-        total = {name: sum(part[name] or 0 for part in parts) for name in SUMS}
+        total = added(parts)
         dollars = {name: round(float(total[name]), USD_DIGITS) for name in _DOLLARS}
         usd = None if total["unpriced_attempts"] else dollars["known_usd"]
         is_tiered = usd is not None and all(part["tiers_saved_usd"] is not None for part in parts)

@@ -22,7 +22,7 @@ _PATTERN_MODULES = (patterns, deciding)
 class Team(Definition, Carried):
     """A named flow that fits wherever a node does."""
 
-    positional = ("name", "flow")
+    positional = ("name", "flow", "description")
     name: Name = Field(exclude=True)
     description: str | None = None
     flow: Child

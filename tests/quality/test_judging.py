@@ -87,7 +87,7 @@ async def test_a_rubric_weighs_criteria_and_checks(comitia, model):
 async def test_a_failure_of_any_kind_gives_no_score_and_leaves_the_run_alone(comitia, model):
     model.script("writer", "Text")
     model.script("judge", HttpError(400))
-    model.always("judge", grading(lambda record: 9))
+    model.always("judge", {name: {"reason": "Off the scale.", "grade": 9} for name in FIVE})
     checks = {
         "broken": "ZeroDivision",
         "out_of_range": "from 0 to 1",

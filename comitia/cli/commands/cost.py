@@ -124,7 +124,7 @@ def _print_rows(name: str, rows: "list[CostRow]") -> None:
         label = row.key if row.purpose == "work" else f"{row.key} ({row.purpose})"
         counts = [f"{number:,}" for number in (row.calls, row.prompt_tokens, row.output_tokens)]
         if name == "run":
-            return [row.key, row.squad, *counts[:1], _spent(row)] + [row.purpose] * is_mixed
+            return [row.key, row.squad, counts[0], _spent(row), *[row.purpose] * is_mixed]
         each = "-" if row.usd_per_completed_task is None else money(row.usd_per_completed_task)
         return [label, *counts, percent(row.context_share), _spent(row), each]
 
