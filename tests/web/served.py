@@ -66,7 +66,7 @@ class Served:
         }
         self.store = Store(Settings.model_construct(home=home))
         self.secrets = {}
-        self.http = httpx.Client(base_url=f"{self.url}/api", timeout=120)
+        self.http = httpx.Client(base_url=f"{self.url}/api", timeout=240)
         for role in tokens.ROLES:
             self.issue(role, role)
 

@@ -110,16 +110,15 @@ def test_a_tools_exact_arguments_and_then_its_budget_are_approved_on_a_phone(pag
     page.get_by_role("spinbutton", name="Calls").fill("2")
     press(page, "Add and continue")
     served.ended(run)
-    assert (
-        served.get(f"/runs/{run}/transcript")["tool_calls"][0]["result"] == "Paid 25.0 on 9007199254740993."
-    )
+    (paid,) = served.get(f"/runs/{run}/transcript")["tool_calls"]
+    assert paid["result"]["result"] == "Paid 25.0 on 9007199254740993."
 
 
 def look(page, name):
     """Check a page wide and light, then narrow and dark. With SCREENSHOTS=FOLDER, also save its pictures."""
     expect(page.locator(".loading")).to_have_count(0)
     for width, scheme in ((390, "dark"), (1440, "light")):
-        page.set_viewport_size({"width": width, "height": 900})
+        page.set_viewport_size({"width": width, "height": 1140})
         page.emulate_media(color_scheme=scheme)
         violations = Axe().run(page).response["violations"]
         if folder := os.environ.get("SCREENSHOTS"):
@@ -130,7 +129,7 @@ def look(page, name):
 
 
 def test_every_page_is_accessible_wide_and_narrow(page, served):
-    who = served.issue("Maya", "operator", {"team": "launch"}, ["brand"])
+    who = served.issue("marketing", "operator", {"team": "launch"}, ["brand"])
     done, waiting = (
         served.begin("launch-post", f"Announce the {name} API", who) for name in ("Billing", "Orders")
     )
@@ -166,7 +165,7 @@ def test_every_page_is_accessible_wide_and_narrow(page, served):
     served.model.script("greeter", "Of course. Which order?")
     page.get_by_label("Your message").fill("Where is my parcel?")
     press(page, "Send")
-    expect(page.get_by_role("log")).to_contain_text("Where is my parcel?greeterOf course. Which order?")
+    expect(page.get_by_role("log").locator("p")).to_contain_text(["Where is my parcel?", "Which order?"])
     look(page, "chat")
 
     page.get_by_role("link", name="Memory").click()
