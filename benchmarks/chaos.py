@@ -1,0 +1,157 @@
+"""Mixed runs on three workers and PostgreSQL, while workers are killed and both servers restart.
+
+python -m benchmarks.chaos [--runs 200] [--kills 50] [--seed 1]
+
+A fifth of the model's attempts fail. The model double and a file that the tools append to are the
+witnesses, so the checks do not rest on Comitia's own records alone.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+from sqlalchemy.exc import DBAPIError
+
+from benchmarks.rig import rig
+from comitia import ComitiaError, Usage, connect
+from comitia.squad.loader import read_squad
+from tests.production.servers import Postgres
+from tests.runs.random_squads import KINDS, RandomModel, billed, random_squad
+
+TOOLS = """
+import json, pathlib
+from typing import Any
+from comitia import ToolContext, tool
+
+def act(name, subject, ctx):
+    with pathlib.Path(__file__).with_name("acts.jsonl").open("a") as file:
+        file.write(json.dumps([ctx.run_id, name, ctx.idempotency_key, subject]) + "\\n")
+    return "Acted."
+
+@tool(idempotent=True, attempts=5)
+def plain_act(subject: Any, ctx: ToolContext) -> str:
+    return act("plain_act", subject, ctx)
+
+@tool(approval=True, timeout=20)
+def gated_act(subject: Any, ctx: ToolContext) -> str:
+    return act("gated_act", subject, ctx)
+"""
+# Faults that the design says end a run: six failed attempts, and a tool that may have acted.
+RIGHTFUL_FAULTS = ("ModelUnavailable", "OutcomeUnknown")
+
+
+async def insist(action):
+    """Do as a real caller would while a server is down: try again."""
+    for _ in range(300):
+        with suppress(ComitiaError, DBAPIError):
+            return await action()
+        await asyncio.sleep(1)
+    return await action()
+
+
+async def drive(client, rng, number, given):
+    data = random_squad(rng, KINDS[number % len(KINDS)])
+    data["budget"] = {name: cap * 3 for name, cap in data["budget"].items() if name != "on_exceeded"}
+    run = await insist(
+        lambda: client.start(read_squad(data), "The task", id=f"chaos-{number}", only_once=True)
+    )
+    while (state := await insist(run.recorded_state)).is_open:
+        for gate in state.pending_approvals:
+            given[run.run_id].append(gate.subject)
+            with suppress(ComitiaError, DBAPIError):
+                await run.approve(gate.id, by="chaos")
+        await asyncio.sleep(1)
+    return await insist(run.report)
+
+
+async def havoc(bench, database, workers, files, rng, kills):
+    for number in range(kills):
+        await asyncio.sleep(rng.uniform(0, 1))
+        victim = rng.randrange(len(workers))
+        workers[victim].kill()
+        if number == kills // 3:
+            await asyncio.to_thread(bench.server.restart)
+        if number == 2 * kills // 3:
+            await asyncio.to_thread(database.restart)
+        workers[victim] = await asyncio.to_thread(bench.worker, files)
+        yield number
+
+
+def audit(reports, model, acts, given):
+    requests = defaultdict(list)
+    for request in model.requests:
+        requests[request.headers["x-comitia-trace"]].append(request)
+    found = Counter()
+    for report in reports:
+        run, sent = report.run, requests[report.run.trace_id]
+        found["runs that ended wrongly"] += bool(run.error and run.error.kind not in RIGHTFUL_FAULTS)
+        ledger = Usage()
+        for entry in report.calls:
+            ledger = ledger.plus(entry.usage)
+        # A reply that reached a dying worker is billed in tokens and dollars, and is not a call.
+        outside = billed(sent).model_copy(update={"calls": ledger.calls})
+        caps = run.budget.caps.items()
+        found["caps passed"] += any(
+            getattr(used, name) > cap for used in (ledger, outside) for name, cap in caps
+        )
+        found["runs billed more than their ledger"] += outside.tokens > ledger.tokens
+        first_reply = {
+            entry.call_id: entry.attempt for entry in reversed(report.calls) if entry.state == "replied"
+        }
+        counts = Counter(request.call_id for request in sent)
+        found["recorded calls repeated"] += sum(
+            counts[call] > attempt for call, attempt in first_reply.items()
+        )
+    gated = [act for act in acts if act[1] == "gated_act"]
+    found["gates skipped"] = sum({"subject": subject} not in given[run_id] for run_id, _, _, subject in gated)
+    found["gated tools that acted twice"] = len(gated) - len({key for _, _, key, _ in gated})
+    return found
+
+
+async def main(runs: int, kills: int, seed: int) -> None:
+    rng, given, began = random.Random(seed), defaultdict(list), time.monotonic()
+    with Postgres() as database, rig(record=True) as bench:
+        os.environ["COMITIA_DATABASE_URL"] = database.url
+        bench.model.always("*", RandomModel(seed, fault_rate=0.2, rejects=False, delay=0.3))
+        bench.write("tools.py", TOOLS)
+        bench.write("acts.jsonl", "")
+        files = bench.write("tools.yaml", "{name: tools, flow: {pipeline: [plain_act, gated_act]}}")
+        workers, tasks = [bench.worker(files) for _ in range(3)], []
+        async with connect() as client:
+
+            def start(until: int) -> None:
+                for number in range(len(tasks), until):
+                    tasks.append(
+                        asyncio.create_task(drive(client, random.Random(f"{seed}/{number}"), number, given))
+                    )
+
+            # Runs start between the kills, so that every kill finds work in flight.
+            start(runs // (kills + 1))
+            async for number in havoc(bench, database, workers, files, rng, kills):
+                start(runs * (number + 2) // (kills + 1))
+            reports = await asyncio.wait_for(asyncio.gather(*tasks), 600)
+        acts = [json.loads(line) for line in (bench.folder / "acts.jsonl").read_text().splitlines()]
+        found = audit(reports, bench.model, acts, given)
+    attempts = Counter(entry.state for report in reports for entry in report.calls)
+    endings = Counter(r.run.error.kind if r.run.error else r.run.stop_reason for r in reports)
+    print(f"{len(reports)} runs, {kills} kills, {time.monotonic() - began:.0f} s. Endings: {dict(endings)}")
+    print(f"Attempts: {dict(attempts)} (`sent` never reported). Tools acted {len(acts)} times.")
+    for name, count in found.items():
+        print(f"{count:4} {name}")
+    for report in reports:
+        if report.run.error and report.run.error.kind not in RIGHTFUL_FAULTS:
+            print(report.run.workflow_id, report.run.error)
+    raise SystemExit(any(found.values()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=1)
+    asyncio.run(main(**vars(parser.parse_args())))
