@@ -193,6 +193,9 @@ def _sqlite_engine(url: URL) -> Engine:
         connection.execute("PRAGMA journal_mode=WAL")
         # History may refer to a row as soon as it is committed, so it must outlast a power cut.
         connection.execute("PRAGMA synchronous=FULL")
+        # Reports sort and join far more than the default 2 MB of cache holds.
+        connection.execute("PRAGMA temp_store=MEMORY")
+        connection.execute("PRAGMA mmap_size=268435456")
 
     return engine
 

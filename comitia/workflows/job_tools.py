@@ -1,4 +1,4 @@
-"""What the workflows that judge and compare runs share."""
+"""What the workflows that are not runs of a squad share."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -36,21 +36,21 @@ def read_request(kind: type[Request], raw: RawValue) -> Request:
         raise fault(Fault.BAD_INPUT, f"The workflow's input is not valid. {problem}") from None
 
 
-async def call(activity: Activity[Request, Response], request: Request) -> Response:
+async def call(activity: Activity[Request, Response], request: Request, policy: Policy = _POLICY) -> Response:
     """Run an activity, and raise its failure as a typed fault."""
     try:
         raw = await workflow.execute_activity(
             activity.name,
             encode(request),
             result_type=RawValue,
-            start_to_close_timeout=timedelta(seconds=_POLICY.timeout),
-            heartbeat_timeout=timedelta(seconds=_POLICY.heartbeat or 0),
-            retry_policy=_POLICY.retries,
+            start_to_close_timeout=timedelta(seconds=policy.timeout),
+            heartbeat_timeout=timedelta(seconds=policy.heartbeat or 0),
+            retry_policy=policy.retries,
         )
     except ActivityError as error:
         if isinstance(error.cause, CancelledError):
             raise
-        failure = StepFailedError.caused_by(error.cause, Fault.INTERNAL)
+        failure = StepFailedError.caused_by(error.cause, policy.fault)
         raise ApplicationError(failure.message, type=str(failure.kind), non_retryable=True) from None
     return decode(activity.response, raw)
 
