@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test lint format demo setup
 
 test: setup lint
-	"$(BIN)/pytest" -n 2 --dist loadgroup $(PYTEST_ARGS)
+	"$(BIN)/pytest" -n 2 --dist loadgroup --durations 15 $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .

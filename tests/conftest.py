@@ -16,3 +16,12 @@ os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
 @pytest.fixture
 def model(scripted_model):
     return scripted_model
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # Tests that share a costly server or model stay in one process, which then starts it once.
+    for item in items:
+        folder = item.path.parent.name
+        if folder in ("memory", "production", "web") and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(folder))

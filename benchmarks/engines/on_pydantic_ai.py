@@ -6,6 +6,7 @@ import uuid
 
 from pydantic_ai import Agent
 from pydantic_ai.durable_exec.temporal import PydanticAIPlugin, PydanticAIWorkflow, TemporalDurability
+from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.usage import UsageLimits
 from temporalio import workflow
 from temporalio.client import Client, WorkflowFailureError
@@ -19,7 +20,7 @@ async def read(number: int) -> str:
     return page(number)
 
 
-MODEL = "anthropic:claude-sonnet-5-6"
+MODEL = AnthropicModel("claude-sonnet-5-6")
 stepper = Agent(MODEL, name="step", instructions="Answer.", capabilities=[TemporalDurability()])
 reader = Agent(MODEL, name="reader", instructions="Read.", tools=[read], capabilities=[TemporalDurability()])
 

@@ -47,7 +47,7 @@ class Policy:
     @property
     def retries(self) -> RetryPolicy:
         """The retries, as Temporal takes them."""
-        return RetryPolicy(timedelta(seconds=0.25), 2.5, timedelta(seconds=30), self.attempts)
+        return RetryPolicy(timedelta(seconds=0.25), 4, timedelta(seconds=30), self.attempts)
 
 
 @dataclass
