@@ -1,6 +1,7 @@
 """Turn text into index terms."""
 
 import functools
+import re
 import threading
 import unicodedata
 
@@ -17,6 +18,8 @@ _CODES = {"en": "english", "pt": "portuguese", "pl": "polish"}
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+"
 _TOKEN = regex.compile(rf"([{_UNSPACED}]+)|({_WORD}(?:[-/_.~]{_WORD})*(?:\+\+|#)?)", regex.V1)
+# _TOKEN for ASCII text, several times faster.
+_ASCII_TOKEN = re.compile(r"()([a-z0-9]+(?:[-/_.~][a-z0-9]+)*(?:\+\+|#)?)")
 _PART = regex.compile(_WORD, regex.V1)
 _CODE_SIGN = regex.compile(r"[\d_~+#]")
 _ACCENT = regex.compile("[\u0300-\u036f]")
@@ -50,6 +53,8 @@ def fold(word: str) -> str:
 
 
 def _tokens(text: str) -> list[tuple[str, str]]:
+    if text.isascii():
+        return _ASCII_TOKEN.findall(text.lower())
     text = _DASH.sub("-", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)))
     return _TOKEN.findall(text.casefold())
 
@@ -99,6 +104,8 @@ class Analyser:
         for unspaced, token in _tokens(text):
             if unspaced:
                 words += unspaced
+            elif token.isalnum():
+                words.append(self._spellings(token)[-1])
             elif token.endswith(("+", "#")):
                 words.append(token)
             else:

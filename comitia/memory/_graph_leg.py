@@ -8,7 +8,7 @@ from comitia.memory._analysis import analyser
 from comitia.memory._graph import Link, Mention
 from comitia.memory._indexes import Indexes
 from comitia.memory._ranking import query_weights
-from comitia.memory._records import NamespaceRecord
+from comitia.memory._records import DocumentRecord, NamespaceRecord
 from comitia.memory._tables import Payload, Table, Where, point_id
 
 HOPS = 2
@@ -32,6 +32,8 @@ class GraphLeg:
         self._table = table
         self._where = where
         self._analyser = analyser(space.language)
+        # Many entities may come from one large file, whose record is slow to read.
+        self._documents: dict[str, DocumentRecord] = {}
 
     def search(self, query: str) -> list[tuple[Payload, list[str]]]:
         """Return chunks, best first, each with the relations that lead to it."""
@@ -113,8 +115,9 @@ class GraphLeg:
         return sorted(unique, key=lambda c: -len(asked.intersection(terms(c["text"]))))[:_PASSAGES_PER_ENTITY]
 
     def _supporting(self, mentions: list[Mention]) -> list[Payload]:
-        namespace = self._space.name
-        records = self._indexes.records.documents(namespace, sorted({m.document for m in mentions}))
+        namespace, records = self._space.name, self._documents
+        if unread := {mention.document for mention in mentions} - records.keys():
+            records |= self._indexes.records.documents(namespace, sorted(unread))
         ids = [
             point_id(namespace, mention.document, chunk_at(records[mention.document].starts, mention.start))
             for mention in mentions
