@@ -94,14 +94,16 @@ class ModelCall(RunRequest):
         """Return the most that one attempt can use."""
         # A search's results have no known size, so this part is an allowance and not a bound.
         bound = self.input_bound + self.web_search * WEB_SEARCH_ALLOWANCE
-        counts = Usage(calls=1, output_tokens=self.max_tokens, web_searches=self.web_search)
-        kinds = (
-            ("input_tokens", "cache_write_tokens", "cache_read_tokens") if self.cache else ("input_tokens",)
-        )
-        cases = (
-            counts.model_copy(update={kind: bound}).priced(self.price, batch=self.batch) for kind in kinds
-        )
-        return max(cases, key=lambda case: case.usd or 0)
+        kind, price = "input_tokens", self.price
+        if self.cache and price:
+            rates = {
+                kind: price.cost(input=1),
+                "cache_write_tokens": price.cost(write=1),
+                "cache_read_tokens": price.cost(read=1),
+            }
+            kind = max(rates, key=rates.__getitem__)
+        counts = Usage(calls=1, output_tokens=self.max_tokens, web_searches=self.web_search, **{kind: bound})
+        return counts.priced(price, batch=self.batch)
 
 
 class ToolUse(Payload):

@@ -42,6 +42,7 @@ Sent = TypeVar("Sent", bound=BaseModel)
 
 _BRIEFLY = timedelta(seconds=2)
 _POLL_SECONDS = 0.1
+_IDLE_POLL_SECONDS = 0.5
 _RECONCILE_SECONDS = 2
 _DECIDE_SECONDS = 60
 MAX_EDIT_BYTES = 1_000_000
@@ -108,7 +109,7 @@ class RunHandle(Generic[T]):
 
     async def follow(self) -> AsyncIterator[RunState]:
         """Yield the state whenever it changes, until the run ends."""
-        last, checked = None, time.monotonic() - _RECONCILE_SECONDS
+        last, checked, pause = None, time.monotonic() - _RECONCILE_SECONDS, _POLL_SECONDS
         while True:
             is_due = time.monotonic() - checked >= _RECONCILE_SECONDS or (
                 last is not None and last.status == "pending"
@@ -116,10 +117,12 @@ class RunHandle(Generic[T]):
             checked = time.monotonic() if is_due else checked
             state = await self.recorded_state(reconcile=is_due)
             if state != last:
+                pause = _POLL_SECONDS
                 yield (last := state)
             if not state.is_open:
                 return
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(pause)
+            pause = min(1.2 * pause, _IDLE_POLL_SECONDS)
 
     async def wait(self) -> RunState:
         """Return the state once the run has ended or needs a person."""
