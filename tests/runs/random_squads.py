@@ -22,6 +22,7 @@ KINDS = [
     "swarm",
     "debate",
     "plan",
+    "triage",
 ]
 
 
@@ -50,6 +51,12 @@ def random_node(rng, depth, kind=None):
         "swarm": lambda: {"entry": "ada", "handoffs": {"ada": ["bo"], "bo": ["cy", "ada"]}},
         "debate": lambda: {"debaters": [below(), "bo"], "judge": "cy", "rounds": rng.randint(1, 2)},
         "plan": lambda: {"planner": "ada", "executors": ["bo", "cy"], "verifier": "dee"},
+        "triage": lambda: {
+            "router": "dee",
+            "adapter": "bo",
+            "pipelines": ["crew"],
+            "ad_hoc": {"plan": bodies["plan"]()},
+        },
     }
     return {kind: bodies[kind](), **({"input": ["x", "y", "z"]} if kind == "each" else {})}
 
@@ -72,7 +79,14 @@ def random_squad(rng, root):
             {"calls": rng.randint(2, 8), "usd": 0.05, "on_exceeded": "ask"},
         ]
     )
-    return {"name": "random", "budget": budget, "agents": agents, "flow": random_node(rng, 2, root)}
+    return {
+        # A squad's name keeps its catalog apart, and so small enough to need no embedder.
+        "name": f"random-{rng.getrandbits(32)}",
+        "budget": budget,
+        "agents": agents,
+        "teams": {"crew": {"description": "Routine work.", "flow": {"pipeline": ["bo", "cy"]}}},
+        "flow": random_node(rng, 2, root),
+    }
 
 
 class RandomModel:
@@ -106,6 +120,11 @@ class RandomModel:
         fields = (request.schema or {}).get("properties", {})
         if "approved" in fields:
             data = {"approved": rng.random() < 0.7, "reason": "Because."}
+        elif "route" in fields:
+            data = {"route": rng.choice(["AD_HOC", "PIPELINE"]), "choice": "crew", "reason": "Because."}
+        elif "same_as" in fields:
+            steps = dict.fromkeys(fields["steps"]["properties"], "Do it.")
+            data = {"name": "recipe", "description": "Any job.", "same_as": "none of these", "steps": steps}
         elif "choice" in fields:
             data = {"choice": rng.choice(fields["choice"]["enum"]), "reason": "Because."}
         elif "tasks" in fields:
