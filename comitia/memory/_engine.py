@@ -1,8 +1,9 @@
 """The work that needs the indexes and the models. Each public method can be called from another process."""
 
 from collections import defaultdict
+from contextlib import suppress
 
-from comitia.errors import InputError, NotFoundError, did_you_mean
+from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
 from comitia.memory._analysis import analyser, check_language
 from comitia.memory._compression import sentences
 from comitia.memory._encoders import Embedder, Reranker, embedder_named, reranker_named
@@ -99,8 +100,11 @@ class Engine:
         return [holder(sentence) for sentence in offered]
 
     def language(self, namespace: str) -> str | None:
-        space = self._records.namespace(namespace)
-        return space.language if space else None
+        """Return a namespace's language, or None if it is empty or Qdrant is down, as a search will say."""
+        with suppress(UnavailableError):
+            if space := self._records.namespace(namespace):
+                return space.language
+        return None
 
     def namespaces(self) -> list[Namespace]:
         return [

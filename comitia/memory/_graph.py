@@ -4,7 +4,7 @@ Every fact is stored once for each place that states it, so forgetting a documen
 and what another document also states remains.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from comitia.memory._analysis import Analyser
@@ -34,6 +34,10 @@ class Link(NamedTuple):
     target: str
     document: str
     start: int
+
+    def in_words(self, names: Mapping[str, str]) -> str:
+        source, target = (names.get(key, key) for key in (self.source, self.target))
+        return f"{source} {self.type.replace('_', ' ')} {target}"
 
 
 class GraphStore(Protocol):

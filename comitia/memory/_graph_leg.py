@@ -12,10 +12,10 @@ from comitia.memory._records import DocumentRecord, NamespaceRecord
 from comitia.memory._tables import Payload, Table, Where, point_id
 
 HOPS = 2
-_LONGEST_NAME = 12
+LONGEST_NAME = 12
 _ENTITIES = 8
 _PASSAGES_PER_ENTITY = 3
-_ROWS = 2000
+ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,12 @@ class GraphLeg:
         keys = {end for entity in reached for link in entity.path for end in (link.source, link.target)}
         mentions: dict[str, list[Mention]] = {}
         wanted = sorted(keys | {entity.key for entity in reached})
-        for mention in self._indexes.graph.mentions(self._space.name, wanted, _ROWS):
+        for mention in self._indexes.graph.mentions(self._space.name, wanted, ROWS):
             mentions.setdefault(mention.key, []).append(mention)
         names = {key: rows[0].name for key, rows in mentions.items()}
         lists = []
         for entity in reached:
-            via = [
-                f"{names.get(link.source, link.source)} {link.type.replace('_', ' ')} "
-                f"{names.get(link.target, link.target)}"
-                for link in entity.path
-            ]
+            via = [link.in_words(names) for link in entity.path]
             lists.append([(chunk, via) for chunk in self._about(mentions.get(entity.key, []), query)])
         # Every entity's best passage comes before any entity's second.
         found: dict[tuple[str, int], tuple[Payload, list[str]]] = {}
@@ -67,7 +63,7 @@ class GraphLeg:
         phrases = {
             " ".join(words[start : start + length])
             for start in range(len(words))
-            for length in range(1, _LONGEST_NAME + 1)
+            for length in range(1, LONGEST_NAME + 1)
         }
         return sorted({key for _, key in self._indexes.graph.named(self._space.name, sorted(phrases))})
 
@@ -80,7 +76,7 @@ class GraphLeg:
         reached = {key: _Reached(key, (), 1.0) for key in seeds}
         frontier = list(reached.values())[:_ENTITIES]
         for _ in range(HOPS):
-            links = self._indexes.graph.links(self._space.name, [entity.key for entity in frontier], _ROWS)
+            links = self._indexes.graph.links(self._space.name, [entity.key for entity in frontier], ROWS)
             found: dict[str, _Reached] = {}
             for entity in frontier:
                 steps = [(link, link.target) for link in links if link.source == entity.key]

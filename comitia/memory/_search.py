@@ -7,6 +7,7 @@ from comitia.memory._graph_leg import GraphLeg
 from comitia.memory._indexes import Indexes, check_embedder, reindex_command, tags
 from comitia.memory._ranking import fuse, query_weights
 from comitia.memory._records import NamespaceRecord
+from comitia.memory._relations_only import relations_about
 from comitia.memory._tables import Payload, Table, Where
 from comitia.memory._types import Hit, Query, Results
 
@@ -21,7 +22,13 @@ Key = tuple[str, int]
 
 
 def search(indexes: Indexes, query: Query, embedder: Embedder, reranker: Reranker | None) -> Results:
-    space = indexes.records.namespace(query.namespace)
+    try:
+        space = indexes.records.namespace(query.namespace)
+    except UnavailableError as error:
+        # Metadata is in Qdrant too, so a filter could not be honoured.
+        if "graph" in query.legs and not query.where and (hits := relations_about(indexes.graph, query)):
+            return Results(hits=hits, warnings=[f"Only the graph's relations were searched. {error}"])
+        raise
     if space is None:
         return Results(warnings=[f"The namespace '{query.namespace}' has no documents."])
     check_embedder(space, embedder.name)

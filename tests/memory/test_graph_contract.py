@@ -128,6 +128,24 @@ def test_an_unreadable_reply_is_reported_and_asked_again(memory):
     assert memory.extract(extractor([])).chunks == 1
 
 
+def test_the_graph_still_answers_when_qdrant_is_down(neo4j_uri, dead_port):
+    settings = MemorySettings(neo4j_uri=neo4j_uri)
+    stated = facts(("Own Hours", "speaks_to", "Nurses"), ("Dusk", "replaces", "Dawn"))
+    down = settings.model_copy(update={"qdrant_url": f"http://127.0.0.1:{dead_port}"})
+    with Memory("up", settings=settings) as up, Memory("down", settings=down) as memory:
+        up.add(Document(id="plan", text="A plan.", facts=stated, metadata={"year": 2026}), "brand")
+        results = memory.search("Who reads own hours?", "brand")
+        recalled = memory.recall("Write for Own Hours", "brand")
+        for unanswerable in ({"where": {"year": 2025}}, {"legs": ["dense"]}, {"namespace": "other"}):
+            with pytest.raises(UnavailableError, match="QDRANT_URL"):
+                memory.search("Own Hours", **{"namespace": "brand"} | unanswerable)
+        up.clear("brand")
+    assert [(hit.document, hit.text) for hit in results.hits] == [("plan", "Own Hours speaks to Nurses.")]
+    assert results.warnings[0].startswith("Only the graph's relations were searched. Qdrant")
+    assert "Own Hours speaks to Nurses." in recalled.text
+    assert recalled.warnings == results.warnings
+
+
 def test_ingestion_converges_after_the_graph_store_was_down(dead_port):
     document = Document(id="a", text="A plan.", facts=facts(("Aurora", "targets", "Nurses")))
     down = MemorySettings(neo4j_uri=f"bolt://127.0.0.1:{dead_port}")
