@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,13 @@ os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
 @pytest.fixture
 def model(scripted_model):
     return scripted_model
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """Keep the collector off what earlier tests left, or it pauses long enough to miss heartbeats."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

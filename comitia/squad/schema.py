@@ -75,7 +75,8 @@ def squad_schema() -> dict[str, Any]:
 def _node(definitions: dict[str, Any]) -> dict[str, Any]:
     shared = {name: definitions["Step"]["properties"][name] for name in SHARED_FIELDS}
     kinds = {}
-    for kind, model in [*NODE_TYPES.items(), ("team", NODE_TYPES["agent"])]:
+    # Sorted, because the registry's order follows that of imports.
+    for kind, model in [*sorted(NODE_TYPES.items()), ("team", NODE_TYPES["agent"])]:
         body = definitions[model.__name__]
         body["properties"] |= {name: _ref(f"Node/properties/{name}") for name in SHARED_FIELDS}
         forms = [_ref(model.__name__)]

@@ -1,14 +1,18 @@
+import asyncio
 import subprocess
 import sys
 import textwrap
+import threading
 
 import pytest
 
 from comitia import Agent, Approval, Budget, Pipeline, Squad
+from comitia.memory import Memory
 from comitia.protocol.failures import RunFailedError
 from comitia.squad.loader import load_squad
 from comitia.testing import HttpError, Reply, ToolCall, call
 from tests.conftest import ROOT
+from tests.learning.conftest import WordEmbedder
 from tests.learning.scripts import details_of
 
 TENANT = {"from": "context.tenant"}
@@ -39,6 +43,36 @@ async def test_an_agent_gets_cited_context_and_can_recall_more(comitia, model, m
         ("warranty.md", "The warranty lasts ten years."),
     ]
     assert details["recalled"][0]["score"] > details["recalled"][1]["score"]
+
+
+async def test_a_reranker_that_blocks_holds_up_no_other_step(comitia, model, monkeypatch):
+    entered, released = threading.Event(), threading.Event()
+
+    class Blocking:
+        name = "blocking"
+
+        def score(self, query, texts):
+            entered.set()
+            assert released.wait(60)
+            return [0.0] * len(texts)
+
+    def release(request):
+        released.set()
+        return "Released."
+
+    monkeypatch.setenv("COMITIA_EMBEDDER", WordEmbedder.name)
+    monkeypatch.setenv("COMITIA_RERANKER", Blocking.name)
+    model.script("writer", "The post.")
+    model.script("other", release)
+    other = Squad(name="other", flow=Agent("other", "Go."))
+    with Memory(comitia.settings.home, embedder=WordEmbedder(), reranker=Blocking()) as memory:
+        memory.add_text("Lamps are red.", "brand", id="lamps.md")
+        async with comitia.serve() as client:
+            recalling = await client.start(writing(), "Lamps")
+            assert await asyncio.to_thread(entered.wait, 60)
+            assert (await client.run(other, "Go")).output == "Released."
+            assert (await recalling.result()).output == "The post."
+    assert [request.agent for request in model.requests] == ["other", "writer"]
 
 
 def test_recalled_text_cannot_leave_its_block(comitia, model, memory):

@@ -36,7 +36,8 @@ async def compared(comitia, a, b, tasks, tools=(), **options):
 
 async def test_it_finds_the_better_and_the_cheaper_across_histories(comitia, model):
     comitia.settings.history_events = 100
-    comitia.settings.cached_runs = 0
+    # Too few for the comparison and its runs. With none, runs that open together wait out a timeout.
+    comitia.settings.cached_runs = 2
     found, ledger = await compared(comitia, A, B, TASKS[:4], concurrency=2)
     quality = found.measures["quality"]
     assert (quality.a, quality.b, quality.pairs, quality.verdict) == (0.25, 1, 4, "B is better")

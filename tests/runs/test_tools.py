@@ -11,6 +11,7 @@ from comitia import (
     Parallel,
     RefusedError,
     RunFailedError,
+    Step,
     ToolContext,
     ToolError,
     ToolStep,
@@ -179,9 +180,8 @@ async def test_bulky_values_travel_by_reference(comitia, model):
     model.script("clerk", call("dump"), "y" * 100_000)
     model.always("*", ballot("yes"))
     voters = agents(" ".join(f"v{n}" for n in range(10)))
-    flow = squad(
-        Parallel(Agent("clerk", "Read.", tools=[dump], max_tokens=30_000), Vote(*voters)), budget={"usd": 100}
-    )
+    clerk = Step(Agent("clerk", "Read.", tools=[dump], max_tokens=30_000), input="The dump.")
+    flow = squad(Parallel(clerk, Vote(*voters)), budget={"usd": 100})
     async with comitia.serve(flow) as client:
         run = await client.start(flow, "Decide", input="x" * 500_000)
         result = await run.result()

@@ -1,5 +1,6 @@
 """The embedded stack, with real keepers and real servers."""
 
+import contextlib
 import json
 import os
 import signal
@@ -68,6 +69,12 @@ def alive(pid):
 
 def gone(server):
     return not alive(server.server_pid) and not alive(server.keeper_pid)
+
+
+def taken(port):
+    """A process shows as dead a moment before its last thread lets go of its port."""
+    with contextlib.suppress(OSError):
+        return socket.create_server(("127.0.0.1", port))
 
 
 def successor(home, server):
@@ -148,7 +155,7 @@ def test_killing_the_keeper_and_its_holder_orphans_nothing_and_leaves_no_live_ad
     eventually(lambda: gone(server))
 
     # The files are now as a reboot leaves them, and a stranger has the port.
-    with socket.create_server(("127.0.0.1", server.port)):
+    with eventually(lambda: taken(server.port)):
         assert json.loads((home / "temporal/address.json").read_text())["port"] == server.port
         assert (running_server(home), kept_up(home)) == (None, False)
         assert hold().stdout.readline().strip() == running_server(home).address != server.address
