@@ -14,6 +14,7 @@ from comitia.testing import call
 
 ENGINES = {
     "floor": "bare",
+    "floor+SDK": "bare --call",
     "Comitia": "on_comitia",
     "pydantic-ai": "on_pydantic_ai",
     "LangGraph": "on_langgraph",
@@ -24,7 +25,7 @@ class Engines:
     def __init__(self, bench: Rig, names: list[str]) -> None:
         self.bench = bench
         self.processes = {
-            name: bench.spawn("-m", f"benchmarks.engines.{ENGINES[name]}", stdin=subprocess.PIPE)
+            name: bench.spawn("-m", *f"benchmarks.engines.{ENGINES[name]}".split(), stdin=subprocess.PIPE)
             for name in names
         }
         for process in self.processes.values():

@@ -1,20 +1,33 @@
-"""The floor: a Temporal workflow of empty activities, with every setting that makes it quicker."""
+"""The floor: a Temporal workflow of empty activities, with every setting that makes it quicker.
+
+With `--call`, each activity streams one reply through the Anthropic SDK and records nothing.
+"""
 
 import asyncio
 import os
+import sys
 import uuid
 from datetime import timedelta
 
+from anthropic import AsyncAnthropic
 from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import Worker
 
 from benchmarks.engines.protocol import answer
 
+MODEL = AsyncAnthropic() if "--call" in sys.argv else None
+QUEUE = "bare-call" if MODEL else "bare"
+
 
 @activity.defn
-async def nothing() -> None:
-    pass
+async def step() -> None:
+    if MODEL:
+        question = {"role": "user", "content": "Go"}
+        async with MODEL.messages.stream(
+            model="claude-sonnet-5-6", max_tokens=100, messages=[question]
+        ) as reply:
+            await reply.until_done()
 
 
 @workflow.defn(sandboxed=False)
@@ -22,7 +35,7 @@ class Bare:
     @workflow.run
     async def run(self, steps: int) -> None:
         for _ in range(steps):
-            await workflow.execute_activity(nothing, start_to_close_timeout=timedelta(minutes=1))
+            await workflow.execute_activity(step, start_to_close_timeout=timedelta(minutes=1))
 
 
 async def main() -> None:
@@ -30,11 +43,11 @@ async def main() -> None:
 
     async def steps(count: int) -> None:
         await client.execute_workflow(
-            Bare.run, count, id=str(uuid.uuid4()), task_queue="bare", request_eager_start=True
+            Bare.run, count, id=str(uuid.uuid4()), task_queue=QUEUE, request_eager_start=True
         )
 
     async with Worker(
-        client, task_queue="bare", workflows=[Bare], activities=[nothing], max_concurrent_activities=200
+        client, task_queue=QUEUE, workflows=[Bare], activities=[step], max_concurrent_activities=200
     ):
         await answer(steps)
 
