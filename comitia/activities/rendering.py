@@ -9,11 +9,11 @@ from typing import Any
 from urllib.parse import quote
 
 from comitia.activities.services import Services
-from comitia.activities.shapes import enforceable
+from comitia.activities.shapes import enforceable, in_words
 from comitia.formats import decode_text
 from comitia.protocol.calls import ModelCall, Part, Prompt, Setup
 from comitia.protocol.manifest import Attachment, Shape
-from comitia.protocol.payload import repaired, to_json
+from comitia.protocol.payload import repaired
 from comitia.protocol.values import as_text
 from comitia.store.content import StoredMessage
 
@@ -72,7 +72,7 @@ async def conversation_for(services: Services, call: ModelCall) -> Conversation:
 def _opening(prompt: Prompt, setup: Setup, call: ModelCall) -> dict[str, Any]:
     shape = prompt.shape or setup.shape
     # Said in words too, because a compatible server may ignore output_config.
-    format_note = shape and f"Give your final answer as JSON alone, matching: {to_json(shape.json_schema)}"
+    format_note = shape and in_words(shape.json_schema)
     search = [{"type": "web_search_20260318", "name": "web_search", "max_uses": call.web_search}]
     return {
         "system": "\n\n".join(words for words in (prompt.instructions, setup.guidance, format_note) if words),

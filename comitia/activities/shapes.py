@@ -16,6 +16,8 @@ from comitia.protocol.payload import repaired, to_json
 _FENCE = re.compile(r"```[A-Za-z]*\s*\n(.*?)\n?\s*```", re.DOTALL)
 _MOST_PROBLEMS = 5
 _PLACEHOLDER_DEPTH = 8
+# Few enough for the allowance that a call with a schema reserves.
+_OUTLINE_BYTES = 150
 _FORMATS = {
     "date": "2000-01-01",
     "date-time": "2000-01-01T00:00:00Z",
@@ -36,6 +38,16 @@ def enforceable(schema: dict[str, Any]) -> dict[str, Any] | None:
         return anthropic.transform_schema(schema)
     except (ValueError, TypeError, AssertionError):
         return None
+
+
+def in_words(schema: dict[str, Any]) -> str:
+    """Ask for a value of a schema."""
+    asked = f"Give your final answer as JSON alone, matching: {to_json(schema)}"
+    # Small models answer with the schema itself unless they are shown the answer's own keys.
+    outline = ", ".join(f"{to_json(name)}: ..." for name in schema.get("properties", ()))
+    if not 0 < len(outline.encode()) <= _OUTLINE_BYTES:
+        return asked
+    return f"{asked}\nThat is its schema. The answer itself has the form {{{outline}}}"
 
 
 def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:

@@ -114,6 +114,7 @@ async def test_structured_output_is_validated_and_repaired(comitia, model):
     assert "must be even" in model.requests[2].last
     # Enforced, the map would always come back empty.
     assert model.requests[0].schema is None
+    assert model.requests[0].system.endswith('has the form {"points": ..., "notes": ...}')
     model.verify()
 
 
