@@ -21,6 +21,8 @@ _sums_of = itemgetter(*SUMS)
 
 def added(parts: Sequence[Sums]) -> dict[str, Any]:
     """Add up the `SUMS` of several rows."""
+    if len(parts) == 1:  # An export has one part for each of thousands of runs.
+        return {name: parts[0][name] or 0 for name in SUMS}
     columns = zip(*map(_sums_of, parts), strict=True) if parts else [()] * len(SUMS)
     return {name: sum(filter(None, column)) for name, column in zip(SUMS, columns, strict=True)}
 

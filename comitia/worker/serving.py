@@ -1,8 +1,10 @@
 """A worker and a client in one process."""
 
+import gc
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from temporalio.client import Client as TemporalClient
@@ -63,5 +65,14 @@ async def working(client: Client, plugin: ComitiaPlugin) -> AsyncIterator[Worker
             graceful_shutdown_timeout=timedelta(seconds=settings.drain_timeout),
             max_eager_activity_reservations_per_workflow_task=10,
         )
+        _spare_what_is_loaded()
         async with worker:
             yield worker
+
+
+# Only once, because what is frozen is never collected.
+@cache
+def _spare_what_is_loaded() -> None:
+    """Keep the collector off modules and models: walking them again stalls heartbeats and workflow tasks."""
+    gc.collect()
+    gc.freeze()
