@@ -26,6 +26,10 @@ def short_collections():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     # Tests that share a costly server or model stay in one process, which then starts it once.

@@ -1,5 +1,6 @@
 """A worker and a client in one process."""
 
+import atexit
 import gc
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -76,3 +77,5 @@ def _spare_what_is_loaded() -> None:
     """Keep the collector off modules and models: walking them again stalls heartbeats and workflow tasks."""
     gc.collect()
     gc.freeze()
+    # Otherwise some of torch's extensions print a report of leaks.
+    atexit.register(gc.unfreeze)
