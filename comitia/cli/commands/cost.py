@@ -90,7 +90,7 @@ def _print(report: "CostReport") -> None:
     if report.rehearsal:
         say("This run was a rehearsal, which calls no model and costs nothing.")
     if not any(report.by.values()):
-        say("No model calls are recorded here.")
+        say("No model calls are recorded here. Rehearsals do not count.")
         return
     for name, rows in report.by.items():
         _print_rows(name, rows)

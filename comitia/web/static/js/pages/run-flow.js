@@ -22,7 +22,7 @@ export function Flow({ view: { state, upcoming }, version, texts }) {
     ...steps.map((step) => ({
       id: step.path,
       title: titleOf(step),
-      note: [step.reused ? "reused" : step.status, step.usage.calls > 0 && money(step.usage.usd)].filter(Boolean).join(" · "),
+      note: [step.reused ? "reused" : (step.details.decision ?? step.status), step.usage.calls > 0 && money(step.usage.usd)].filter(Boolean).join(" · "),
       tone: toneOf(step.status),
     })),
     ...upcoming.map((stage) => ({ id: stage.path, title: titleOf(stage), note: "not begun", tone: "upcoming" })),

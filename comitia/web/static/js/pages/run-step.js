@@ -25,7 +25,7 @@ export function Step({ runId, path, title, version, texts }) {
       return html`
         <p class="muted">${facts.filter(Boolean).join(" · ")}</p>
         ${step.error && html`<${Notice} tone="bad">${step.error.message}<//>`}
-        ${step.status === "stopped" && html`<${Notice} tone="warn">Stopped: ${words(step.stop_reason ?? "early").toLowerCase()}.<//>`}
+        ${step.status === "stopped" && html`<${Notice} tone="warn">Stopped: ${words(step.details.decision ?? step.stop_reason ?? "early").toLowerCase()}.<//>`}
         ${memory_warnings?.map((warning) => html`<${Notice} tone="warn">${warning}<//>`)}
         ${step.output !== null && html`<${Output} value=${step.output} />`}
         ${Object.keys(notes).length > 0 && html`<dl class="pairs">${Object.entries(notes).map(([name, value]) =>
