@@ -3,6 +3,9 @@ import os
 from pathlib import Path
 
 import pytest
+from pydantic import SecretStr
+
+from tests.production.servers import Postgres
 
 ROOT = Path(__file__).parent.parent
 os.environ["PATH"] = os.pathsep.join([str(ROOT / ".tools" / "bin"), os.environ["PATH"]])
@@ -17,6 +20,19 @@ os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
 @pytest.fixture
 def model(scripted_model):
     return scripted_model
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either_store(request, comitia):
+    """Run the test once on each database."""
+    if request.param == "postgresql":
+        comitia.settings.database_url = SecretStr(request.getfixturevalue("postgres").new_database())
 
 
 @pytest.fixture(autouse=True)

@@ -81,6 +81,7 @@ async def test_three_briefings_take_ever_cheaper_routes(comitia, model, memory, 
     assert "acme" not in entry.model_dump_json().lower()
 
 
+@pytest.mark.usefixtures("either_store")
 async def test_two_runs_that_learn_one_flow_at_once_leave_one_entry(comitia, model, memory):
     both_have_looked = threading.Event()
 
@@ -216,6 +217,7 @@ async def test_a_resume_keeps_its_route_though_the_catalog_has_changed(comitia, 
     assert len(model.requests) == 6 + 5
 
 
+@pytest.mark.usefixtures("either_store")
 async def test_a_declared_pipeline_has_a_record_and_a_mismatched_choice_is_planned(comitia, model, memory):
     model.script("router", *[route("PIPELINE", "email")] * 2, route("DIRECT", "email"))
     async with comitia.serve(

@@ -2,11 +2,10 @@ import asyncio
 import json
 
 import pytest
-from pydantic import SecretStr
 
 from comitia.cli import invoke
 from tests.production.receiver import Receiver
-from tests.production.servers import S3, Postgres
+from tests.production.servers import S3
 
 
 @pytest.fixture(autouse=True)
@@ -20,12 +19,6 @@ def _no_cloud_credentials(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
 def s3_server():
     with S3() as server:
         yield server
@@ -36,13 +29,6 @@ def s3(s3_server, monkeypatch):
     for name, value in s3_server.environment.items():
         monkeypatch.setenv(name, value)
     return s3_server
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def either_store(request, comitia):
-    """Run the test once on each database."""
-    if request.param == "postgresql":
-        comitia.settings.database_url = SecretStr(request.getfixturevalue("postgres").new_database())
 
 
 @pytest.fixture

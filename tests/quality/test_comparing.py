@@ -34,6 +34,7 @@ async def compared(comitia, a, b, tasks, tools=(), **options):
         return comparison, await client.store.read(cost_report)
 
 
+@pytest.mark.usefixtures("either_store")
 async def test_it_finds_the_better_and_the_cheaper_across_histories(comitia, model):
     comitia.settings.history_events = 100
     # Too few for the comparison and its runs. With none, runs that open together wait out a timeout.
