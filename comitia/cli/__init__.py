@@ -1,5 +1,6 @@
 """The `comitia` command."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -79,6 +80,9 @@ def _root(
 
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command in this process, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A service's locale is often ASCII, in which a paid result could not be printed.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         try:
             build_app()(list(arguments), prog_name="comitia")

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,3 +19,11 @@ def test_help_imports_nothing_heavy():
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
     assert "approve" in printed
     assert printed.endswith("set()\n")
+
+
+def test_accents_are_printed_under_an_ascii_locale(tmp_path):
+    squad = tmp_path / "squad.yaml"
+    squad.write_text("{name: post, agents: {revisão: {instructions: Revise.}}, flow: revisão}", "utf-8")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-c", "from comitia.cli import main; main()", "check", squad]
+    assert "revisão" in subprocess.check_output(command, env=os.environ | locale, encoding="utf-8")
