@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
 from typing import Any, Self
 
 from sqlalchemy import ColumnElement, Select, case, func, literal, select
@@ -16,15 +15,15 @@ _DOLLARS = ("known_usd", "estimated_usd", "context_usd", "cache_saved_usd", "tie
 SUMS = (*COUNTS, "unpriced_attempts", *_DOLLARS)
 
 Sums = Mapping[str, Any]
-_sums_of = itemgetter(*SUMS)
 
 
 def added(parts: Sequence[Sums]) -> dict[str, Any]:
     """Add up the `SUMS` of several rows."""
-    if len(parts) == 1:  # An export has one part for each of thousands of runs.
-        return {name: parts[0][name] or 0 for name in SUMS}
-    columns = zip(*map(_sums_of, parts), strict=True) if parts else [()] * len(SUMS)
-    return {name: sum(filter(None, column)) for name, column in zip(SUMS, columns, strict=True)}
+    total: dict[str, Any] = dict.fromkeys(SUMS, 0)
+    for part in parts:
+        for name in SUMS:
+            total[name] += part[name] or 0
+    return total
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from comitia.errors import InputError, did_you_mean
 from comitia.squad.base import Definition
 from comitia.squad.limits import MAX_EXPRESSION_LENGTH
 
-ROOTS = ("task", "input", "context", "steps")
 CONDITION_FUNCTIONS = ("contains", "starts_with", "ends_with")
 
 
