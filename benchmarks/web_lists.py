@@ -74,9 +74,7 @@ def main() -> None:
             everyone = {"Authorization": f"Bearer {tokens.issue(db, 'all', 'operator')}"}
             pinned = {"Authorization": f"Bearer {tokens.issue(db, 'one', 'approver', {'tenant': '3'})}"}
         port, squad = free_port(), str(ROOT / "examples" / "launch-post.yaml")
-        bench.line_from(
-            bench.spawn("-c", "from comitia.cli import main; main()", "serve", squad, f"--port={port}")
-        )
+        bench.line_from(bench.spawn("-m", "comitia", "serve", squad, f"--port={port}"))
         http = httpx.Client(base_url=f"http://127.0.0.1:{port}/api", headers=everyone, timeout=60)
         waiting = options.runs // 10
         copy(store, real_run(http, approve=True), options.runs - waiting - 1)

@@ -29,10 +29,15 @@ def postgres():
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def either_store(request, comitia):
-    """Run the test once on each database."""
-    if request.param == "postgresql":
-        comitia.settings.database_url = SecretStr(request.getfixturevalue("postgres").new_database())
+def either_database_url(request):
+    """Run the test once on each database. SQLite needs no URL."""
+    return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+
+
+@pytest.fixture
+def either_store(either_database_url, comitia):
+    if either_database_url:
+        comitia.settings.database_url = SecretStr(either_database_url)
 
 
 @pytest.fixture(autouse=True)

@@ -25,5 +25,5 @@ def test_accents_are_printed_under_an_ascii_locale(tmp_path):
     squad = tmp_path / "squad.yaml"
     squad.write_text("{name: post, agents: {revisão: {instructions: Revise.}}, flow: revisão}", "utf-8")
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    command = [sys.executable, "-c", "from comitia.cli import main; main()", "check", squad]
+    command = [sys.executable, "-m", "comitia", "check", squad]
     assert "revisão" in subprocess.check_output(command, env=os.environ | locale, encoding="utf-8")

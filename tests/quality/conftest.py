@@ -8,10 +8,10 @@ from comitia.settings import Settings
 from comitia.store.database import Store
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def store(request, tmp_path, monkeypatch):
-    if request.param == "postgresql":
-        monkeypatch.setenv("COMITIA_DATABASE_URL", request.getfixturevalue("postgres").new_database())
+@pytest.fixture
+def store(either_database_url, tmp_path, monkeypatch):
+    if either_database_url:
+        monkeypatch.setenv("COMITIA_DATABASE_URL", either_database_url)
     monkeypatch.setenv("COMITIA_HOME", str(tmp_path / "comitia-home"))
     with closing(Store(Settings.load())) as opened:
         yield opened

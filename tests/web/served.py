@@ -19,7 +19,7 @@ from comitia.store.database import Store
 from comitia.store.learning_tables import catalog_entries
 
 SQUADS = Path(__file__).parent / "squads"
-COMMAND = [sys.executable, "-c", "from comitia.cli import main; main()"]
+COMMAND = [sys.executable, "-m", "comitia"]
 POST = "# Ship in minutes\n\nThe **Orders API** is here.\n\n- One call places an order\n- Retries are safe"
 
 
