@@ -6,8 +6,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from comitia.activities.binding import implements
+from comitia.activities.reply_json import parse_json
 from comitia.activities.services import Services
-from comitia.activities.shapes import explain, parse_json, validated
+from comitia.activities.shapes import explain, validated
 from comitia.activities.tools import served_tool
 from comitia.errors import InputError
 from comitia.formats import render_file

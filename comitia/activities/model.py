@@ -15,8 +15,9 @@ from comitia.activities.metrics import count_attempt
 from comitia.activities.provider import Attempt, AttemptFailedError, Completion
 from comitia.activities.rehearsal import rehearsed_reply
 from comitia.activities.rendering import Conversation, conversation_for, headers_for, request_for
+from comitia.activities.reply_json import parse_json
 from comitia.activities.services import Services, log
-from comitia.activities.shapes import parse_json, validated
+from comitia.activities.shapes import validated
 from comitia.protocol.calls import (
     CALL_MODEL,
     ESTIMATE_CALL,

@@ -1,19 +1,15 @@
 """Schemas: what the API can enforce of one, checking a value against one, and a value that fits one."""
 
-import json
 import math
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import anthropic
-from jsonschema import Draft202012Validator
 from pydantic import BaseModel, ValidationError
-from referencing import Registry
 
-from comitia.protocol.payload import repaired, to_json
+from comitia.activities.schema_check import check_against
+from comitia.protocol.payload import to_json
 
-_FENCE = re.compile(r"```[A-Za-z]*\s*\n(.*?)\n?\s*```", re.DOTALL)
 _MOST_PROBLEMS = 5
 _PLACEHOLDER_DEPTH = 8
 # Few enough for the allowance that a call with a schema reserves.
@@ -75,23 +71,6 @@ def _is_recursive(root: dict[str, Any], schema: Any, entered: tuple[str, ...]) -
     return any(ref in entered or _is_recursive(root, _target(root, ref), (*entered, ref)) for ref in refs)
 
 
-def parse_json(text: str) -> Any:
-    """Read JSON, alone or as the one fenced block in a reply.
-
-    Raises:
-        ValueError: There is none.
-    """
-    fenced = _FENCE.findall(text)
-    for candidate in (text, *fenced) if len(fenced) == 1 else (text,):
-        try:
-            value = repaired(json.loads(candidate))
-            json.dumps(value, allow_nan=False)
-        except (ValueError, RecursionError):
-            continue
-        return value
-    raise ValueError("it is not JSON")
-
-
 def validated(value: Any, schema: dict[str, Any], model: type[BaseModel] | None = None) -> Any:
     """Return the value in its final form.
 
@@ -103,10 +82,7 @@ def validated(value: Any, schema: dict[str, Any], model: type[BaseModel] | None 
             return model.model_validate_json(to_json(value)).model_dump(mode="json", by_alias=True)
         except ValidationError as error:
             raise ValueError(explain(error)) from None
-    # An empty registry, so that no $ref is ever fetched.
-    errors = list(Draft202012Validator(schema, registry=Registry()).iter_errors(value))[:_MOST_PROBLEMS]
-    if errors:
-        raise ValueError("; ".join(f"{error.json_path}: {error.message[-300:]}" for error in errors))
+    check_against(schema, value)
     return value
 
 
