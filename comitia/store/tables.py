@@ -78,6 +78,9 @@ runs = Table(
     required("context", JSON),
     required("created_at", Moment),
     optional("ended_at", Moment),
+    # Who may work for the run, and where. See `ownership`.
+    optional("history_id"),
+    optional("server_marks", JSON),
     Index("runs_by_time", "created_at"),
     Index("runs_by_status", "status", "created_at"),
     Index("runs_by_workflow", "workflow_id", "created_at"),
