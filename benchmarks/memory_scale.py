@@ -19,7 +19,8 @@ from pathlib import Path
 
 import numpy as np
 
-from comitia.memory import Document, Entity, Facts, Memory, Relation, _ingestion
+from comitia.memory import Document, Entity, Facts, Memory, Relation
+from comitia.memory.reading import batches
 
 VOCABULARY = 50_000
 # The commonest words of a language are its stop words, which neither index would hold.
@@ -54,7 +55,7 @@ def open_memory(home):
 def build(home, chunks):
     started = time.perf_counter()
     # Batches are sized for a real embedder's pace. With none, flushing them would take most of the time.
-    _ingestion._BATCH_DOCUMENTS, _ingestion._BATCH_CHARACTERS = 5000, sys.maxsize
+    batches._BATCH_DOCUMENTS, batches._BATCH_CHARACTERS = 5000, sys.maxsize
     documents = [
         Document(id=str(n), text=text, markdown=False) for n, text in enumerate(texts(chunks, 100, 0))
     ]

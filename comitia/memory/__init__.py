@@ -1,12 +1,12 @@
 """Hybrid retrieval: words, vectors and an entity graph, fused, reranked and cut to a token budget."""
 
-from comitia.memory._compression import estimate_tokens, render
-from comitia.memory._encoders import Embedder, Reranker
-from comitia.memory._memory import Memory
-from comitia.memory._prompts import extraction_prompt, parse_facts, parse_queries, rewrite_prompt
-from comitia.memory._settings import MemorySettings
-from comitia.memory._sources import list_sources, read_queries
-from comitia.memory._types import (
+from comitia.memory.citations import estimate_tokens, render
+from comitia.memory.encoders import Embedder, Reranker
+from comitia.memory.memory import Memory
+from comitia.memory.prompts import extraction_prompt, parse_facts, parse_queries, rewrite_prompt
+from comitia.memory.reading.sources import list_sources, read_queries
+from comitia.memory.settings import MemorySettings
+from comitia.memory.types import (
     Chunk,
     Document,
     DocumentInfo,

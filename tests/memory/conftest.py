@@ -38,10 +38,10 @@ def open_memory(request, monkeypatch, tmp_path):
     if request.param == "client":
         from qdrant_client import QdrantClient
 
-        from comitia.memory import _qdrant
+        from comitia.memory.indexes import qdrant
 
         monkeypatch.setenv("QDRANT_URL", "local")
-        monkeypatch.setattr(_qdrant, "QdrantClient", lambda **_: QdrantClient(path=str(tmp_path / "qdrant")))
+        monkeypatch.setattr(qdrant, "QdrantClient", lambda **_: QdrantClient(path=str(tmp_path / "qdrant")))
         warnings.filterwarnings("ignore", "Payload indexes have no effect")
         # Machines that share a server share no disk.
         homes = (tmp_path / f"machine-{number}" for number in itertools.count())

@@ -7,7 +7,8 @@ import zlib
 import pytest
 import qdrant_edge
 
-from comitia.memory import Document, Memory, _edge
+from comitia.memory import Document, Memory
+from comitia.memory.indexes import edge
 
 WORDS = [f"w{a}{b}" for a in "bcd" for b in "hjkl"]
 
@@ -44,7 +45,7 @@ def assert_as_if_fresh(memory, home):
 
 
 def test_counts_follow_changes_made_a_page_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(_edge, "_PAGE", 3)
+    monkeypatch.setattr(edge, "_PAGE", 3)
     with open_at(tmp_path / "a") as memory:
         memory.add(documents(range(10), 0))
         memory.clear("default")
@@ -56,7 +57,7 @@ def test_counts_follow_changes_made_a_page_at_a_time(tmp_path, monkeypatch):
 
 
 def test_deleted_counts_are_made_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(_edge, "_PAGE", 3)
+    monkeypatch.setattr(edge, "_PAGE", 3)
     with open_at(tmp_path / "a") as memory:
         memory.add(documents(range(10), 0))
     [counts] = tmp_path.glob("a/memory/chunks_*/frequencies.db")
@@ -66,7 +67,7 @@ def test_deleted_counts_are_made_again(tmp_path, monkeypatch):
 
 
 def test_a_write_that_is_counted_but_never_made(tmp_path, monkeypatch):
-    changing = _edge.Frequencies.changing
+    changing = edge.Frequencies.changing
 
     def dying(frequencies, old, new):
         if not new:
@@ -78,7 +79,7 @@ def test_a_write_that_is_counted_but_never_made(tmp_path, monkeypatch):
     with open_at(tmp_path / "a") as memory:
         memory.add(documents(range(5), 0))
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(_edge.Frequencies, "changing", dying)
+            patch.setattr(edge.Frequencies, "changing", dying)
             memory.add(documents(range(5, 10), 1))
         assert_as_if_fresh(memory, tmp_path / "b")
     with open_at(tmp_path / "killed") as memory:
@@ -86,7 +87,7 @@ def test_a_write_that_is_counted_but_never_made(tmp_path, monkeypatch):
 
 
 def test_a_large_index_is_compacted_by_another_process(tmp_path, monkeypatch):
-    monkeypatch.setattr(_edge, "_LARGE", 5)
+    monkeypatch.setattr(edge, "_LARGE", 5)
     monkeypatch.setattr(qdrant_edge.EdgeShard, "optimize", lambda _: pytest.fail("It compacted here."))
     with open_at(tmp_path / "a") as memory:
         memory.add(documents(range(5), 0))

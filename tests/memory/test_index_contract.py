@@ -8,8 +8,8 @@ from rank_bm25 import BM25Okapi
 
 from comitia.errors import InputError, NotFoundError
 from comitia.memory import Document
-from comitia.memory._edge import EdgeTable
-from comitia.memory._qdrant import ServerTable
+from comitia.memory.indexes.edge import EdgeTable
+from comitia.memory.indexes.qdrant import ServerTable
 
 LEXICAL = ["lexical"]
 OTHER_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from comitia.memory import Document, Source, list_sources
-from comitia.memory._chunking import CHUNK_TOKENS, split
-from comitia.memory._encoders import embedder_named
+from comitia.memory.encoders import embedder_named
+from comitia.memory.reading.chunking import CHUNK_TOKENS, split
 
 
 def reasons(report):

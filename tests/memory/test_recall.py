@@ -15,7 +15,7 @@ from comitia.memory import (
     parse_queries,
     render,
 )
-from comitia.memory._compression import compress
+from comitia.memory.search.compression import compress
 
 GUIDELINES = Path(__file__).parents[2] / "examples" / "brand" / "guidelines"
 

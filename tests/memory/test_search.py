@@ -6,7 +6,7 @@ import pytest
 
 from comitia.errors import InputError, MissingExtraError, UnavailableError
 from comitia.memory import Document, Memory, MemorySettings
-from comitia.memory._ranking import fuse
+from comitia.memory.search.fusion import fuse
 
 
 @pytest.mark.parametrize(
@@ -156,6 +156,6 @@ def test_importing_is_light():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "qdrant_edge", None)
-    monkeypatch.delitem(sys.modules, "comitia.memory._edge", raising=False)
+    monkeypatch.delitem(sys.modules, "comitia.memory.indexes.edge", raising=False)
     with Memory() as memory, pytest.raises(MissingExtraError, match=r"\.\[memory\]"):
         memory.namespaces()

@@ -8,7 +8,7 @@ import neo4j
 from neo4j.exceptions import DriverError, Neo4jError
 
 from comitia.errors import UnavailableError
-from comitia.memory._graph import Link, Mention
+from comitia.memory.graph.store import Mention, StatedRelation
 
 _SCHEMA = (
     "CREATE CONSTRAINT comitia_entity IF NOT EXISTS FOR (e:ComitiaEntity) "
@@ -111,7 +111,12 @@ class Neo4jGraph:
 
     @_reaching()
     def put(
-        self, namespace: str, document: str, start: int, mentions: Sequence[Mention], links: Sequence[Link]
+        self,
+        namespace: str,
+        document: str,
+        start: int,
+        mentions: Sequence[Mention],
+        links: Sequence[StatedRelation],
     ) -> None:
         def replace(transaction: neo4j.ManagedTransaction) -> None:
             chosen = "m.document = $document AND m.start = $start"
@@ -135,9 +140,11 @@ class Neo4jGraph:
         query = _MENTIONS.format(chosen=_entities(keys))
         return [Mention(*row) for row in self._read(query, namespace=namespace, keys=keys, limit=limit)]
 
-    def links(self, namespace: str, keys: Sequence[str] | None, limit: int) -> list[Link]:
+    def links(self, namespace: str, keys: Sequence[str] | None, limit: int) -> list[StatedRelation]:
         query = _LINKS.format(chosen=_entities(keys))
-        return [Link(*row) for row in self._read(query, namespace=namespace, keys=keys, limit=limit)]
+        return [
+            StatedRelation(*row) for row in self._read(query, namespace=namespace, keys=keys, limit=limit)
+        ]
 
     def close(self) -> None:
         self._driver.close()

@@ -11,9 +11,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from comitia.errors import InputError
-from comitia.memory._compression import without_recalled
-from comitia.memory._sources import explain, list_sources, read
-from comitia.memory._types import Document, Failure, Metadata, Progress, Report, Source
+from comitia.memory.citations import without_recalled
+from comitia.memory.reading.sources import explain, list_sources, read
+from comitia.memory.types import Document, Failure, Metadata, Progress, Report, Source
 
 MAX_DOCUMENT_CHARACTERS = 3_000_000
 _MAX_METADATA_CHARACTERS = 20_000
@@ -42,7 +42,7 @@ def is_under(name: str | None, folder: str) -> bool:
     return not name.startswith("/") if folder == "." else name == folder or name.startswith(f"{folder}/")
 
 
-class Ingestion:
+class DocumentBatches:
     def __init__(self, items: Iterable[Item], root: Path, metadata: Metadata, encoding: str | None) -> None:
         try:
             codecs.lookup(encoding or "utf-8")

@@ -1,15 +1,16 @@
 """Search the three legs, fuse them, and rerank."""
 
 from comitia.errors import UnavailableError
-from comitia.memory._analysis import analyser, codes
-from comitia.memory._encoders import Embedder, Reranker
-from comitia.memory._graph_leg import GraphLeg
-from comitia.memory._indexes import Indexes, check_embedder, reindex_command, tags
-from comitia.memory._ranking import fuse, query_weights
-from comitia.memory._records import NamespaceRecord
-from comitia.memory._relations_only import relations_about
-from comitia.memory._tables import Payload, Table, Where
-from comitia.memory._types import Hit, Query, Results
+from comitia.memory.encoders import Embedder, Reranker
+from comitia.memory.indexes.bm25 import query_weights
+from comitia.memory.indexes.records import NamespaceRecord
+from comitia.memory.indexes.tables import Payload, Table, Where
+from comitia.memory.indexes.writing import Indexes, check_embedder, reindex_command, tags
+from comitia.memory.search.fusion import fuse
+from comitia.memory.search.graph_leg import GraphLeg
+from comitia.memory.search.relations_only import relations_about
+from comitia.memory.text.analysis import analyser, codes
+from comitia.memory.types import Hit, Query, Results
 
 _LEG_DEPTH = 50
 # The reranker's time follows the amount of text, so short passages let it look deeper.

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from comitia.errors import UnavailableError
-from comitia.memory._ranking import Sparse, idf
+from comitia.memory.indexes.bm25 import Sparse, idf
 
 # A chunk's namespace and terms.
 Entry = tuple[str, Iterable[int]]

@@ -4,18 +4,18 @@ from collections import defaultdict
 from contextlib import suppress
 
 from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
-from comitia.memory._analysis import analyser, check_language
-from comitia.memory._compression import sentences
-from comitia.memory._encoders import Embedder, Reranker, embedder_named, reranker_named
-from comitia.memory._graph import GraphStore, Link, Mention, entity_key
-from comitia.memory._graph_leg import chunk_at
-from comitia.memory._indexes import Indexes
-from comitia.memory._ranking import query_weights
-from comitia.memory._records import NamespaceRecord
-from comitia.memory._search import search
-from comitia.memory._settings import NO_RERANKER
-from comitia.memory._tables import Tables, Where, scan
-from comitia.memory._types import (
+from comitia.memory.encoders import Embedder, Reranker, embedder_named, reranker_named
+from comitia.memory.graph.store import GraphStore, Mention, StatedRelation, entity_key
+from comitia.memory.indexes.bm25 import query_weights
+from comitia.memory.indexes.records import NamespaceRecord
+from comitia.memory.indexes.tables import Tables, Where, scan
+from comitia.memory.indexes.writing import Indexes
+from comitia.memory.search.graph_leg import chunk_at
+from comitia.memory.search.hybrid import search
+from comitia.memory.settings import NO_RERANKER
+from comitia.memory.text.analysis import analyser, check_language
+from comitia.memory.text.sentences import sentences
+from comitia.memory.types import (
     Chunk,
     Document,
     DocumentInfo,
@@ -194,10 +194,10 @@ class Engine:
             keys |= {end for link in links for end in (link.source, link.target)}
         return self._describe(namespace, store.mentions(namespace, sorted(keys), _GRAPH_ROWS), links)
 
-    def _describe(self, namespace: str, mentions: list[Mention], links: list[Link]) -> Graph:
+    def _describe(self, namespace: str, mentions: list[Mention], links: list[StatedRelation]) -> Graph:
         records = self._records.documents(namespace, sorted({row.document for row in mentions}))
 
-        def support(rows: list[Mention] | list[Link]) -> list[Support]:
+        def support(rows: list[Mention] | list[StatedRelation]) -> list[Support]:
             starts = {row.document: records[row.document].starts for row in rows if row.document in records}
             places = {
                 (row.document, chunk_at(starts[row.document], row.start) if starts[row.document] else None)
@@ -209,7 +209,7 @@ class Engine:
         by_entity: dict[str, list[Mention]] = defaultdict(list)
         for mention in mentions:
             by_entity[mention.key].append(mention)
-        by_relation: dict[tuple[str, str, str], list[Link]] = defaultdict(list)
+        by_relation: dict[tuple[str, str, str], list[StatedRelation]] = defaultdict(list)
         for link in links:
             by_relation[link.source, link.type, link.target].append(link)
         entities = {

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from comitia.errors import InputError
-from comitia.memory._types import Entity, Facts, Relation, clean
+from comitia.memory.types import Entity, Facts, Relation, clean
 
 MAX_REWRITES = 3
 _TASK_CHARACTERS = 6000

@@ -7,8 +7,8 @@ and what another document also states remains.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from comitia.memory._analysis import Analyser
-from comitia.memory._types import Facts
+from comitia.memory.text.analysis import Analyser
+from comitia.memory.types import Facts
 
 # The `start` of facts that came with a document, and not from one of its chunks.
 WHOLE_DOCUMENT = -1
@@ -26,7 +26,7 @@ class Mention(NamedTuple):
     start: int
 
 
-class Link(NamedTuple):
+class StatedRelation(NamedTuple):
     """A relation between two entities' keys, as one place states it."""
 
     source: str
@@ -42,7 +42,12 @@ class Link(NamedTuple):
 
 class GraphStore(Protocol):
     def put(
-        self, namespace: str, document: str, start: int, mentions: Sequence[Mention], links: Sequence[Link]
+        self,
+        namespace: str,
+        document: str,
+        start: int,
+        mentions: Sequence[Mention],
+        links: Sequence[StatedRelation],
     ) -> None:
         """Replace what one place states, all at once."""
 
@@ -55,7 +60,7 @@ class GraphStore(Protocol):
     def mentions(self, namespace: str, keys: Sequence[str] | None, limit: int) -> list[Mention]:
         """Return the mentions of these entities, or of all: the user's own first, then sorted."""
 
-    def links(self, namespace: str, keys: Sequence[str] | None, limit: int) -> list[Link]:
+    def links(self, namespace: str, keys: Sequence[str] | None, limit: int) -> list[StatedRelation]:
         """Return the links that touch these entities, or all: the user's own first, then sorted."""
 
     def close(self) -> None: ...
@@ -65,7 +70,9 @@ def entity_key(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
-def rows(facts: Facts, document: str, start: int, analyser: Analyser) -> tuple[list[Mention], list[Link]]:
+def rows(
+    facts: Facts, document: str, start: int, analyser: Analyser
+) -> tuple[list[Mention], list[StatedRelation]]:
     """Return the rows for what one place states."""
     keys = {entity_key(alias): entity_key(e.name) for e in facts.entities for alias in e.aliases}
     keys |= {entity_key(entity.name): entity_key(entity.name) for entity in facts.entities}
@@ -80,7 +87,7 @@ def rows(facts: Facts, document: str, start: int, analyser: Analyser) -> tuple[l
         for name, type, alias in names
     }
     links = {
-        Link(keys[entity_key(r.source)], r.type, keys[entity_key(r.target)], document, start)
+        StatedRelation(keys[entity_key(r.source)], r.type, keys[entity_key(r.target)], document, start)
         for r in facts.relations
     }
     return sorted(mentions), sorted(links)

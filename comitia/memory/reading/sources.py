@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from comitia.errors import InputError, needs_extra
-from comitia.memory._types import Document, Facts, Failure, Source, clean
+from comitia.memory.types import Document, Facts, Failure, Source, clean
 
 MAX_FILE_BYTES = 100_000_000
 _MAX_UNPACKED_BYTES = 500_000_000

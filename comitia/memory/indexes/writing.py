@@ -10,21 +10,21 @@ import threading
 from collections.abc import Sequence
 
 from comitia.errors import InputError
-from comitia.memory import _graph
-from comitia.memory._analysis import analyser
-from comitia.memory._chunking import split
-from comitia.memory._encoders import Embedder
-from comitia.memory._ranking import document_weights
-from comitia.memory._records import (
+from comitia.memory.encoders import Embedder
+from comitia.memory.graph.store import WHOLE_DOCUMENT, GraphStore, rows
+from comitia.memory.indexes.bm25 import document_weights
+from comitia.memory.indexes.records import (
     DocumentRecord,
     Extraction,
     NamespaceRecord,
-    Records,
+    RecordTable,
     chunk_table,
     version_of,
 )
-from comitia.memory._tables import Point, Table, Tables, Where, point_id, scan
-from comitia.memory._types import Chunk, Document, Facts, Metadata, Report
+from comitia.memory.indexes.tables import Point, Table, Tables, Where, point_id, scan
+from comitia.memory.reading.chunking import split
+from comitia.memory.text.analysis import analyser
+from comitia.memory.types import Chunk, Document, Facts, Metadata, Report
 
 DEFAULT_LANGUAGE = "english"
 _LENGTH_SAMPLE = 1000
@@ -53,10 +53,10 @@ def check_embedder(space: NamespaceRecord, embedder: str) -> None:
 
 
 class Indexes:
-    def __init__(self, tables: Tables, graph: _graph.GraphStore) -> None:
+    def __init__(self, tables: Tables, graph: GraphStore) -> None:
         self.tables = tables
         self.graph = graph
-        self.records = Records(tables)
+        self.records = RecordTable(tables)
         self._writing = threading.RLock()
 
     def chunks(self, space: NamespaceRecord) -> Table | None:
@@ -166,10 +166,10 @@ class Indexes:
                 self._put_facts(space, extraction.document, extraction.start, extraction.facts)
         for document in documents:
             if document.facts:
-                self._put_facts(space, document.id, _graph.WHOLE_DOCUMENT, document.facts)
+                self._put_facts(space, document.id, WHOLE_DOCUMENT, document.facts)
 
     def _put_facts(self, space: NamespaceRecord, document: str, start: int, facts: Facts) -> None:
-        mentions, links = _graph.rows(facts, document, start, analyser(space.language))
+        mentions, links = rows(facts, document, start, analyser(space.language))
         self.graph.put(space.name, document, start, mentions, links)
 
     def _follow_average_length(self, space: NamespaceRecord, table: Table) -> None:

@@ -33,18 +33,18 @@ Text = Annotated[str, BeforeValidator(_cleaned)]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200), BeforeValidator(_one_line)]
 
 
-class Value(BaseModel):
+class FrozenValue(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
 
-class Support(Value):
+class Support(FrozenValue):
     """A place that states a fact: a document, and its chunk unless it holds only facts."""
 
     document: str
     chunk: int | None = None
 
 
-class Entity(Value):
+class Entity(FrozenValue):
     """A named thing. Names that differ only in case are one entity."""
 
     name: Name
@@ -53,7 +53,7 @@ class Entity(Value):
     support: list[Support] = []
 
 
-class Relation(Value):
+class Relation(FrozenValue):
     """A directed link between two entities, given by name."""
 
     source: Name
@@ -62,7 +62,7 @@ class Relation(Value):
     support: list[Support] = []
 
 
-class Facts(Value):
+class Facts(FrozenValue):
     """Entities and relations. A relation's ends need not be listed as entities."""
 
     entities: list[Entity] = []
@@ -75,7 +75,7 @@ class Graph(Facts):
     truncated: bool = False
 
 
-class Document(Value):
+class Document(FrozenValue):
     """A text to remember, or facts, or both. Adding the same id again replaces the document.
 
     Attributes:
@@ -92,7 +92,7 @@ class Document(Value):
     source: Text | None = None
 
 
-class Source(Value):
+class Source(FrozenValue):
     """A file, or a run of lines of a JSON Lines file: a unit of work for `Memory.add`.
 
     Attributes:
@@ -108,7 +108,7 @@ class Source(Value):
     line: int = 1
 
 
-class Failure(Value):
+class Failure(FrozenValue):
     """A file or line that could not be used, and why."""
 
     source: str
@@ -142,7 +142,7 @@ class Report(BaseModel):
         self.chunks += other.chunks
 
 
-class Progress(Value):
+class Progress(FrozenValue):
     """How far long work has come. Only the ratio of `done` to `total` has meaning."""
 
     done: int
@@ -150,7 +150,7 @@ class Progress(Value):
     current: str
 
 
-class Chunk(Value):
+class Chunk(FrozenValue):
     """A piece of a document, small enough for the embedder.
 
     Attributes:
@@ -173,7 +173,7 @@ class Chunk(Value):
         return f"{self.heading}\n{self.text}" if self.heading else self.text
 
 
-class Query(Value):
+class Query(FrozenValue):
     text: str
     namespace: str
     k: int
@@ -201,14 +201,14 @@ class Hit(Chunk):
     via: list[str] = []
 
 
-class Results(Value):
+class Results(FrozenValue):
     """Hits, best first, and a warning for each part of the search that could not run."""
 
     hits: list[Hit] = []
     warnings: list[str] = []
 
 
-class Passage(Value):
+class Passage(FrozenValue):
     """The sentences of one hit that recall kept. `number` is what a model cites."""
 
     number: int
@@ -221,7 +221,7 @@ class Passage(Value):
     via: list[str] = []
 
 
-class Recall(Value):
+class Recall(FrozenValue):
     """Context for a model.
 
     Attributes:
@@ -237,7 +237,7 @@ class Recall(Value):
     warnings: list[str] = []
 
 
-class DocumentInfo(Value):
+class DocumentInfo(FrozenValue):
     """A stored document. `complete` is false if its ingestion was cut short."""
 
     id: str
@@ -247,7 +247,7 @@ class DocumentInfo(Value):
     complete: bool = True
 
 
-class Namespace(Value):
+class Namespace(FrozenValue):
     """A collection of documents that is searched on its own."""
 
     name: str

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from comitia.errors import UnavailableError
-from comitia.memory._graph import Link, Mention
+from comitia.memory.graph.store import Mention, StatedRelation
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -53,7 +53,12 @@ class SqliteGraph:
                 ) from error
 
     def put(
-        self, namespace: str, document: str, start: int, mentions: Sequence[Mention], links: Sequence[Link]
+        self,
+        namespace: str,
+        document: str,
+        start: int,
+        mentions: Sequence[Mention],
+        links: Sequence[StatedRelation],
     ) -> None:
         with self._transaction() as db:
             for table in ("mentions", "links"):
@@ -94,7 +99,7 @@ class SqliteGraph:
             )
             return [Mention(*row) for row in found]
 
-    def links(self, namespace: str, keys: Sequence[str] | None, limit: int) -> list[Link]:
+    def links(self, namespace: str, keys: Sequence[str] | None, limit: int) -> list[StatedRelation]:
         select = "SELECT source, type, target, document, start FROM links WHERE namespace = :namespace"
         if keys is not None:
             select = f"{select} AND source IN {_GIVEN} UNION {select} AND target IN {_GIVEN}"
@@ -104,7 +109,7 @@ class SqliteGraph:
                 "LIMIT :limit",
                 {"namespace": namespace, "values": json.dumps(keys), "limit": limit},
             )
-            return [Link(*row) for row in found]
+            return [StatedRelation(*row) for row in found]
 
     def close(self) -> None:
         with self._lock:

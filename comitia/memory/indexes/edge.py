@@ -14,9 +14,9 @@ from pathlib import Path
 import qdrant_edge as edge
 
 from comitia.errors import UnavailableError
-from comitia.memory._frequencies import Entry, Frequencies
-from comitia.memory._ranking import Sparse
-from comitia.memory._tables import DENSE, INDEXED_FIELDS, LEXICAL, Payload, Point, Table, Where
+from comitia.memory.indexes.bm25 import Sparse
+from comitia.memory.indexes.frequencies import Entry, Frequencies
+from comitia.memory.indexes.tables import DENSE, INDEXED_FIELDS, LEXICAL, Payload, Point, Table, Where
 
 _PAGE = 500
 # Fewer points than this are loaded or compacted within about half a second.

@@ -7,20 +7,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from comitia.errors import InputError, NotFoundError, did_you_mean, needs_extra
-from comitia.memory._compression import compress, estimate_tokens, render, sentences, without_recalled
-from comitia.memory._encoders import Embedder, Reranker
-from comitia.memory._ingestion import Ingestion, Item, checked_document, is_under, text_id
-from comitia.memory._prompts import (
+from comitia.memory.citations import estimate_tokens, render, without_recalled
+from comitia.memory.encoders import Embedder, Reranker
+from comitia.memory.prompts import (
     MAX_REWRITES,
     extraction_prompt,
     parse_facts,
     parse_queries,
     rewrite_prompt,
 )
-from comitia.memory._ranking import fuse
-from comitia.memory._settings import NO_RERANKER, MemorySettings
-from comitia.memory._sources import name_of
-from comitia.memory._types import (
+from comitia.memory.reading.batches import DocumentBatches, Item, checked_document, is_under, text_id
+from comitia.memory.reading.sources import name_of
+from comitia.memory.search.compression import compress
+from comitia.memory.search.fusion import fuse
+from comitia.memory.settings import NO_RERANKER, MemorySettings
+from comitia.memory.text.sentences import sentences
+from comitia.memory.types import (
     LEGS,
     Chunk,
     Document,
@@ -42,7 +44,7 @@ from comitia.memory._types import (
 )
 
 if TYPE_CHECKING:
-    from comitia.memory._engine import Engine
+    from comitia.memory.engine import Engine
 
 DEFAULT_NAMESPACE = "default"
 MAX_K = 1000
@@ -88,7 +90,7 @@ class Memory:
         settings: MemorySettings | None = None,
     ) -> None:
         with needs_extra("memory", "Memory"):
-            from comitia.memory._owner import connect
+            from comitia.memory.owner import connect
         settings = settings or MemorySettings()
         embedder, reranker = embedder or settings.embedder, reranker or settings.reranker
         self._embedder = embedder if isinstance(embedder, str) else embedder.name
@@ -145,7 +147,7 @@ class Memory:
         """
         namespace = _checked(namespace)
         given = [items] if isinstance(items, str | os.PathLike | Source | Document) else items
-        work = Ingestion(given, Path(root), metadata or {}, encoding)
+        work = DocumentBatches(given, Path(root), metadata or {}, encoding)
         for batch, reached in work.batches():
             work.report.include(self._engine.put(namespace, batch, language, self._embedder))
             if progress:

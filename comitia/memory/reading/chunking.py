@@ -6,8 +6,8 @@ from itertools import accumulate
 from markdown_it import MarkdownIt
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
-from comitia.memory._encoders import Embedder
-from comitia.memory._types import Chunk, Document
+from comitia.memory.encoders import Embedder
+from comitia.memory.types import Chunk, Document
 
 # About a paragraph. Longer chunks blur their vectors, and the reranker's time grows with them.
 CHUNK_TOKENS = 256

@@ -24,10 +24,10 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from comitia import errors
-from comitia.memory._encoders import Embedder, Reranker
-from comitia.memory._engine import Engine
-from comitia.memory._settings import MemorySettings
-from comitia.memory._stores import open_graph, open_tables
+from comitia.memory.encoders import Embedder, Reranker
+from comitia.memory.engine import Engine
+from comitia.memory.settings import MemorySettings
+from comitia.memory.stores import open_graph, open_tables
 
 # A busy owner sends an empty line this often, so a caller can tell slow from stuck.
 _PULSE_SECONDS = 2
@@ -43,8 +43,8 @@ def _adapters(method: str) -> dict[str, TypeAdapter[Any]]:
     return {name: TypeAdapter(hint) for name, hint in hints.items()}
 
 
-class _Handler(socketserver.StreamRequestHandler):
-    server: "_Server"
+class _CallHandler(socketserver.StreamRequestHandler):
+    server: "_EngineServer"
     timeout = _PATIENCE_SECONDS
 
     def handle(self) -> None:
@@ -85,7 +85,7 @@ class _Handler(socketserver.StreamRequestHandler):
             return {"error": "ComitiaError", "message": f"The process that holds the index failed: {error!r}"}
 
 
-class _Server(socketserver.ThreadingUnixStreamServer):
+class _EngineServer(socketserver.ThreadingUnixStreamServer):
     request_queue_size = 128
     engine: Engine
     graph: str | None
@@ -99,7 +99,7 @@ class _StandIn:
         return functools.partial(self._call, method)
 
 
-class Connection:
+class EngineConnection:
     """Reaches the engine, in this process or in the one that owns the index."""
 
     def __init__(self, open_engine: Callable[[], Engine], folder: Path | None, graph: str | None) -> None:
@@ -177,7 +177,7 @@ class Connection:
         private.mkdir(exist_ok=True)
         private.chmod(0o700)
         (private / "socket").unlink(missing_ok=True)
-        server = cleanup.enter_context(_Server(str(private / "socket"), _Handler))
+        server = cleanup.enter_context(_EngineServer(str(private / "socket"), _CallHandler))
         server.engine, server.graph = engine, self._graph
         threading.Thread(
             target=server.serve_forever, args=(0.05,), name="comitia-memory", daemon=True
@@ -214,8 +214,8 @@ class Connection:
 
 def connect(
     settings: MemorySettings, folder: Path, embedder: Embedder | None, reranker: Reranker | None
-) -> Connection:
+) -> EngineConnection:
     def open_engine() -> Engine:
         return Engine(open_tables(settings, folder), open_graph(settings, folder), embedder, reranker)
 
-    return Connection(open_engine, None if settings.qdrant_url else folder, settings.neo4j_uri)
+    return EngineConnection(open_engine, None if settings.qdrant_url else folder, settings.neo4j_uri)

@@ -4,12 +4,12 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from comitia.memory._analysis import analyser
-from comitia.memory._graph import Link, Mention
-from comitia.memory._indexes import Indexes
-from comitia.memory._ranking import query_weights
-from comitia.memory._records import DocumentRecord, NamespaceRecord
-from comitia.memory._tables import Payload, Table, Where, point_id
+from comitia.memory.graph.store import Mention, StatedRelation
+from comitia.memory.indexes.bm25 import query_weights
+from comitia.memory.indexes.records import DocumentRecord, NamespaceRecord
+from comitia.memory.indexes.tables import Payload, Table, Where, point_id
+from comitia.memory.indexes.writing import Indexes
+from comitia.memory.text.analysis import analyser
 
 HOPS = 2
 LONGEST_NAME = 12
@@ -21,7 +21,7 @@ ROWS = 2000
 @dataclass(frozen=True)
 class _Reached:
     key: str
-    path: tuple[Link, ...]
+    path: tuple[StatedRelation, ...]
     weight: float
 
 

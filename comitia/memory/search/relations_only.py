@@ -2,9 +2,9 @@
 
 import string
 
-from comitia.memory._graph import GraphStore, entity_key
-from comitia.memory._graph_leg import LONGEST_NAME, ROWS
-from comitia.memory._types import Hit, Query
+from comitia.memory.graph.store import GraphStore, entity_key
+from comitia.memory.search.graph_leg import LONGEST_NAME, ROWS
+from comitia.memory.types import Hit, Query
 
 
 def relations_about(graph: GraphStore, query: Query) -> list[Hit]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from comitia.memory._ranking import Sparse
+from comitia.memory.indexes.bm25 import Sparse
 
 DENSE = "dense"
 LEXICAL = "lexical"

@@ -9,7 +9,7 @@ import regex
 import Stemmer  # type: ignore[import-not-found]
 
 from comitia.errors import InputError, did_you_mean
-from comitia.memory._stop_words import STOP_WORDS
+from comitia.memory.text.stop_words import STOP_WORDS
 
 NO_LANGUAGE = "none"
 _UNSTEMMED = {NO_LANGUAGE, "chinese", "japanese", "korean", "thai", "ukrainian", "vietnamese"}

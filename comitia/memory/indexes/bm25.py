@@ -1,18 +1,14 @@
-"""The ranking formulas."""
+"""BM25's formulas, as sparse vectors."""
 
 import math
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
 
 K1 = 1.2
 B = 0.75
-# The textbook 60 lets two middling ranks outvote one leg's best hit, and can lose to BM25 alone.
-RRF_K = 5
 
 Sparse = dict[int, float]
-Item = TypeVar("Item", bound=Hashable)
 
 
 def _dimension(spelling: str) -> int:
@@ -38,15 +34,3 @@ def query_weights(terms: Iterable[tuple[str, ...]]) -> Sparse:
         for spelling in term:
             weights[_dimension(spelling)] += 1 / len(term)
     return dict(weights)
-
-
-def fuse(rankings: Iterable[Sequence[Item]]) -> dict[Item, float]:
-    """Score by reciprocal rank fusion (Cormack, Clarke and Büttcher, 2009), best first.
-
-    Ties keep the order in which the items were first seen.
-    """
-    scores: dict[Item, float] = defaultdict(float)
-    for ranking in rankings:
-        for rank, item in enumerate(ranking, 1):
-            scores[item] += 1 / (RRF_K + rank)
-    return dict(sorted(scores.items(), key=lambda entry: -entry[1]))

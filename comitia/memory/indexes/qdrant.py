@@ -8,8 +8,8 @@ from qdrant_client.common.client_exceptions import QdrantException
 from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from comitia.errors import UnavailableError
-from comitia.memory._ranking import Sparse
-from comitia.memory._tables import DENSE, INDEXED_FIELDS, LEXICAL, Payload, Point, Table, Where
+from comitia.memory.indexes.bm25 import Sparse
+from comitia.memory.indexes.tables import DENSE, INDEXED_FIELDS, LEXICAL, Payload, Point, Table, Where
 
 _PREFIX = "comitia_"
 # Qdrant refuses a request of over 32 MB.

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pydantic import BaseModel
 
 from comitia.errors import InputError
-from comitia.memory._tables import Payload, Point, Table, Tables, Where, point_id, scan
-from comitia.memory._types import Document, Facts, Metadata
+from comitia.memory.indexes.tables import Payload, Point, Table, Tables, Where, point_id, scan
+from comitia.memory.types import Document, Facts, Metadata
 
 FORMAT = 1
 _TABLE = "records"
@@ -66,7 +66,7 @@ def _where(kind: str, namespace: str, documents: Sequence[str] | None = None) ->
     return where if documents is None else [*where, ("document", list(documents))]
 
 
-class Records:
+class RecordTable:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
 

@@ -1,0 +1,1 @@
+"""Words and sentences, as every index sees them."""
