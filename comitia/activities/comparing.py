@@ -1,7 +1,6 @@
 """Hands a comparison its tasks, and stores its trials."""
 
 import asyncio
-import json
 
 from pydantic import ValidationError
 
@@ -18,7 +17,7 @@ from comitia.protocol.comparing import (
     Wave,
 )
 from comitia.protocol.judging import EvaluationInput
-from comitia.protocol.payload import repaired, to_json
+from comitia.protocol.payload import from_json, to_json
 from comitia.protocol.public import RunInput
 from comitia.protocol.records import Nothing
 from comitia.protocol.values import INLINE_BYTES
@@ -37,9 +36,7 @@ async def read_wave(services: Services, request: ComparisonInput) -> Wave:
 
 def _wave(services: Services, request: ComparisonInput) -> Wave:
     try:
-        experiment = Experiment.model_validate(
-            repaired(json.loads(services.store.artifacts.get(request.experiment)))
-        )
+        experiment = Experiment.model_validate(from_json(services.store.artifacts.get(request.experiment)))
     except ValueError as error:
         problem = problems_of(error)[0] if isinstance(error, ValidationError) else error
         raise InputError(f"The experiment is not valid. {problem}") from None

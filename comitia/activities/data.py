@@ -66,8 +66,9 @@ async def validate_value(services: Services, request: data.Validation) -> data.C
     value = await services.unpack(request.run, request.value)
     try:
         if isinstance(value, str) and request.shape.json_schema.get("type") in ("object", "array"):
-            value = parse_json(value)
-        final = validated(value, request.shape.json_schema, services.output_model(request.shape.model))
+            value = await asyncio.to_thread(parse_json, value)
+        model = services.output_model(request.shape.model)
+        final = await asyncio.to_thread(validated, value, request.shape.json_schema, model)
     except ValueError as error:
         return data.Checked(problem=explain(error))
     return data.Checked(value=await services.pack(request.run, final))
@@ -79,11 +80,11 @@ async def check_edit(services: Services, request: data.EditCheck) -> data.Checke
     subject, edit = await services.unpack(request.run, request.subject), request.edit
     try:
         if isinstance(edit, str) and not isinstance(subject, str):
-            edit = parse_json(edit)
+            edit = await asyncio.to_thread(parse_json, edit)
         if request.tool:
-            final = _edited_arguments(services, request.tool, subject, edit)
+            final = await asyncio.to_thread(_edited_arguments, services, request.tool, subject, edit)
         else:
-            final = _edited(services, request.subject, subject, edit, request.shapes)
+            final = await asyncio.to_thread(_edited, services, request.subject, subject, edit, request.shapes)
     except ValueError as error:
         return data.Checked(problem=explain(error))
     value = await services.pack(request.run, final)

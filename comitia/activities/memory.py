@@ -1,11 +1,11 @@
 """An agent's recall and notes."""
 
-import html
 import re
 
 from comitia.activities.binding import implements
 from comitia.activities.memory_access import recorded, with_memory
 from comitia.activities.services import Services
+from comitia.formats.text import unescaped
 from comitia.protocol.memory import PASSAGES, RECALL, REMEMBER, Cited, Note, Recalled, RecallQuery
 from comitia.protocol.payload import repaired
 from comitia.protocol.records import Nothing, RunRef
@@ -62,7 +62,7 @@ async def remember(services: Services, note: Note) -> Nothing:
 
     async def store() -> Nothing:
         # A model repeats a passage as it saw it, escaped and cited, and would hide that it is not new.
-        text = _CITATION.sub("", html.unescape(await services.unpack(note.run, note.text)))
+        text = _CITATION.sub("", unescaped(await services.unpack(note.run, note.text)))
         metadata = {"kind": "note", "agent": note.agent}
         if text.replace("\ufeff", "").strip():
             await with_memory(

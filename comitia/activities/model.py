@@ -198,9 +198,10 @@ async def _reply(
     shape = conversation.shape
     if output and shape and not reply.tool_uses:
         try:
-            output = parse_json(output)
+            output = await asyncio.to_thread(parse_json, output)
             if not call.rehearse:
-                output = validated(output, shape.json_schema, services.output_model(shape.model))
+                model = services.output_model(shape.model)
+                output = await asyncio.to_thread(validated, output, shape.json_schema, model)
         except ValueError as error:
             reply.invalid, output = str(error), None
     reply.output = await services.pack(call.run, output)

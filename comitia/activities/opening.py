@@ -1,7 +1,6 @@
 """Opens a run: checks its untrusted request against what the worker serves, and fixes its manifest."""
 
 import asyncio
-import json
 from typing import Any
 
 from sqlalchemy import Connection
@@ -16,7 +15,7 @@ from comitia.protocol.calls import Prompt
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.lifecycle import OPEN_RUN, Opening
 from comitia.protocol.manifest import Attachment, Manifest, Shape, ToolSpec
-from comitia.protocol.payload import repaired, to_json
+from comitia.protocol.payload import from_json, repaired, to_json
 from comitia.protocol.public import MAX_CONTEXT_BYTES, WORKFLOW_TYPES, RunInput, StoredFile
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import INLINE_TOOL_BYTES
@@ -41,7 +40,7 @@ async def open_run(services: Services, opening: Opening) -> Manifest:
     ref = RunRef(run_id=opening.run_id, store=services.store.id)
     current_run.set(ref)
     parent = await services.store.read(_parent, request, opening.run_id) if request.resume else None
-    squad = _squad(services, request, parent and parent[1])
+    squad = await asyncio.to_thread(_squad, services, request, parent and parent[1])
     _require_kind(squad, opening.kind)
     if parent:
         manifest = await services.store.read(_continued, ref, request, squad, *parent)
@@ -97,9 +96,9 @@ async def _fresh(services: Services, ref: RunRef, request: RunInput, squad: Squa
     if request.input_file:
         uploaded = await asyncio.to_thread(services.store.artifacts.get, request.input_file)
         try:
-            data = repaired(json.loads(uploaded))
-        except ValueError:
-            raise InputError("'input_file' is not JSON. Send other files in 'files'.") from None
+            data = await asyncio.to_thread(from_json, uploaded)
+        except ValueError as error:
+            raise InputError(f"'input_file' is not JSON ({error}). Send other files in 'files'.") from None
     return Manifest(
         run=ref,
         squad=squad.to_data(),

@@ -100,7 +100,10 @@ async def _block(services: Services, call: ModelCall, part: Part) -> dict[str, A
 def framed(label: str, text: str, source: str | None = None) -> str:
     """Wrap text in a tag that it cannot close or imitate."""
     inert = re.sub(
-        rf"<(?=\s*/?\s*(?:{_OUR_TAGS}|{re.escape(label)})\s*(?:>|from=))", "&lt;", text, flags=re.IGNORECASE
+        rf"<(?=\s*+/?\s*+(?:{_OUR_TAGS}|{re.escape(label)})\s*+(?:>|from=))",
+        "&lt;",
+        text,
+        flags=re.IGNORECASE,
     )
     attribution = f' from="{escape(source)}"' if source else ""
     return f"<{label}{attribution}>\n{inert}\n</{label}>"

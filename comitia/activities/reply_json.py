@@ -1,10 +1,9 @@
 """Finding the JSON value in a model's reply."""
 
-import json
 import re
 from typing import Any
 
-from comitia.protocol.payload import repaired
+from comitia.protocol.payload import TooDeepError, from_json
 
 _FENCE = "```"
 _OPENING_FENCE = re.compile(r"```[A-Za-z]*+[^\S\n]*+\n")
@@ -19,11 +18,11 @@ def parse_json(text: str) -> Any:
     fenced = _fenced_blocks(text)
     for candidate in (text, *fenced) if len(fenced) == 1 else (text,):
         try:
-            value = repaired(json.loads(candidate))
-            json.dumps(value, allow_nan=False)
-        except (ValueError, RecursionError):
+            return from_json(candidate)
+        except TooDeepError:
+            raise
+        except ValueError:
             continue
-        return value
     raise ValueError("it is not JSON")
 
 

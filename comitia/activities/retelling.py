@@ -88,10 +88,11 @@ def _result_text(block: Block) -> str:
 @implements(SPLIT_TEXT)
 async def split_text(services: Services, request: Splitting) -> Pieces:
     """Cut a value's text into pieces, between characters."""
-    rest = as_text(await services.unpack(request.run, request.value)).encode()
+    # A view, so that taking a piece does not copy all that is left.
+    rest = memoryview(as_text(await services.unpack(request.run, request.value)).encode())
     pieces: list[Value] = []
     while rest:
-        piece = rest[: max(request.bytes, _LONGEST_CHARACTER_BYTES)].decode(errors="ignore")
+        piece = str(rest[: max(request.bytes, _LONGEST_CHARACTER_BYTES)], errors="ignore")
         pieces.append(await services.pack(request.run, piece, 0))
         rest = rest[len(piece.encode()) :]
     return Pieces(values=pieces)

@@ -1,12 +1,8 @@
 """Checking a value against a JSON Schema."""
 
-from itertools import islice
 from typing import Any
 
-from jsonschema import Draft202012Validator
-from referencing import Registry
-
-_MOST_PROBLEMS = 5
+from comitia.formats.json_schema import schema_errors
 
 
 def check_against(schema: dict[str, Any], value: Any) -> None:
@@ -15,7 +11,5 @@ def check_against(schema: dict[str, Any], value: Any) -> None:
     Raises:
         ValueError: It does not match, in words that a model or a person can act on.
     """
-    # An empty registry, so that no $ref is ever fetched.
-    validator = Draft202012Validator(schema, registry=Registry())
-    if errors := list(islice(validator.iter_errors(value), _MOST_PROBLEMS)):
-        raise ValueError("; ".join(f"{error.json_path}: {error.message[-300:]}" for error in errors))
+    if errors := schema_errors(schema, value):
+        raise ValueError("; ".join(f"{error.json_path[:1000]}: {error.message[-300:]}" for error in errors))

@@ -1,7 +1,9 @@
 """Schemas: what the API can enforce of one, checking a value against one, and a value that fits one."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from itertools import count, takewhile
 from typing import Any
 
 import anthropic
@@ -12,6 +14,8 @@ from comitia.protocol.payload import to_json
 
 _MOST_PROBLEMS = 5
 _PLACEHOLDER_DEPTH = 8
+# Shared definitions and nested lists multiply a placeholder. Past this many values, the rest is null.
+_PLACEHOLDER_VALUES = 20_000
 # Few enough for the allowance that a call with a schema reserves.
 _OUTLINE_BYTES = 150
 _FORMATS = {
@@ -28,7 +32,7 @@ _FORMATS = {
 def enforceable(schema: dict[str, Any]) -> dict[str, Any] | None:
     """Return the schema as the API can enforce it, or None if that would change its meaning."""
     # The SDK turns a map into an always-empty object, and lets recursion through to be rejected.
-    if any(_is_map(part) for part in _subschemas(schema)) or _is_recursive(schema, schema, ()):
+    if any(_is_map(part) for part in _subschemas(schema)) or _is_recursive(schema):
         return None
     try:
         return anthropic.transform_schema(schema)
@@ -65,10 +69,21 @@ def _target(root: dict[str, Any], ref: str) -> Any:
     return found
 
 
-def _is_recursive(root: dict[str, Any], schema: Any, entered: tuple[str, ...]) -> bool:
-    own = {key: item for key, item in schema.items() if key != "$defs"} if isinstance(schema, dict) else {}
-    refs = {part["$ref"] for part in _subschemas(own) if isinstance(part.get("$ref"), str)}
-    return any(ref in entered or _is_recursive(root, _target(root, ref), (*entered, ref)) for ref in refs)
+def _is_recursive(root: dict[str, Any]) -> bool:
+    leads_to: dict[str, set[str]] = {}
+    waiting = ["#"]
+    while waiting:
+        if (ref := waiting.pop()) not in leads_to:
+            schema = _target(root, ref)
+            own = [item for key, item in schema.items() if key != "$defs"] if isinstance(schema, dict) else []
+            parts = [schema, *_subschemas(own)] if own else []
+            leads_to[ref] = {part["$ref"] for part in parts if isinstance(part.get("$ref"), str)}
+            waiting += leads_to[ref]
+    try:
+        TopologicalSorter(leads_to).prepare()
+    except CycleError:
+        return True
+    return False
 
 
 def validated(value: Any, schema: dict[str, Any], model: type[BaseModel] | None = None) -> Any:
@@ -94,28 +109,33 @@ def explain(error: ValueError) -> str:
     return "; ".join(f"{'.'.join(map(str, entry['loc'])) or '$'}: {entry['msg']}" for entry in entries)[:1000]
 
 
-def placeholder(schema: Any, root: dict[str, Any] | None = None, depth: int = 0) -> Any:
+def placeholder(schema: Any) -> Any:
     """Make a value of a schema's form. Truth values are true, so that a rehearsed review accepts."""
-    if not isinstance(schema, dict) or depth > _PLACEHOLDER_DEPTH:
-        return None
-    root = root or schema
+    made = count()
+
+    def make(part: Any, depth: int) -> Any:
+        if not isinstance(part, dict) or depth > _PLACEHOLDER_DEPTH or next(made) > _PLACEHOLDER_VALUES:
+            return None
+        return _placeholder(part, schema, lambda inner: make(inner, depth + 1))
+
+    return make(schema, 0)
+
+
+def _placeholder(schema: dict[str, Any], root: dict[str, Any], make: Callable[[Any], Any]) -> Any:
     if isinstance(schema.get("$ref"), str):
-        return placeholder(_target(root, schema["$ref"]), root, depth + 1)
+        return make(_target(root, schema["$ref"]))
     if "const" in schema or schema.get("enum"):
         return schema["const"] if "const" in schema else schema["enum"][0]
     if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
-        return placeholder(options[0], root, depth + 1)
+        return make(options[0])
     kind = schema.get("type", "object" if "properties" in schema else "string")
     match kind[0] if isinstance(kind, list) else kind:
         case "object":
-            return {
-                name: placeholder(item, root, depth + 1)
-                for name, item in schema.get("properties", {}).items()
-            }
+            return {name: make(item) for name, item in schema.get("properties", {}).items()}
         case "array":
             length = min(max(schema.get("minItems", 1), 1), schema.get("maxItems", 100), 100)
-            item = placeholder(schema.get("items", {}), root, depth + 1)
-            return [] if item is None else [item] * length
+            items = (make(schema.get("items", {})) for _ in range(int(length)))
+            return list(takewhile(lambda item: item is not None, items))
         case "integer" | "number":
             least = schema.get("minimum", schema.get("exclusiveMinimum", 0) + 1)
             return min(math.ceil(least), schema.get("maximum", math.inf))

@@ -109,7 +109,7 @@ def priced(squad: "Squad", model: str | None, price: str | None) -> "Squad":
 
     if not model:
         raise InputError("--price is the price of --model. Name the model too.")
-    if not (rates := re.fullmatch(r"\s*(\d*\.?\d+)\s*,\s*(\d*\.?\d+)\s*", price)):
+    if len(price) > 100 or not (rates := re.fullmatch(r"\s*(\d*\.\d+|\d+)\s*,\s*(\d*\.\d+|\d+)\s*", price)):
         raise InputError(f"--price takes dollars per million tokens, as in --price 0.5,2, not '{price}'.")
     rate = Price(input=float(rates[1]), output=float(rates[2]))
     return squad.model_copy(update={"prices": {**squad.prices, model: rate}})

@@ -9,10 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
+from comitia.errors import InputError
+from comitia.formats.tables import MAX_CELLS
 from comitia.formats.text import well_formed
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?")
+_LONGEST_HEADER = 10_000_000
+_CELLS_PER_VALUE = 20
 
 _Column = tuple[str, ...]
 
@@ -47,10 +51,21 @@ def to_csv(rows: Sequence[Any]) -> bytes:
     keep their own names where those are free. A list is one cell of JSON, and a row that is not a dict
     goes under `value`. Text that a spreadsheet would run as a formula gets a leading apostrophe. The
     encoding is UTF-8, with the byte-order mark that Excel needs if anything is outside ASCII.
+
+    Raises:
+        InputError: The rows share so few fields, or those have such long names, that the table would be
+            far larger than the data.
     """
     flat = [dict(_flatten(row if isinstance(row, dict) else {"value": row}, ())) for row in rows]
     if not (columns := _columns(flat)):
         return b""
+    most_cells = max(MAX_CELLS, _CELLS_PER_VALUE * sum(map(len, flat)))
+    header = sum(len(name) for column in columns for name in column)
+    if len(flat) * len(columns) > most_cells or header > _LONGEST_HEADER:
+        raise InputError(
+            f"As a table, these {len(flat):,} rows would have {len(columns):,} columns and be far larger "
+            "than their data. Give the rows the same few fields, or save them as .jsonl."
+        )
     return _write([_titles(columns), *([row.get(column) for column in columns] for row in flat)])
 
 

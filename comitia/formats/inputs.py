@@ -94,16 +94,17 @@ def _json(name: str, text: str, line: int | None = None) -> Any:
         raise InputError(f"{where}: {_TOO_DEEP}.") from None
     except ValueError as error:
         raise InputError(f"{where}: {error}.") from None
-    if _too_deep(value):
+    if is_deeper(value, MAX_DEPTH):
         raise InputError(f"{where}: {_TOO_DEEP}.")
     if _ESCAPED_SURROGATE.search(text):
         return json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
     return value
 
 
-def _too_deep(value: Any) -> bool:
+def is_deeper(value: Any, limit: int) -> bool:
+    """Tell whether JSON has more than `limit` levels of objects and lists."""
     level = [value]
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(limit + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return False

@@ -1,13 +1,17 @@
 """Text on its way in from a file, and out to a terminal."""
 
+import html
 import json
 import re
+import unicodedata
+from typing import Literal
 
 from comitia.errors import InputError
 
 # Controls but tab and newline, the marks that reorder a line, line separators, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028\u2029\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_LONG_NUMERIC_REFERENCE = re.compile(r"&(?=#[0-9]{100})")
 
 
 def decode_text(name: str, data: bytes) -> str:
@@ -31,6 +35,26 @@ def decode_text(name: str, data: bytes) -> str:
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which no encoding can hold."""
     return _SURROGATE.sub("\ufffd", text)
+
+
+def normalized(form: Literal["NFC", "NFD", "NFKC", "NFKD"], text: str) -> str:
+    """Normalize text in linear time.
+
+    Python sorts a run of combining marks in quadratic time, so a run longer than any script needs is
+    normalized 100 marks at a time.
+    """
+    if text.isascii():
+        return text
+    import regex
+
+    # The two halfwidth sound marks are letters that the compatibility forms turn into marks.
+    pieces = regex.split(r"([\p{M}\uff9e\uff9f]{100})", text)
+    return "".join(unicodedata.normalize(form, piece) for piece in pieces)
+
+
+def unescaped(text: str) -> str:
+    """Undo HTML's escapes, but for a number so long that Python would refuse to read it."""
+    return html.unescape(_LONG_NUMERIC_REFERENCE.sub("&amp;", text))
 
 
 def terminal_text(text: str) -> str:

@@ -6,13 +6,13 @@ default one would also sort keys, and so reorder a schema's fields and a table's
 
 import json
 from dataclasses import dataclass
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 from temporalio.api.common.v1 import Payload as RawPayload
 from temporalio.common import RawValue
 
-from comitia.protocol.payload import repaired
+from comitia.protocol.payload import from_json
 
 Request = TypeVar("Request", bound=BaseModel)
 Response = TypeVar("Response", bound=BaseModel)
@@ -38,16 +38,12 @@ def decode_untrusted(raws: tuple[RawValue, ...]) -> dict[str, Any]:
     if len(raws) != 1:
         raise ValueError(f"Send one JSON object, not {len(raws)} values.")
     try:
-        value = repaired(json.loads(raws[0].payload.data, parse_constant=_refuse_constant))
-    except (ValueError, RecursionError) as error:
+        value = from_json(raws[0].payload.data)
+    except ValueError as error:
         raise ValueError(f"It is not JSON ({error}). Send one JSON object.") from None
     if not isinstance(value, dict):
         raise ValueError(f"Send a JSON object, not {json.dumps(value)[:60]}.")
     return value
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a number")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Gathers from the store what a judge is shown."""
 
-import html
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from comitia.errors import InputError
+from comitia.formats.text import unescaped
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import StoredFile
 from comitia.store import content, reading, runs
@@ -17,7 +17,8 @@ from comitia.store.runs import RunSummary
 from comitia.store.tables import calls
 
 MEMORY_STEPS = 8
-_PASSAGE = re.compile(r"<passage [^>]*>\n(.*?)\n</passage>", re.DOTALL)
+# Memory escapes every angle bracket inside a passage.
+_PASSAGE = re.compile(r"<passage [^<>]*>\n([^<]*)\n</passage>")
 # Only memory writes a block that starts so: what users and models wrote comes inside other tags.
 _RECALLED = "<recalled_memory>"
 
@@ -101,7 +102,7 @@ def _memory_uses(db: Connection, run: RunSummary) -> list[MemoryUse]:
 def _use(db: Connection, run: RunSummary, step: StepReport) -> MemoryUse:
     conversations = [reading.transcript(db, run, head)[1:] for head in step.heads]
     recalls = [text for messages in conversations for text in _recalls(messages)]
-    passages = dict.fromkeys(html.unescape(passage) for text in recalls for passage in _PASSAGE.findall(text))
+    passages = dict.fromkeys(unescaped(passage) for text in recalls for passage in _PASSAGE.findall(text))
     asked = [block["text"] for block in conversations[0][0]["content"] if block["type"] == "text"]
     question = "\n".join(text for text in asked if not text.startswith(_RECALLED))
     return MemoryUse(step.path, question, list(passages), step.output)

@@ -21,7 +21,8 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from comitia.errors import InputError, did_you_mean
-from comitia.squad.limits import MAX_NAME_LENGTH
+from comitia.formats.text import normalized
+from comitia.squad.limits import MAX_NAME_LENGTH, MAX_PROBLEMS
 
 Location = tuple[str | int, ...]
 
@@ -59,7 +60,7 @@ _REWORDED = {
 def problems_of(error: ValidationError) -> list[Problem]:
     """Reword pydantic's errors for a person."""
     problems = []
-    for entry in error.errors(include_url=False):
+    for entry in error.errors(include_url=False)[:MAX_PROBLEMS]:
         message = _REWORDED.get(entry["type"], entry["msg"].removeprefix("Value error, "))
         if message.startswith("Input should"):
             found = entry["input"]
@@ -150,13 +151,16 @@ class Definition(BaseModel):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             if unknown := [str(key) for key in data if key not in known and key not in cls.model_fields]:
                 raise_problems(
-                    [Problem(f"Unknown field '{key}'. {did_you_mean(key, known)}", (key,)) for key in unknown]
+                    [
+                        Problem(f"Unknown field '{key}'. {did_you_mean(key, known)}", (key,))
+                        for key in unknown[:MAX_PROBLEMS]
+                    ]
                 )
         return data
 
 
 def _checked_name(name: str) -> str:
-    name = unicodedata.normalize("NFC", name)
+    name = normalized("NFC", name)
     hidden = any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name)
     if not 0 < len(name) <= MAX_NAME_LENGTH or name != name.strip() or hidden or set(name) & set("/#~"):
         raise ValueError(
@@ -188,7 +192,9 @@ def parse_duration(value: object) -> timedelta:
     elif isinstance(value, str) and re.fullmatch(f"(?:{_DURATION_PART})+", value):
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, value))
     if not 0.001 <= seconds <= _LONGEST.total_seconds():
-        raise ValueError(f"{value!r} is not a duration of up to ten years. Write it like 90s, 15m, 2h or 3d.")
+        raise ValueError(
+            f"{value!r:.80} is not a duration of up to ten years. Write it like 90s, 15m, 2h or 3d."
+        )
     return timedelta(seconds=seconds)
 
 

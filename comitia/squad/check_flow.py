@@ -1,12 +1,14 @@
 """Follows the data through a squad's flow, to check each reference against what will be there."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from comitia.errors import did_you_mean
 from comitia.squad.base import Location, Problem
 from comitia.squad.check_expressions import Follower
 from comitia.squad.code import Code
+from comitia.squad.limits import MAX_PROBLEMS, MAX_TEMPLATE_SIZE
 from comitia.squad.node import Node, Step, labels
 from comitia.squad.patterns import Approval, Each, Parallel, Pipeline, Route, ToolStep, Vote
 from comitia.squad.references import From, is_reference
@@ -49,9 +51,14 @@ class Outputs:
 def reference_problems(squad: Squad, outputs: Outputs) -> list[Problem]:
     """Find references that cannot work, and cases that a route can never take."""
     flow = _Flow(squad, outputs)
-    flow.output_of(squad.flow, ("flow",), UNKNOWN, {}, False)
-    flow.fill(squad.archive, ("archive",), UNKNOWN, None)
+    with suppress(_EnoughFoundError):
+        flow.output_of(squad.flow, ("flow",), UNKNOWN, {}, False)
+        flow.fill(squad.archive, ("archive",), UNKNOWN, None)
     return flow.problems
+
+
+class _EnoughFoundError(Exception):
+    """Ends the walk early. A team is walked wherever it is used, which multiplies the work."""
 
 
 class _Flow:
@@ -60,11 +67,26 @@ class _Flow:
         self._squad, self._outputs = squad, outputs
         self._ids = {node.id for node, _ in written_nodes(squad) if node.id}
         self._latest: dict[int, Shape] = {}
+        self._size = 0
+
+    def _count(self, size: int, at: Location) -> None:
+        self._size += size
+        if self._size > MAX_TEMPLATE_SIZE:
+            message = (
+                f"With its teams written out, the squad's inputs and arguments pass {MAX_TEMPLATE_SIZE:,} "
+                "values and characters of references. Use an each."
+            )
+            self.problems.append(Problem(message, at))
+        if self._size > MAX_TEMPLATE_SIZE or len(self.problems) >= MAX_PROBLEMS:
+            raise _EnoughFoundError
 
     def fill(self, template: Any, at: Location, input: Shape, steps: Steps | None) -> Shape:
+        self._count(1, at)
         if isinstance(template, From) or is_reference(template):
+            expression = template.expression if isinstance(template, From) else template["from"]
+            self._count(len(expression), at)
             follower = Follower(input, steps, self._ids)
-            shape = follower.follow(template.expression if isinstance(template, From) else template["from"])
+            shape = follower.follow(expression)
             self.problems += [Problem(mistake, at) for mistake in follower.mistakes]
             return shape
         if isinstance(template, dict):

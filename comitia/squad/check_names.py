@@ -39,6 +39,8 @@ def name_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]
     def expect(name: str, at: Location, noun: str, *wanted: str) -> Iterator[Problem]:
         if any(name in kinds[kind] for kind in wanted):
             return
+        if name not in meanings and not complete and "a tool" in wanted:
+            return
         known = [other for kind in wanted for other in kinds[kind]]
         hint = did_you_mean(name, known)
         if not known:
@@ -47,7 +49,7 @@ def name_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]
             yield Problem(
                 f"'{name}' is {meanings[name]}, and only {' or '.join(wanted)} fits here. {hint}", at
             )
-        elif complete or "a tool" not in wanted:
+        else:
             yield Problem(f"Unknown {noun} '{name}'. {hint}", at)
 
     for name, agent in squad.agents.items():

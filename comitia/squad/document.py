@@ -2,7 +2,7 @@
 
 import math
 import re
-import unicodedata
+import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.scanner import Scanner
 
+from comitia.formats.text import normalized
 from comitia.squad.base import Location, Problem, SquadError
 from comitia.squad.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_VALUES
 
@@ -22,7 +23,9 @@ TOO_LARGE = (
     "Make it smaller, and give data to the run as its input."
 )
 _TAG = "tag:yaml.org,2002:"
-_ODD_SPACE = re.compile(r"[ -]*([\w-]+:)?\xa0")
+_ODD_SPACE = re.compile(r"[ -]*+([\w-]++:)?\xa0")
+# Longer than any float written out in full.
+_LONGEST_NUMBER = 400
 _TEXT_KINDS = ("str", "timestamp", "value", "merge")
 
 
@@ -45,7 +48,7 @@ class Document:
 
 def parse_document(file: str, text: str) -> Document:
     """Read YAML 1.2, of which JSON is a part."""
-    text = unicodedata.normalize("NFC", text)
+    text = normalized("NFC", text)
     reader = _Reader(file)
     try:
         with warnings.catch_warnings(action="ignore"):  # Reusing an anchor's name is allowed.
@@ -99,6 +102,7 @@ class _Reader:
         self.lines: dict[Location, int] = {}
         self._file = file
         self._values = 0
+        self._characters = 0
 
     def refuse(self, node: Any, message: str) -> NoReturn:
         raise SquadError([Problem(message, (), self._file, node.start_mark.line + 1)])
@@ -122,16 +126,27 @@ class _Reader:
                 node, f"The tag '{node.tag}' has no meaning in a squad. Remove it, or quote the text."
             )
         if kind in _TEXT_KINDS:
-            return _text(node.value)
+            return self._counted_text(node)
         if kind == "bool":  # Under a `%YAML 1.1` line, `yes` and `no` come here too.
-            return {"true": True, "false": False}.get(node.value.lower(), node.value)
+            word = self._counted_text(node)
+            return {"true": True, "false": False}.get(word.lower(), word)
+        no_number = f"'{node.value[:40]}' cannot be read as a number. Put it in quotes."
+        if kind != "null" and len(node.value) > _LONGEST_NUMBER:
+            self.refuse(node, no_number)
         try:
             return self.yaml.constructor.construct_object(node)
-        except (ValueError, IndexError):
-            self.refuse(node, f"'{node.value[:40]}' cannot be read as a number. Put it in quotes.")
+        except (ValueError, IndexError, OverflowError):
+            self.refuse(node, no_number)
+
+    def _counted_text(self, node: Any) -> str:
+        text = _text(node.value)
+        self._characters += len(text)
+        if self._characters > MAX_FILE_BYTES:
+            self.refuse(node, TOO_LARGE)
+        return text
 
     def _mapping(self, node: Any, location: Location, depth: int) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
+        merged: list[dict[str, Any]] = []
         own: dict[str, Any] = {}
         for key_node, value in sorted(node.value, key=lambda pair: pair[0].tag != f"{_TAG}merge"):
             if not isinstance(key_node, ScalarNode):
@@ -140,9 +155,9 @@ class _Reader:
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
                     if not isinstance(source, MappingNode):
                         self.refuse(key_node, "'<<' takes the alias of a mapping. Give it one.")
-                    merged = self.read(source, location, depth) | merged
+                    merged.append(self.read(source, location, depth))
                 continue
-            key = _text(key_node.value)
+            key = self._counted_text(key_node)
             if key_node.tag == f"{_TAG}bool":
                 key = key.lower()
             if key in own:
@@ -150,11 +165,12 @@ class _Reader:
                 self.refuse(key_node, f"'{key}' is given twice, here and on line {first}. Remove one.")
             self.lines[(*location, key)] = key_node.start_mark.line + 1
             own[key] = self.read(value, (*location, key), depth)
-        return merged | own
+        # Of two merged mappings, the earlier wins.
+        return {key: item for source in (*reversed(merged), own) for key, item in source.items()}
 
 
 def _text(text: str) -> str:
-    return unicodedata.normalize("NFC", _mended(text))
+    return normalized("NFC", _mended(text))
 
 
 def _mended(text: str) -> str:
@@ -187,6 +203,8 @@ def require_plain(data: Any) -> None:
                 waiting.append(((*location, key), item))
         elif isinstance(value, str):
             characters += len(value)
+        elif isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise SquadError([Problem("This number is too large. Put it in quotes.", location)])
         elif not (isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value))):
             found = value if isinstance(value, float) else f"A {type(value).__name__}"
             raise SquadError([Problem(f"{found} is not a JSON value. Use text or a number.", location)])

@@ -13,4 +13,6 @@ MAX_OUTPUT_TOKENS = 128_000
 # Of the data itself, with YAML's aliases written out: levels of mappings and lists, and values in all.
 MAX_NESTING = 100
 MAX_VALUES = 100_000
+# Of inputs and arguments, with teams written out: one for each value, and for each character of a reference.
+MAX_TEMPLATE_SIZE = 1_000_000
 MAX_PROBLEMS = 50

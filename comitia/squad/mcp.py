@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
-from referencing import Registry
-from referencing.exceptions import Unresolvable
 
 from comitia.errors import did_you_mean, needs_extra
+from comitia.formats.json_schema import schema_errors
 from comitia.squad.base import Problem, SquadError
 from comitia.squad.tools import Tool, ToolContext, ToolSet, api_name
 
@@ -135,20 +134,15 @@ class _Member(Tool[..., Any]):
         self.output_schema = None
         # Servers drop an argument that they do not know, so a person would approve what never runs.
         closed = {"additionalProperties": False} if "properties" in self.input_schema else {}
-        kind = validator_for(self.input_schema, Draft202012Validator)
-        # With a registry of its own, no `$ref` is fetched.
-        self._validator = kind(closed | self.input_schema, registry=Registry())
+        self._draft = validator_for(self.input_schema, Draft202012Validator)
+        self._closed_schema = closed | self.input_schema
         super().__init__(self._call, **options)
 
     async def _call(self, arguments: dict[str, Any], key: str) -> Any:
         return await self._link.call(self._own_name, arguments, key, may_repeat=self.idempotent)
 
     def bind(self, arguments: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        try:
-            problem = best_match(self._validator.iter_errors(arguments))
-        except Unresolvable:
-            raise ValueError("the server's schema for it refers to something outside itself.") from None
-        if problem:
+        if problem := best_match(schema_errors(self._closed_schema, arguments, self._draft)):
             raise ValueError(f"{problem.json_path}: {problem.message[:300]}")
         # Defaults are written out, so that a gate sees the values that will run.
         defaults = {
@@ -160,7 +154,7 @@ class _Member(Tool[..., Any]):
         return arguments | valid, arguments | valid
 
     def _fits(self, arguments: dict[str, Any]) -> bool:
-        return bool(self._validator.is_valid(arguments))
+        return not schema_errors(self._closed_schema, arguments, self._draft)
 
     async def run(self, values: dict[str, Any], context: ToolContext) -> Any:
         return await self._call(values, context.idempotency_key)

@@ -4,15 +4,18 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jmespath
-from jmespath.exceptions import JMESPathError
-from jmespath.visitor import TreeInterpreter
+from jmespath.visitor import Options, TreeInterpreter
 from pydantic import Field, field_validator
 
 from comitia.errors import InputError, did_you_mean
 from comitia.squad.base import Definition
 from comitia.squad.limits import MAX_EXPRESSION_LENGTH
+from comitia.squad.reference_work import MeteredFunctions, TooMuchWorkError, WorkMeter
 
 CONDITION_FUNCTIONS = ("contains", "starts_with", "ends_with")
+# The kinds of expression whose result can be larger than what they read.
+# Comparisons pay for their sides as literals.
+_BUILDING = ("multi_select_list", "multi_select_dict", "function_expression", "flatten", "literal")
 
 
 class BrokenReferenceError(InputError):
@@ -34,7 +37,7 @@ class From(Definition):
     def _parses(cls, expression: str) -> str:
         try:
             jmespath.compile(expression)
-        except (JMESPathError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             reason = str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")
             raise ValueError(f"'{expression}' is not a JMESPath expression ({reason}). Correct it.") from None
         return expression
@@ -65,11 +68,16 @@ def expressions_in(template: Any) -> Iterator[str]:
 
 def fill(template: Any, scope: dict[str, Any]) -> Any:
     """Return the template with each reference replaced by its value."""
-    if is_reference(template):
-        return evaluate(template["from"], scope)
-    if isinstance(template, dict):
-        return {key: fill(item, scope) for key, item in template.items()}
-    return [fill(item, scope) for item in template] if isinstance(template, list) else template
+    meter = WorkMeter(scope)
+
+    def filled(part: Any) -> Any:
+        if is_reference(part):
+            return _evaluate(part["from"], scope, meter, is_copied=part is not template)
+        if isinstance(part, dict):
+            return {key: filled(item) for key, item in part.items()}
+        return [filled(item) for item in part] if isinstance(part, list) else part
+
+    return filled(template)
 
 
 def evaluate(expression: str, scope: Any) -> Any:
@@ -78,10 +86,21 @@ def evaluate(expression: str, scope: Any) -> Any:
     Plain JMESPath turns `contains(items[].rsik, 'high')` into false. Here a field that was looked for
     and never found is an error, unless `||` or `not_null` gives it a fallback.
     """
-    interpreter = _WatchfulInterpreter()
+    return _evaluate(expression, scope, WorkMeter(scope), is_copied=False)
+
+
+def _evaluate(expression: str, scope: Any, meter: WorkMeter, *, is_copied: bool) -> Any:
+    interpreter = _WatchfulInterpreter(meter)
     try:
         result = interpreter.visit(jmespath.compile(expression).parsed, scope)
-    except (JMESPathError, TypeError) as error:
+        if is_copied:
+            meter.charge_for(result)
+    except (TooMuchWorkError, RecursionError):
+        raise BrokenReferenceError(
+            f"The reference '{expression}' failed: it makes far more data than it is given, or nests it too "
+            "deeply. Simplify it, or do this work in a tool."
+        ) from None
+    except (ValueError, TypeError, OverflowError) as error:
         # JMESPath's own message quotes the value, which may be private or huge.
         function = getattr(error, "function_name", None)
         reason = interpreter.missing() or (
@@ -107,11 +126,19 @@ def has_fallback(either: Any) -> bool:
 
 
 class _WatchfulInterpreter(TreeInterpreter):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, meter: WorkMeter) -> None:
+        super().__init__(Options(custom_functions=MeteredFunctions(meter)))
+        self._meter = meter
         self._found: set[int] = set()
         self._absent: dict[int, tuple[str, list[str]]] = {}
         self._fallbacks = 0
+
+    def visit(self, node: Any, *arguments: Any, **options: Any) -> Any:
+        self._meter.charge(1)
+        result = super().visit(node, *arguments, **options)
+        if node["type"] in _BUILDING:
+            self._meter.charge_for(result)
+        return result
 
     def missing(self) -> str | None:
         for node, (field, known) in self._absent.items():
@@ -123,8 +150,8 @@ class _WatchfulInterpreter(TreeInterpreter):
         if isinstance(value, dict) and node["value"] in value:
             self._found.add(id(node))
             return value[node["value"]]
-        if not self._fallbacks:
-            self._absent.setdefault(id(node), (node["value"], list(value) if isinstance(value, dict) else []))
+        if not self._fallbacks and id(node) not in self._absent:
+            self._absent[id(node)] = (node["value"], list(value) if isinstance(value, dict) else [])
         return None
 
     def visit_projection(self, node: Any, value: Any) -> Any:

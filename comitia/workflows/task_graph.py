@@ -1,5 +1,6 @@
 """A graph of tasks: what makes one sound, and how it is carried out."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,12 +33,12 @@ def flaw_in(tasks: list[Task], node: Plan, finished: Mapping[str, Task]) -> str 
     """Say what keeps a plan from running, in words for its planner."""
     agents = [executor.label for executor in node.executors]
     new = [task for task in tasks if task.id not in finished]
-    ids = [task.id for task in tasks]
+    ids = Counter(task.id for task in tasks)
     for task in tasks:
         name = task.id[:MAX_NAME_LENGTH]
         if not task.id.strip() or name != task.id:
             return f"The id '{name}' is blank or over {MAX_NAME_LENGTH} characters. Give a short one."
-        if ids.count(task.id) > 1:
+        if ids[task.id] > 1:
             return f"Two tasks have the id '{name}'. Give each its own."
         if (done := finished.get(task.id)) and (done.agent, done.task) != (task.agent, task.task):
             return f"'{name}' is the id of a finished task. Leave that task out, and give new work a new id."

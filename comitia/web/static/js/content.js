@@ -7,12 +7,22 @@ import { asText } from "./format.js";
 import { html } from "./ui.js";
 
 const LONGEST_MARKDOWN = 100_000;
+// The parser takes quadratic time on some texts. Those are shown as they are.
+const PARSING_MILLISECONDS = 250;
+const LONG_BLANK = /\s{500}/;
+let deadline = 0;
+function checkDeadline() {
+  if (performance.now() > deadline) throw new RangeError("Markdown took too long.");
+  return false; // The usual tokenizer goes on.
+}
+
 const escaped = (text) => text.replace(/[&<>"]/g, (character) => `&#${character.charCodeAt(0)};`);
 
 const markdown = new Marked({
   breaks: true,
   // With no tokenizer for tags, HTML stays visible as the text that it is.
-  tokenizer: { html() {}, tag() {} },
+  // `space` is tried before every block, and `escape` before every span.
+  tokenizer: { html() {}, tag() {}, space: checkDeadline, escape: checkDeadline },
   renderer: {
     image: ({ text, href }) => `<code>${escaped(`image not loaded: ${text} ${href}`)}</code>`,
     checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),
@@ -32,10 +42,12 @@ DOMPurify.addHook("afterSanitizeAttributes", (node) => {
 });
 
 function rendered(text) {
+  if (text.length > LONGEST_MARKDOWN || LONG_BLANK.test(text)) return null;
+  deadline = performance.now() + PARSING_MILLISECONDS;
   try {
-    return text.length > LONGEST_MARKDOWN ? null : DOMPurify.sanitize(markdown.parse(text), ALLOWED);
+    return DOMPurify.sanitize(markdown.parse(text), ALLOWED);
   } catch {
-    return null; // Nested deeper than the parser's stack.
+    return null; // Too slow, or nested deeper than the parser's stack.
   }
 }
 
