@@ -1,4 +1,4 @@
-"""Each parser of outside text, with the texts that are worst for it. A text's length is in proportion to `n`."""
+"""Each parser of outside text, with its worst texts. A text's length is in proportion to `n`."""
 
 import io
 import tempfile
@@ -56,9 +56,14 @@ def from_file(read: Callable[[Path], object], name: str) -> Callable[[str], obje
     return parse
 
 
+class Terminal(io.StringIO):
+    def isatty(self) -> bool:
+        return True
+
+
 def printed(show: Callable[[str], None]) -> Callable[[str], None]:
     def parse(text: str) -> None:
-        with redirect_stdout(io.StringIO()):
+        with redirect_stdout(Terminal()):
             show(text)
 
     return parse
@@ -102,7 +107,7 @@ def with_output(schema: dict) -> dict:
 
 def doubling_teams(n: int, levels: int) -> dict:
     teams = {f"t{i}": {"flow": {"pipeline": [f"t{i + 1}"] * 2}} for i in range(levels)}
-    last = {"flow": {"step": "a", "input": [{"from": "task"}] * n}}
+    last = {"flow": {"agent": "a", "input": [{"from": "task"}] * n}}
     return squad("t0", teams=teams | {f"t{levels}": last})
 
 

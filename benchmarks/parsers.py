@@ -32,6 +32,15 @@ def seconds(case: Case, text: object) -> float:
     return (time.process_time() - began) / calls
 
 
+def outcome(case: Case) -> str:
+    """Say how the longer text ends, which shows that a case reaches the code that it is meant for."""
+    try:
+        case.parse(case.text(GROWTH * case.size))
+    except (ComitiaError, ValueError) as error:
+        return " ".join(str(error).split())[-70:]
+    return "read"
+
+
 def measure(case: Case, rounds: int) -> tuple[float, float]:
     texts = case.text(case.size), case.text(GROWTH * case.size)
     small = large = float("inf")
@@ -55,15 +64,13 @@ def main() -> int:
     for case in (case for case in CASES if options.only in case.name):
         small, large = measure(case, options.rounds)
         ratios[case.name] = ratio = large / small
-        verdict = "" if ratio <= MOST_RATIO else "MISSED"
+        verdict = outcome(case) if ratio <= MOST_RATIO else "MISSED"
         print(
             f"{case.name:<52} {small * 1000:9.3f} ms {large * 1000:9.3f} ms {ratio:6.1f} {verdict}",
             flush=True,
         )
     worst = max(ratios, key=ratios.get)
-    print(
-        f"{len(ratios)} cases. The highest ratio is {ratios[worst]:.1f} ({worst}); the target is {MOST_RATIO}."
-    )
+    print(f"{len(ratios)} cases. Highest ratio: {ratios[worst]:.1f} ({worst}). Target: {MOST_RATIO}.")
     return int(ratios[worst] > MOST_RATIO)
 
 

@@ -26,6 +26,7 @@ MOST_ERRORS = 5
 _FREE_SECONDS = 1.0
 _CHARACTERS_PER_SECOND = 50_000
 _PATTERN_SECONDS = 1.0
+_MOST_NON_NAMES = 20
 
 Errors = Iterator[ValidationError]
 Keyword = Callable[[Any, Any, Any, dict[str, Any]], Errors]
@@ -73,6 +74,28 @@ def schema_errors(schema: Any, value: Any, draft: Any = Draft202012Validator) ->
     except Unresolvable:
         reason = "its schema refers to something outside itself"
     raise ValueError(f"{reason}.")
+
+
+def has_long_list_of_non_names(schema: Any) -> bool:
+    """Find the one mistake that the library's check of a schema itself takes quadratic time to report."""
+    waiting = [schema]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, dict):
+            needs = [
+                each
+                for key in ("dependencies", "dependentRequired")
+                if isinstance(part.get(key), dict)
+                for each in part[key].values()
+            ]
+            for names in (part.get("type"), part.get("required"), *needs):
+                if (
+                    isinstance(names, list)
+                    and sum(not isinstance(name, str) for name in names) > _MOST_NON_NAMES
+                ):
+                    return True
+        waiting += part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+    return False
 
 
 def _without_dialects(schema: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from jmespath.functions import Functions
 
-FREE_WORK = 200_000
+FREE_WORK = 50_000
 WORK_PER_VALUE = 100
 _CHARACTERS_PER_VALUE = 16
 

@@ -88,6 +88,11 @@ def schema_problems(schema: dict[str, Any], at: Location) -> Iterator[Problem]:
     # Imported here because most commands never meet a schema, and it is slow to load.
     from jsonschema import Draft202012Validator, SchemaError
 
+    from comitia.formats.json_schema import has_long_list_of_non_names
+
+    if has_long_list_of_non_names(schema):
+        yield Problem("A list of types or of required fields holds other things than names. Correct it.", at)
+        return
     try:
         Draft202012Validator.check_schema(schema)
     except SchemaError as error:
