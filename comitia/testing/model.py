@@ -4,12 +4,14 @@ import asyncio
 import threading
 import time
 from collections import Counter
+from functools import partial
 from typing import Self
 
 from comitia.testing.batches import Batch, Batches
+from comitia.testing.prompt import Tokenizer, text_tokens
 from comitia.testing.replies import Scripted
 from comitia.testing.request import Request
-from comitia.testing.script import ANY_AGENT, Script
+from comitia.testing.script import ANY_AGENT, ANY_MODEL, Script
 from comitia.testing.server import POLL_SECONDS, ModelServer
 
 __all__ = ["Batch", "Request", "ScriptedModel"]
@@ -19,7 +21,8 @@ class ScriptedModel:
     """A loopback server that speaks the Messages API to the real `anthropic` SDK.
 
     It refuses what the real API is documented to refuse, honours `max_tokens`, bills a token for every
-    four bytes, and simulates prompt caching. A request with no scripted reply gets a 400.
+    four bytes unless `tokenize` says otherwise, and simulates prompt caching. A request with no scripted
+    reply gets a 400.
 
     Example:
         ```python
@@ -72,6 +75,21 @@ class ScriptedModel:
     def always(self, agent: str, reply: Scripted) -> None:
         """Answer an agent, or any agent under `"*"`, with this reply whenever none is queued for it."""
         self._script.defaults[agent] = reply
+
+    def tokenize(self, rate: float | Tokenizer, *, model: str = ANY_MODEL) -> None:
+        """Set how one model, or any other under `"*"`, counts the text that it reads and writes.
+
+        Args:
+            rate: The bytes in a token, or a function from a text to its number of tokens.
+
+        Raises:
+            ValueError: The number of bytes is not above zero.
+        """
+        if not callable(rate) and not rate > 0:
+            raise ValueError(f"A token cannot hold {rate} bytes. Give a number above zero, such as 1.")
+        self._script.tokenizers[model] = (
+            rate if callable(rate) else partial(text_tokens, bytes_per_token=rate)
+        )
 
     @property
     def requests(self) -> list[Request]:

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from comitia.testing.request import Block, blocks_of
@@ -9,28 +11,30 @@ from comitia.testing.request import Block, blocks_of
 BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1_500
 
+Tokenizer = Callable[[str], int]
 
-def text_tokens(text: str) -> int:
+
+def text_tokens(text: str, bytes_per_token: float | None = None) -> int:
     """Return what a text is billed as."""
-    return -(-len(text.encode(errors="surrogatepass")) // BYTES_PER_TOKEN)
+    return math.ceil(len(text.encode(errors="surrogatepass")) / (bytes_per_token or BYTES_PER_TOKEN))
 
 
-def block_tokens(block: Block) -> int:
+def block_tokens(block: Block, tokenizer: Tokenizer = text_tokens) -> int:
     """Return what a content block or a tool definition is billed as."""
     match block.get("type"):
         case "text":
-            return text_tokens(block["text"])
+            return tokenizer(block["text"])
         case "thinking":
-            return text_tokens(block["thinking"])
+            return tokenizer(block["thinking"])
         case "document" if block["source"]["type"] == "text":
-            return text_tokens(block["source"]["data"])
+            return tokenizer(block["source"]["data"])
         case "document" | "image":
             return MEDIA_TOKENS
         case "tool_use":
-            return text_tokens(block["name"] + json.dumps(block["input"], ensure_ascii=False))
+            return tokenizer(block["name"] + json.dumps(block["input"], ensure_ascii=False))
         case "tool_result":
-            return 1 + sum(block_tokens(inner) for inner in blocks_of(block.get("content")))
-    return text_tokens(json.dumps(block, ensure_ascii=False))
+            return 1 + sum(block_tokens(inner, tokenizer) for inner in blocks_of(block.get("content")))
+    return tokenizer(json.dumps(block, ensure_ascii=False))
 
 
 class Prefix(NamedTuple):
@@ -58,8 +62,9 @@ def _bare(block: Block) -> Block:
 class Prompt:
     """The blocks of a request in the order that the API reads them: tools, system, messages."""
 
-    def __init__(self, body: dict[str, Any]) -> None:
+    def __init__(self, body: dict[str, Any], tokenizer: Tokenizer = text_tokens) -> None:
         self.body = body
+        self.tokenizer = tokenizer
         self.prefixes: list[Prefix] = []
         for tool in body.get("tools") or []:
             self._add("tools", tool)
@@ -80,12 +85,12 @@ class Prompt:
     def tokens(self) -> int:
         """The whole input, with the output schema."""
         output_format = (self.body.get("output_config") or {}).get("format")
-        schema_tokens = text_tokens(json.dumps(output_format, ensure_ascii=False)) if output_format else 0
+        schema_tokens = self.tokenizer(json.dumps(output_format, ensure_ascii=False)) if output_format else 0
         return self.prefixes[-1].tokens + schema_tokens
 
     def _add(self, role: str, block: Block) -> None:
         bare = _bare(block)
-        tokens = block_tokens(bare) + (self.prefixes[-1].tokens if self.prefixes else 0)
+        tokens = block_tokens(bare, self.tokenizer) + (self.prefixes[-1].tokens if self.prefixes else 0)
         self.prefixes.append(Prefix(role, block, extend(self.digest, role, bare), tokens, _lifetime(block)))
 
     def _mark_last_cacheable(self, lifetime: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Container
 from itertools import groupby
 from typing import Any
 
-from comitia.testing.prompt import Prompt, sign
+from comitia.testing.prompt import Prompt, Tokenizer, sign, text_tokens
 from comitia.testing.request import Block, blocks_of
 
 MAX_CACHE_MARKERS = 4
@@ -28,7 +28,13 @@ def _require(condition: object, problem: str) -> None:
         raise BrokenRuleError(problem)
 
 
-def checked_prompt(body: dict[str, Any], paused: Container[str], *, counting: bool = False) -> Prompt:
+def checked_prompt(
+    body: dict[str, Any],
+    paused: Container[str],
+    *,
+    counting: bool = False,
+    tokenizer: Tokenizer = text_tokens,
+) -> Prompt:
     """Read a request, or raise `BrokenRuleError`.
 
     Args:
@@ -40,7 +46,7 @@ def checked_prompt(body: dict[str, Any], paused: Container[str], *, counting: bo
         _check_tools(body.get("tools") or [])
         _check_content(body)
         _check_tool_rounds(body["messages"])
-        prompt = Prompt(body)
+        prompt = Prompt(body, tokenizer)
         _check_ending(prompt, paused)
         _check_thinking(prompt)
         _check_cache_markers(prompt)

@@ -10,12 +10,13 @@ from pydantic import BaseModel
 
 from comitia.testing import wire
 from comitia.testing.billing import Bill, PromptCache
-from comitia.testing.prompt import Prompt
+from comitia.testing.prompt import Prompt, Tokenizer, text_tokens
 from comitia.testing.replies import Fault, HttpError, Reply, Scripted, ToolCall
 from comitia.testing.request import Request
 from comitia.testing.rules import BrokenRuleError, checked_prompt
 
 ANY_AGENT = "*"
+ANY_MODEL = "*"
 
 
 @dataclass
@@ -40,13 +41,14 @@ class Script:
         self.billed: Counter[str] = Counter()
         self.problems: list[str] = []
         self.cache = PromptCache(min_cache_tokens)
+        self.tokenizers: dict[str, Tokenizer] = {ANY_MODEL: text_tokens}
         self._record = record
         self._paused: set[str] = set()
 
     def receive(self, request: Request) -> Turn | HttpError:
         """Record a request and choose its answer. One that breaks a rule uses up no reply."""
         try:
-            prompt = checked_prompt(request.body, self._paused)
+            prompt = self._prompt(request.body)
         except BrokenRuleError as error:
             self._note(request)
             return self.refuse(f"A request of '{request.agent}' broke a rule of the API: {error}")
@@ -79,7 +81,7 @@ class Script:
     def count_tokens(self, body: dict[str, Any]) -> dict[str, Any] | HttpError:
         """Answer a request to count tokens, which is free and uses up no reply."""
         try:
-            return {"input_tokens": checked_prompt(body, self._paused, counting=True).tokens}
+            return {"input_tokens": self._prompt(body, counting=True).tokens}
         except BrokenRuleError as error:
             return self.refuse(f"A request to count tokens broke a rule of the API: {error}")
 
@@ -87,6 +89,10 @@ class Script:
         """Keep a problem for `verify`, and return the error that tells the client."""
         self.problems.append(problem)
         return HttpError(status, message=problem)
+
+    def _prompt(self, body: dict[str, Any], *, counting: bool = False) -> Prompt:
+        tokenizer = self.tokenizers.get(str(body.get("model")), self.tokenizers[ANY_MODEL])
+        return checked_prompt(body, self._paused, counting=counting, tokenizer=tokenizer)
 
     def _note(self, request: Request) -> None:
         with self.changed:

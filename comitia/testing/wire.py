@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from comitia.testing.billing import Bill
-from comitia.testing.prompt import Prompt, block_tokens, extend, sign
+from comitia.testing.prompt import Prompt, Tokenizer, block_tokens, extend, sign
 from comitia.testing.replies import Reply
 from comitia.testing.request import Block
 
@@ -21,12 +21,12 @@ def new_id(kind: str) -> str:
 def compose(reply: Reply, prompt: Prompt, bill: Bill) -> dict[str, Any]:
     """Return the message for a reply, cut to the request's `max_tokens`."""
     content = _content(reply)
-    measured = max(1, sum(map(block_tokens, content)))
+    measured = max(1, sum(block_tokens(block, prompt.tokenizer) for block in content))
     length = measured if reply.output_tokens is None else reply.output_tokens
     limit = prompt.body["max_tokens"]
     stop_reason = reply.stop_reason or ("tool_use" if reply.calls else "end_turn")
     if length > limit:
-        content, stop_reason = _cut(content, measured * limit / length), "max_tokens"
+        content, stop_reason = _cut(content, measured * limit / length, prompt.tokenizer), "max_tokens"
     _sign_thinking(content, prompt.digest)
     refusal = {"type": "refusal", "category": None, "explanation": "A scripted refusal."}
     return {
@@ -52,10 +52,10 @@ def _content(reply: Reply) -> list[Block]:
     return [*thinking, *map(dict, reply.blocks), *text, *calls]
 
 
-def _cut(content: list[Block], room: float) -> list[Block]:
+def _cut(content: list[Block], room: float, tokenizer: Tokenizer) -> list[Block]:
     kept = []
     for block in content:
-        tokens = block_tokens(block)
+        tokens = block_tokens(block, tokenizer)
         if tokens > room:
             kind, share = block["type"], room / tokens
             if kind == "tool_use":

@@ -308,3 +308,16 @@ def test_without_recording_only_counters_grow():
         model.always("*", "ok")
         client.messages.create(**params())
     assert (model.requests, model.counts.total(), model.billed["input_tokens"]) == ([], 1, 1)
+
+
+def test_each_model_can_count_in_its_own_way(model, sdk):
+    model.always("*", "x" * 40)
+    model.tokenize(1, model="dense")
+    model.tokenize(lambda text: text.count("x") // 10, model="sparse")
+    asked = {"messages": [{"role": "user", "content": "x" * 80}]}
+    for name, expected in {"dense": (80, 40), "sparse": (8, 4), "other": (20, 10)}.items():
+        usage = sdk.messages.create(model=name, max_tokens=100, **asked).usage
+        assert (usage.input_tokens, usage.output_tokens) == expected
+        assert sdk.messages.count_tokens(model=name, **asked).input_tokens == usage.input_tokens
+    with pytest.raises(ValueError, match="above zero"):
+        model.tokenize(0)
