@@ -310,14 +310,14 @@ def test_without_recording_only_counters_grow():
     assert (model.requests, model.counts.total(), model.billed["input_tokens"]) == ([], 1, 1)
 
 
-def test_each_model_can_count_in_its_own_way(model, sdk):
-    model.always("*", "x" * 40)
-    model.tokenize(1, model="dense")
-    model.tokenize(lambda text: text.count("x") // 10, model="sparse")
+def test_each_model_can_count_in_its_own_way(scripted, sdk):
+    scripted.always("*", "x" * 40)
+    scripted.tokenize(1, model="dense")
+    scripted.tokenize(lambda text: text.count("x") // 10, model="sparse")
     asked = {"messages": [{"role": "user", "content": "x" * 80}]}
     for name, expected in {"dense": (80, 40), "sparse": (8, 4), "other": (20, 10)}.items():
         usage = sdk.messages.create(model=name, max_tokens=100, **asked).usage
         assert (usage.input_tokens, usage.output_tokens) == expected
         assert sdk.messages.count_tokens(model=name, **asked).input_tokens == usage.input_tokens
     with pytest.raises(ValueError, match="above zero"):
-        model.tokenize(0)
+        scripted.tokenize(0)
