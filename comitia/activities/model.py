@@ -10,6 +10,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.binding import implements
+from comitia.activities.bounds import counted_bound, replied_bound, request_bound
 from comitia.activities.live_text import live_text
 from comitia.activities.metrics import count_attempt
 from comitia.activities.provider import Attempt, AttemptFailedError, Completion
@@ -23,6 +24,7 @@ from comitia.protocol.calls import (
     ESTIMATE_CALL,
     READ_SPEND,
     Estimate,
+    InputCount,
     ModelCall,
     Reply,
     Spend,
@@ -36,28 +38,37 @@ from comitia.store import content, ledger, recording
 from comitia.store.content import StoredMessage
 from comitia.store.ledger import RecordedReply
 
-# The API calls its count an estimate that may differ a little.
-_COUNT_MARGIN = 1.05
 _TURN_TOKENS = 50
 
 
 @dataclass(frozen=True)
 class Begun:
-    """What the ledger said as an attempt began. Without a `number`, nothing may be sent."""
+    """What the ledger said as an attempt began. Without a `number`, nothing may be sent.
+
+    Attributes:
+        bound: The request's, if that is more than was reserved.
+    """
 
     earlier: list[Usage]
     recorded: RecordedReply | None = None
     number: int | None = None
+    bound: InputCount | None = None
 
 
 def begin(db: Connection, call: ModelCall, conversation: Conversation) -> Begun:
-    """Charge a new attempt, unless the reply is recorded or an earlier attempt has used the reservation."""
+    """Charge a new attempt, unless the reply is recorded or the reservation does not cover the attempt.
+
+    Every request passes here before it is sent, alone or in a batch.
+    """
     recording.write_records(db, call.run, call.records)
     earlier = ledger.attempts_of(db, call.run.run_id, call.id)
     if recorded := ledger.find_reply(db, call.run, call.id):
         return Begun(earlier, recorded)
     if len(earlier) >= call.attempt_limit or any(usage.tokens for usage in earlier[call.attempts :]):
         return Begun(earlier)
+    bound = request_bound(call, conversation) if call.checks_bound and not call.rehearse else None
+    if bound and bound.tokens > call.input_bound:
+        return Begun(earlier, bound=bound)
     content.put_messages(db, call.run, conversation.new)
     ledger.begin_attempt(db, call, len(earlier) + 1, Usage() if call.rehearse else call.worst_case())
     return Begun(earlier, number=len(earlier) + 1)
@@ -94,6 +105,7 @@ async def spend_without_sending(
 ) -> Spend:
     """Report a recorded reply, or that the workflow must reserve again."""
     spend = ledger.spend_of(begun.earlier)
+    spend.bound = begun.bound
     if begun.recorded:
         spend.reply = await _recorded_reply(services, call, conversation, begun.recorded)
     elif spend.attempts >= call.attempt_limit:
@@ -144,7 +156,7 @@ async def record_completion(
 
     def record(db: Connection) -> tuple[RecordedReply, Spend]:
         content.put_messages(db, call.run, [message])
-        standing = ledger.record_reply(db, call, number, paid)
+        standing = ledger.record_reply(db, call, number, paid, estimated=completion.is_estimated)
         return standing, ledger.spend_of(ledger.attempts_of(db, call.run.run_id, call.id))
 
     standing, spend = await services.write_patiently(record)
@@ -158,7 +170,7 @@ async def record_completion(
         services.transcripts.keep(
             call.run.lineage, [*conversation.messages, message], 4 * usage.tokens, call.head
         )
-    spend.reply = await _reply(services, call, conversation, paid, message)
+    spend.reply = await _reply(services, call, conversation, paid, message, call.model)
     return spend
 
 
@@ -169,7 +181,14 @@ async def _recorded_reply(
     services.transcripts.keep(
         call.run.lineage, [*conversation.messages, message], 4 * recorded.usage.tokens, call.head
     )
-    return await _reply(services, call, conversation, recorded, message)
+    # A fallback's reply is recorded under the same id as that of the model it stood in for.
+    model, is_new = await services.store.read(ledger.origin_of, call.run, call.id, recorded) or (None, False)
+    reply = await _reply(services, call, conversation, recorded, message, model)
+    reply.is_late = call.checks_bound and is_new and reply.reused is not None
+    if reply.reused and reply.reused.usd is None and call.checks_bound:
+        # An unknown cost would hide the step's other dollars from the agent's own budget.
+        reply.reused = reply.reused.priced(call.price)
+    return reply
 
 
 async def _reply(
@@ -178,6 +197,7 @@ async def _reply(
     conversation: Conversation,
     recorded: RecordedReply,
     message: StoredMessage,
+    model: str | None,
 ) -> Reply:
     # A server that reports no usage leaves the bound that was reserved.
     context = (
@@ -190,6 +210,8 @@ async def _reply(
         context_tokens=0 if call.rehearse else context + _TURN_TOKENS,
         reused=recorded.usage if recorded.run_id != call.run.run_id else None,
     )
+    if model and call.checks_bound and recorded.usage.prompt_tokens and not call.rehearse:
+        reply.counted = replied_bound(model, message, recorded.usage)
     for block in message.content:
         if block["type"] == "tool_use":
             arguments = await services.pack(call.run, block["input"], INLINE_TOOL_BYTES)
@@ -223,15 +245,26 @@ async def estimate_call(services: Services, call: ModelCall) -> Estimate:
         counted = await services.model_client.messages.count_tokens(
             **body, extra_headers=headers_for(call), timeout=20
         )
-        return Estimate(input_tokens=int(counted.input_tokens * _COUNT_MARGIN) + _TURN_TOKENS)
+        if counted.input_tokens <= 0:
+            return Estimate()
     except (anthropic.AnthropicError, TypeError, AttributeError) as error:
         activity.logger.debug(
             "The server does not count tokens, so the bound stands: %s", type(error).__name__
         )
         return Estimate()
+    bound = counted_bound(await asyncio.to_thread(request_bound, call, conversation), counted.input_tokens)
+    return Estimate(input_tokens=bound.tokens, bound=bound if call.checks_bound else None)
 
 
 @implements(READ_SPEND)
 async def read_spend(services: Services, query: SpendQuery) -> Spend:
     """Sum a call's attempts, for one whose activity could not report them."""
-    return ledger.spend_of(await services.store.read(ledger.attempts_of, query.run.run_id, query.id))
+
+    def read(db: Connection) -> Spend:
+        may_reply = query.may_reply and ledger.is_under_way(db, query.run.run_id, query.id)
+        spend = ledger.spend_of(ledger.attempts_of(db, query.run.run_id, query.id))
+        if may_reply:
+            spend.usage.calls = 1
+        return spend
+
+    return await services.store.read(read)

@@ -5,12 +5,13 @@ import email.utils
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import anthropic
 import httpx2
 
+from comitia.formats.tokens import most_tokens
 from comitia.protocol.calls import ModelCall
 from comitia.protocol.payload import repaired
 from comitia.protocol.usage import Usage
@@ -18,17 +19,16 @@ from comitia.protocol.usage import Usage
 _RETRIED_STATUSES = (408, 409, 429)
 _FINAL_STREAM_ERRORS = ("invalid_request_error", "authentication_error", "permission_error", "billing_error")
 _LONGEST_WAIT_SECONDS = 3600
-# Fewer than the usual four, so that an estimate errs high.
-_BYTES_PER_TOKEN = 3
 
 
 @dataclass(frozen=True)
 class Completion:
-    """A whole reply."""
+    """A whole reply. It `is_estimated` if the server left out some of its usage."""
 
     content: list[dict[str, Any]]
     stop_reason: str
     usage: Usage
+    is_estimated: bool = False
 
 
 @dataclass
@@ -48,6 +48,8 @@ class AttemptFailedError(Exception):
 
 def usage_from(reported: Any) -> Usage:
     """Read the API's usage, in which the one-hour cache writes are a part of all cache writes."""
+    if reported is None:
+        return Usage()
     long_lived = reported.cache_creation.ephemeral_1h_input_tokens if reported.cache_creation else 0
     return Usage(
         input_tokens=reported.input_tokens or 0,
@@ -75,8 +77,9 @@ class Attempt:
     def __init__(self, call: ModelCall) -> None:
         self._call = call
         self._snapshot: Any = None
-        self._streamed_bytes = 0
-        self._is_thinking_hidden = False
+        self._streamed_tokens = 0
+        self._is_only_text = True
+        self._has_final_usage = False
 
     async def complete(
         self,
@@ -102,30 +105,46 @@ class Attempt:
             if self._snapshot is None or self._snapshot.stop_reason is None:
                 raise self._failure(error, client) from None
         if self._snapshot is None or self._snapshot.stop_reason is None:
-            raise AttemptFailedError("The reply ended early, with no stop reason.", self.used_so_far())
-        return completion_from(self._snapshot)
+            used = self.used_so_far(has_stopped=True)
+            raise AttemptFailedError("The reply ended early, with no stop reason.", used)
+        completion, used = completion_from(self._snapshot), self._used(has_stopped=True)
+        return replace(completion, usage=used, is_estimated=used != completion.usage)
 
     def _watch(self, event: Any, on_text: Callable[[str], None] | None) -> None:
         if event.type == "content_block_start":
-            self._is_thinking_hidden |= event.content_block.type in ("thinking", "redacted_thinking")
-        elif event.type == "content_block_delta":
-            piece = getattr(event.delta, "text", None) or getattr(event.delta, "partial_json", None) or ""
-            self._streamed_bytes += len(piece.encode(errors="replace"))
-            if on_text and event.delta.type == "text_delta":
-                on_text(piece)
+            self._is_only_text &= event.content_block.type == "text"
+        elif event.type == "content_block_delta" and event.delta.type == "text_delta":
+            self._streamed_tokens += most_tokens(event.delta.text)
+            if on_text:
+                on_text(event.delta.text)
+        elif event.type == "message_delta":
+            self._has_final_usage = bool(event.usage.output_tokens)
 
-    def used_so_far(self) -> Usage | None:
-        """Estimate a broken stream's usage. Output is reported only at the end, and thinking is not shown."""
-        if self._snapshot is None:
-            return None
+    def used_so_far(self, *, has_stopped: bool = False) -> Usage | None:
+        """Return the most that a broken stream can have used, or None if nothing was heard of it.
+
+        Args:
+            has_stopped: The server ended the stream. Otherwise it may have written on, unheard.
+        """
+        return None if self._snapshot is None else self._used(has_stopped)
+
+    def _used(self, has_stopped: bool) -> Usage:
+        """Return the reported usage, with an upper bound for whatever was not reported."""
         usage, limit = usage_from(self._snapshot.usage), self._call.max_tokens
-        streamed = limit if self._is_thinking_hidden else -(-self._streamed_bytes // _BYTES_PER_TOKEN)
-        return usage.model_copy(update={"output_tokens": min(limit, max(usage.output_tokens, streamed))})
+        if not usage.prompt_tokens:
+            # Some gateways report the input only at the end, and some never do.
+            unreported = {"usd": 0.0, "calls": 0, "output_tokens": usage.output_tokens}
+            usage = self._call.worst_case().model_copy(update=unreported)
+        if self._has_final_usage:
+            return usage
+        # Thinking is not shown, and the API holds a tool's input back until each value is whole.
+        written = min(self._streamed_tokens, limit) if has_stopped and self._is_only_text else limit
+        return usage.model_copy(update={"output_tokens": max(usage.output_tokens, written)})
 
     def _failure(self, error: Exception, client: Any) -> AttemptFailedError:
         failure = failure_from(error, client)
         if self._snapshot is not None:
-            failure.usage = self.used_so_far()
+            failure.usage = self.used_so_far(has_stopped=isinstance(error, anthropic.APIStatusError))
         return failure
 
 

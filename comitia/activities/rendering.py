@@ -110,7 +110,20 @@ def framed(label: str, text: str, source: str | None = None) -> str:
 
 
 async def request_for(services: Services, call: ModelCall, conversation: Conversation) -> dict[str, Any]:
-    """Return the body of the request. Cache marks and files are added here, and are never stored."""
+    """Return the body of the request, with the content of its files."""
+    body = draft_request(call, conversation)
+    first = body["messages"][0]
+    first["content"] = [
+        await _loaded(services, block) if block["type"] == "file" else block for block in first["content"]
+    ]
+    return body
+
+
+def draft_request(call: ModelCall, conversation: Conversation) -> dict[str, Any]:
+    """Return the request with its files still unread. Cache marks are added here, and are never stored.
+
+    A request is bounded from this draft, so whatever a model reads must be added here and no later.
+    """
     opening = conversation.opening
     messages = [{"role": message.role, "content": message.content} for message in conversation.messages[1:]]
     first = messages[0]["content"]
@@ -120,7 +133,8 @@ async def request_for(services: Services, call: ModelCall, conversation: Convers
         else []
     )
     messages[0]["content"] = [
-        await _sendable(services, block) | (_CACHED if index in marked else {})
+        {name: value for name, value in block.items() if name != "stable"}
+        | (_CACHED if index in marked else {})
         for index, block in enumerate(first)
     ]
     # Writing costs a quarter more, so the end is marked only if another turn is likely to read it.
@@ -142,20 +156,15 @@ async def request_for(services: Services, call: ModelCall, conversation: Convers
     return {name: value for name, value in body.items() if value}
 
 
-async def _sendable(services: Services, block: dict[str, Any]) -> dict[str, Any]:
-    if block["type"] != "file":
-        return {name: value for name, value in block.items() if name != "stable"}
+async def _loaded(services: Services, block: dict[str, Any]) -> dict[str, Any]:
     file = Attachment.model_validate(block)
     data = await asyncio.to_thread(services.store.artifacts.get, file)
     if file.kind == "text":
         source = {"type": "text", "media_type": "text/plain", "data": repaired(decode_text(file.name, data))}
     else:
         source = {"type": "base64", "media_type": file.media_type, "data": base64.b64encode(data).decode()}
-    return (
-        {"type": "image", "source": source}
-        if file.kind == "image"
-        else {"type": "document", "source": source, "title": file.name}
-    )
+    kind = {"type": "image"} if file.kind == "image" else {"type": "document", "title": file.name}
+    return {**kind, "source": source, **(_CACHED if "cache_control" in block else {})}
 
 
 def headers_for(call: ModelCall) -> dict[str, str]:

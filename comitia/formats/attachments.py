@@ -9,6 +9,7 @@ from typing import Literal
 
 from comitia.errors import InputError
 from comitia.formats.text import decode_text
+from comitia.formats.tokens import most_tokens
 
 # Files travel as base64, a third larger. These fit a request of 32 MB, which is all that some
 # platforms take, and the API's 10 MB for an image.
@@ -90,7 +91,7 @@ def _pdf(name: str, data: bytes) -> Attachment:
         tokens = pages * (IMAGE_TOKENS + FRAMING_TOKENS)
         for page in reader.pages:
             if tokens < CONTEXT_TOKENS:
-                tokens += len(page.extract_text().encode(errors="replace"))  # A token is at least a byte.
+                tokens += most_tokens(page.extract_text())
     except InputError:
         raise
     except Exception as error:  # A damaged file can make pypdf raise almost anything.
@@ -133,5 +134,5 @@ def _text(name: str, data: bytes) -> Attachment:
     if not text.strip():
         raise InputError(f"{name} is empty. Attach a file with content.")
     _check_size(name, data, MAX_TEXT_BYTES, "Split it, or add it to memory.")
-    tokens = len(text.encode()) + FRAMING_TOKENS
+    tokens = most_tokens(text) + FRAMING_TOKENS
     return Attachment("text", "text/plain", 1, min(tokens, CONTEXT_TOKENS), text)

@@ -63,13 +63,24 @@ class Part(Payload):
     stable: bool = False
 
 
+class InputCount(Payload):
+    """The most tokens that one model counts in a conversation, up to and including the message `head`."""
+
+    model: str
+    head: str
+    tokens: int
+
+
 class ModelCall(RunRequest):
     """One reply to a conversation: its `head` in the store, or a `setup`, and what is new.
 
     Attributes:
         id: The same whenever the same step asks the same thing, in this run or a resume.
-        input_bound: The most input tokens that the request can count.
+        input_bound: The input tokens that are reserved.
         attempts: How many the ledger held when the workflow reserved for this one.
+        checks_bound: Send nothing if the request can count more than `input_bound`, and report its `bound`.
+            A workflow of version 0.1.0 leaves this off, and would not understand that answer.
+        counted: What is known of the conversation's size already.
     """
 
     id: str
@@ -89,6 +100,8 @@ class ModelCall(RunRequest):
     attempt_limit: int = MODEL_ATTEMPTS
     rehearse: bool = False
     batch: bool = False
+    checks_bound: bool = False
+    counted: InputCount | None = None
 
     def worst_case(self) -> Usage:
         """Return the most that one attempt can use."""
@@ -122,8 +135,10 @@ class Reply(Payload):
         output: The text, or the validated JSON when the conversation has a shape.
         invalid: Why the text does not match the shape.
         max_tokens: The limit that the reply was written under.
-        context_tokens: At least the size of the conversation so far.
+        context_tokens: About the size of the conversation so far.
         reused: The usage of a reply that an earlier run paid for.
+        counted: A bound on the conversation so far, for the model that wrote the reply.
+        is_late: An earlier run asked for it, and it came after this run took over the count of calls.
     """
 
     head: str
@@ -134,23 +149,28 @@ class Reply(Payload):
     max_tokens: int = 0
     context_tokens: int = 0
     reused: Usage | None = None
+    counted: InputCount | None = None
+    is_late: bool = False
 
 
 class Spend(Payload):
     """What the ledger holds for one call of this run, and the reply if there is one.
 
-    With no reply, a failed attempt has used part of the reservation, and the workflow must reserve again.
+    With no reply, the workflow must reserve again. Either a failed attempt has used part of the reservation,
+    or nothing was sent because the request's `bound` is above it.
     """
 
     usage: Usage = Usage()
     attempts: int = 0
     reply: Reply | None = None
+    bound: InputCount | None = None
 
 
 class SpendQuery(RunRequest):
-    """Asks what a call has cost."""
+    """Asks what a call has cost. With `may_reply`, an attempt that is still under way counts as a call."""
 
     id: str
+    may_reply: bool = False
 
 
 class Estimate(Payload):
@@ -158,6 +178,7 @@ class Estimate(Payload):
 
     input_tokens: int | None = None
     reply: Reply | None = None
+    bound: InputCount | None = None
 
 
 class ToolCall(RunRequest):

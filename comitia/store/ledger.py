@@ -71,6 +71,11 @@ def attempts_of(db: Connection, run_id: str, call_id: str) -> list[Usage]:
     return [usage_of(row) for row in db.execute(_ATTEMPTS, {"run": run_id, "call": call_id})]
 
 
+def is_under_way(db: Connection, run_id: str, call_id: str) -> bool:
+    """Tell whether an attempt at a call has yet to report."""
+    return any(row.state == "sent" for row in db.execute(_ATTEMPTS, {"run": run_id, "call": call_id}))
+
+
 def spend_of(attempts: list[Usage]) -> Spend:
     """Sum a call's attempts."""
     total = Usage()
@@ -118,7 +123,9 @@ def fail_attempt(
     _settle(db, call, number, usage, state="failed", estimated=estimated, error=error)
 
 
-def record_reply(db: Connection, call: ModelCall, number: int, reply: RecordedReply) -> RecordedReply:
+def record_reply(
+    db: Connection, call: ModelCall, number: int, reply: RecordedReply, *, estimated: bool = False
+) -> RecordedReply:
     """Settle an attempt with its reply, and return the reply that counts.
 
     An attempt that was taken for dead may still finish. The first reply stands, and both are charged.
@@ -131,7 +138,7 @@ def record_reply(db: Connection, call: ModelCall, number: int, reply: RecordedRe
     attempts = attempts_of(db, call.run.run_id, call.id) if standing else []
     counted = any(usage.calls for other, usage in enumerate(attempts, 1) if other != number)
     usage = reply.usage.model_copy(update={"calls": 0 if counted else 1})
-    _settle(db, call, number, usage, state="replied", estimated=False, head=reply.head)
+    _settle(db, call, number, usage, state="replied", estimated=estimated, head=reply.head)
     return standing or reply
 
 
@@ -146,6 +153,15 @@ def find_reply(db: Connection, run: RunRef, call_id: str) -> RecordedReply | Non
     if row is None or (row.discarded and row.run_id != run.run_id):
         return None
     return RecordedReply.model_validate(row._asdict())
+
+
+def origin_of(db: Connection, run: RunRef, call_id: str, reply: RecordedReply) -> tuple[str, bool] | None:
+    """Return the model that wrote a recorded reply, and whether it did so after `run` was started."""
+    started = select(runs.c.created_at).where(runs.c.run_id == run.run_id).scalar_subquery()
+    query = select(calls.c.model, calls.c.ended_at > started).where(*_OF_CALL, calls.c.head == reply.head)
+    # Two models can write the very same reply, and the first to be recorded stands.
+    row = db.execute(query.order_by(calls.c.ended_at), {"run": reply.run_id, "call": call_id}).first()
+    return (row[0], bool(row[1])) if row else None
 
 
 def entries(db: Connection, run_id: str, path: str | None = None) -> list[LedgerEntry]:

@@ -17,7 +17,7 @@ from comitia.workflows.compaction import compacted, needs_compaction
 from comitia.workflows.memory import memory_offers, recalled_parts
 from comitia.workflows.model_call import Meter, get_reply
 from comitia.workflows.model_choice import choose_model, fallback_model
-from comitia.workflows.prompting import opening_parts, parts_bound, setup_bound, shares_input, text
+from comitia.workflows.prompting import opening_parts, parts_guess, setup_guess, shares_input, text
 from comitia.workflows.step import Step
 from comitia.workflows.stops import OverOwnBudgetError, StepFailedError
 from comitia.workflows.thread import DEFAULT_MAX_TOKENS, Past, Thread
@@ -88,7 +88,7 @@ class AgentLoop:
     def begin_afresh(self, thread: Thread, past: Past, turn: Sequence[Part]) -> None:
         """Start a new conversation that tells of the past as text, and so holds no stale thinking."""
         reminders = () if past.summary.is_null else self._reminders
-        thread.head, thread.context_tokens, thread.past = None, 0, past
+        thread.head, thread.context_tokens, thread.counted, thread.past = None, 0, None, past
         thread.parts = [*self._opening, *thread.recalled, *past.parts, *reminders, *self._standing, *turn]
 
     async def finish(self) -> Outcome:
@@ -145,7 +145,6 @@ class AgentLoop:
 
     def _call(self, thread: Thread) -> ModelCall:
         run, agent, path = self.step.run, self.agent, self.step.path
-        has_tools = bool(self.offers or agent.tools or agent.web_search or self.shape or self.setup.shape)
         start = thread.head or self.setup.model_dump(mode="json", exclude_defaults=True)
         turn = [
             [p.value.fingerprint, p.label, p.source, p.answers, p.file and p.file.sha256]
@@ -154,7 +153,11 @@ class AgentLoop:
         # Neither a fallback nor a shortened max_tokens is in the id: their replies serve a resume as well.
         asked = [start, turn, thread.model, agent.effort, agent.web_search, agent.max_tokens, thread.turns]
         model = thread.fallback or thread.model
-        earlier = thread.context_tokens if thread.head else setup_bound(self.setup, has_tools)
+        if thread.head:
+            earlier = thread.counted.tokens if thread.counted else thread.context_tokens
+        else:
+            shape = run.manifest.shapes[self.shape] if self.shape else self.setup.shape
+            earlier = setup_guess(self.setup, agent, shape)
         return ModelCall(
             id=digest(run.ref.lineage, path, run.journal.own_salt(path), asked),
             path=path,
@@ -165,7 +168,8 @@ class AgentLoop:
             setup=None if thread.head else self.setup,
             parts=thread.parts,
             max_tokens=thread.max_tokens,
-            input_bound=earlier + parts_bound(thread.parts),
+            input_bound=earlier + parts_guess(thread.parts),
+            counted=thread.counted,
             effort=agent.effort,
             web_search=agent.web_search,
             cache=agent.cache,
@@ -219,7 +223,7 @@ class AgentLoop:
 
     def _advance(self, thread: Thread, reply: Reply, parts: list[Part]) -> None:
         thread.head, thread.context_tokens, thread.parts = reply.head, reply.context_tokens, parts
-        thread.floor = USEFUL_TOKENS
+        thread.floor, thread.counted = USEFUL_TOKENS, reply.counted
         if thread.is_just_compacted:
             thread.is_just_compacted, thread.compacted_tokens = False, reply.context_tokens
 

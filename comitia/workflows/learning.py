@@ -24,7 +24,7 @@ from comitia.squad.deciding import Plan
 from comitia.squad.node import write_node
 from comitia.workflows.budget import exceeded_caps
 from comitia.workflows.helper_call import helper_call
-from comitia.workflows.prompting import parts_bound
+from comitia.workflows.prompting import parts_guess
 from comitia.workflows.references import load
 from comitia.workflows.roles import object_shape
 from comitia.workflows.step import Step
@@ -132,7 +132,7 @@ def _can_afford(step: Step, parts: list[Part]) -> bool:
         model=model,
         price=manifest.prices.get(model),
         max_tokens=_MAX_TOKENS,
-        input_bound=parts_bound(parts) + _MAX_TOKENS,
+        input_bound=parts_guess(parts) + _MAX_TOKENS,
     )
     committed: Usage = purse.usage
     for usage in [*purse.held.values(), *[call.worst_case()] * _MOST_CALLS]:

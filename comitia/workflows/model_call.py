@@ -3,12 +3,15 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from temporalio import workflow
+
 from comitia.protocol.calls import (
     CALL_MODEL,
     ESTIMATE_CALL,
     READ_SPEND,
     WEB_SEARCH_ALLOWANCE,
     Estimate,
+    InputCount,
     ModelCall,
     Reply,
     Spend,
@@ -21,7 +24,7 @@ from comitia.squad.budget import Budget
 from comitia.workflows.batching import batched_spend
 from comitia.workflows.budget import affordable_tokens, ask_for_more
 from comitia.workflows.runtime import Policy
-from comitia.workflows.stops import OverOwnBudgetError
+from comitia.workflows.stops import AbandonedError, OverOwnBudgetError, StepFailedError
 from comitia.workflows.warming import cache_warmed
 
 if TYPE_CHECKING:
@@ -36,12 +39,17 @@ _RECLAIM_TIME = timedelta(seconds=5)
 
 
 class Meter(Payload):
-    """What one step has spent, and what is known of the call that it is making."""
+    """What one step has spent, and what is known of the call that it is making.
+
+    Attributes:
+        bound: What a worker found the call's input to be. It replaces the workflow's own guess.
+    """
 
     spent: Usage = Usage()
     call_id: str = ""
     call_spend: Spend = Spend()
     estimate: Estimate | None = None
+    bound: InputCount | None = None
 
 
 async def get_reply(
@@ -57,15 +65,39 @@ async def get_reply(
         OverOwnBudgetError: The agent's has none.
     """
     if meter.call_id != call.id:
-        meter.call_id, meter.call_spend, meter.estimate = call.id, Spend(), None
-    reply = None
+        meter.call_id, meter.call_spend, meter.estimate, meter.bound = call.id, Spend(), None, None
+    _require_price(call, own_budget)
+    call, reply = call.model_copy(update={"checks_bound": True}), None
     async with cache_warmed(run, call):
         while reply is None:
             funded = _reclaim(run, call, meter) or await _fund(run, call, meter, own_budget, floor)
             reply = funded if isinstance(funded, Reply) else await _send(run, funded, meter)
     meter.spent = meter.spent.plus(reply.reused or Usage())
+    if reply.is_late:
+        run.purse.settle(call, Usage(calls=1))
     run.progress += 1
     return reply
+
+
+def _require_price(call: ModelCall, own_budget: Budget | None) -> None:
+    """A run checks its agents' prices as it opens, but not that of a summariser that an agent pays for."""
+    is_capped = own_budget is not None and own_budget.usd is not None
+    if is_capped and call.price is None and workflow.patched("own-cap-needs-price"):
+        raise StepFailedError(
+            Fault.UNKNOWN_PRICE,
+            f"The price of '{call.model}' is unknown, so the agent's cap in dollars cannot hold. Give it in "
+            "the squad's 'prices' or COMITIA_PRICES, or cap tokens instead.",
+        )
+
+
+def _bounded(call: ModelCall, meter: Meter) -> ModelCall:
+    """Return the call with the best that is known of its input."""
+    if meter.bound and meter.bound.model == call.model:
+        return call.model_copy(update={"input_bound": meter.bound.tokens, "counted": meter.bound})
+    # Version 0.1.0 recorded a count without saying what it was a count of.
+    if meter.estimate and meter.estimate.input_tokens:
+        return call.model_copy(update={"input_bound": min(call.input_bound, meter.estimate.input_tokens)})
+    return call
 
 
 def _unclaimed(run: "Run") -> set[str]:
@@ -84,7 +116,7 @@ def _reclaim(run: "Run", call: ModelCall, meter: Meter) -> ModelCall | None:
     held = run.purse.held[call.id]
     bound = held.prompt_tokens - call.web_search * WEB_SEARCH_ALLOWANCE
     limits = {"max_tokens": held.output_tokens, "input_bound": bound, "attempts": meter.call_spend.attempts}
-    return call.model_copy(update=limits)
+    return _bounded(call, meter).model_copy(update=limits)
 
 
 async def _fund(
@@ -95,8 +127,7 @@ async def _fund(
         await run.proceed()
         if meter.estimate and meter.estimate.reply:
             return meter.estimate.reply
-        if meter.estimate and meter.estimate.input_tokens:
-            call = call.model_copy(update={"input_bound": min(call.input_bound, meter.estimate.input_tokens)})
+        call = _bounded(call, meter)
         own_room = affordable_tokens(own_budget, meter.spent, call)
         room = min(own_room, purse.affordable_tokens(call))
         may_be_cheaper = call.input_bound >= _WORTH_COUNTING or run.manifest.parent_run_id
@@ -108,6 +139,7 @@ async def _fund(
             is_patient = False
         elif room < call.max_tokens and meter.estimate is None and may_be_cheaper:
             meter.estimate = await run.call(ESTIMATE_CALL, call)
+            meter.bound = meter.estimate.bound or meter.bound
             run.progress += 1
         elif room >= min(floor, call.max_tokens):
             return call.model_copy(update={"max_tokens": room, "attempts": meter.call_spend.attempts})
@@ -130,8 +162,10 @@ async def _send(run: "Run", call: ModelCall, meter: Meter) -> Reply | None:
             spend = await batched_spend(run, call)
         else:
             spend = await run.call(CALL_MODEL, call, policy, summary=call.path)
-    except Exception:
-        _settle(run, call, meter, await run.call(READ_SPEND, SpendQuery(id=call.id), regardless=True))
+    except Exception as error:
+        # Its reply can still be recorded, so no other call may take its place under the `calls` cap.
+        query = SpendQuery(id=call.id, may_reply=call.batch or isinstance(error, AbandonedError))
+        _settle(run, call, meter, await run.call(READ_SPEND, query, regardless=True))
         raise
     _settle(run, call, meter, spend)
     return spend.reply
@@ -141,5 +175,6 @@ def _settle(run: "Run", call: ModelCall, meter: Meter, spend: Spend) -> None:
     new = spend.usage.plus(meter.call_spend.usage, -1)
     meter.call_spend = Spend(usage=spend.usage, attempts=spend.attempts)
     meter.spent = meter.spent.plus(new)
+    meter.bound = spend.bound or meter.bound
     run.purse.settle(call, new)
     run.board.charge(call.path, new)

@@ -1,8 +1,15 @@
-"""Turns a brief into the first turn of a conversation, and bounds what a turn can count."""
+"""Turns a brief into the first turn of a conversation, and guesses what a turn can count.
+
+A workflow cannot see the request, so it reserves on these guesses. The worker holds the request to the real
+bound in `activities/bounds.py`, and a guess that is too low costs only one more round trip.
+"""
 
 from collections import Counter
 
+from temporalio import workflow
+
 from comitia.protocol.calls import Part, Setup
+from comitia.protocol.manifest import Shape
 from comitia.protocol.payload import to_json
 from comitia.protocol.values import Value
 from comitia.squad.agent import Agent
@@ -17,6 +24,10 @@ from comitia.workflows.warming import is_long
 _REQUEST_TOKENS = 200
 _BLOCK_TOKENS = 60
 _TOOLS_TOKENS = 800
+_FORMAT_TOKENS = 600
+_SHARING_TOKENS = 200
+# JSON is about this much longer when it is written with spaces.
+_SPACING = 0.25
 # The fields whose nodes start at once on one input.
 _FANS = {"parallel": "branches", "vote": "voters", "debate": "debaters"}
 
@@ -92,14 +103,24 @@ def _cache_settings(step: Step, agent: Agent) -> list[object]:
     return [manifest.model or agent.model or by_tier, agent.effort, agent.output, agent.cache, tools, files]
 
 
-def setup_bound(setup: Setup, has_tools: bool) -> int:
-    """Bound the tokens of a conversation's start. No token is shorter than a byte."""
+def setup_guess(setup: Setup, agent: Agent, shape: Shape | None) -> int:
+    """Guess the most tokens in a conversation's start, whose reply must match `shape`."""
+    has_tools = bool(setup.tools or agent.tools or agent.web_search)
     added = to_json([setup.guidance, setup.tools, setup.shape and setup.shape.json_schema])
-    return _REQUEST_TOKENS + setup.prompt.size + len(added.encode()) + (_TOOLS_TOKENS if has_tools else 0)
+    tokens = _REQUEST_TOKENS + setup.prompt.size + len(added.encode())
+    tokens += _TOOLS_TOKENS if has_tools or shape else 0
+    more = _SHARING_TOKENS if setup.shares_input else 0
+    if has_tools:
+        tools = len(to_json(setup.tools).encode()) + (setup.prompt.size if agent.tools else 0)
+        more += int(_SPACING * tools) + (_FORMAT_TOKENS if shape else 0)
+    if shape:
+        # The schema is sent a second time, as the API's format.
+        more += int((1 + _SPACING) * len(to_json(shape.json_schema).encode()))
+    return tokens + (more if more and workflow.patched("fuller-setup-guess") else 0)
 
 
-def parts_bound(parts: list[Part]) -> int:
-    """Bound the tokens of a turn."""
+def parts_guess(parts: list[Part]) -> int:
+    """Guess the most tokens in a turn."""
     labels = sum(len(f"{part.source}{part.answers}".encode()) for part in parts)
     return labels + sum(
         _BLOCK_TOKENS + (part.file.tokens if part.file else part.value.size) for part in parts

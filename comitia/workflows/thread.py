@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from comitia.protocol.calls import Part, Reply
+from comitia.protocol.calls import InputCount, Part, Reply
 from comitia.protocol.payload import Payload
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
@@ -44,6 +44,7 @@ class Thread(Payload):
         compacted_tokens: Its size at the first reply after it was last compacted.
         is_overflowing: The model has said that it is too long.
         failed_calls: The calls since the last good reply. If the step fails, a resume makes them again.
+        counted: A bound on its size at `head`, which holds for one model.
         floor: The least that the budget may shorten the next reply to.
     """
 
@@ -70,6 +71,7 @@ class Thread(Payload):
     tools: ToolHistory = Field(default_factory=ToolHistory)
     meter: Meter = Field(default_factory=Meter)
     outcome: Outcome | None = None
+    counted: InputCount | None = None
 
     @property
     def can_be_compacted(self) -> bool:

@@ -11,9 +11,10 @@ from tests.runs.helpers import NO, agents, finish, squad
 
 
 @pytest.mark.parametrize(
-    "fault", [StreamError("Half a rep"), CutStream("Half a rep"), Disconnect("Half a rep")]
+    ("fault", "charged"),
+    [(StreamError("Half a rep"), 10), (CutStream("Half a rep"), 10), (Disconnect("Half a rep"), 8192)],
 )
-async def test_a_broken_stream_is_dropped_counted_and_retried(comitia, model, fault):
+async def test_a_broken_stream_is_dropped_counted_and_retried(comitia, model, fault, charged):
     model.script("writer", fault, "Whole.")
     result, report = await finish(comitia, squad(WRITER))
     broken, whole = report.calls
@@ -21,7 +22,7 @@ async def test_a_broken_stream_is_dropped_counted_and_retried(comitia, model, fa
     assert result.output == "Whole."
     assert (broken.state, broken.estimated, broken.usage.calls) == ("failed", True, 0)
     assert broken.usage.input_tokens == billed["input_tokens"]
-    assert billed["output_tokens"] <= broken.usage.output_tokens < 10
+    assert billed["output_tokens"] <= broken.usage.output_tokens == charged
     assert result.usage.calls == 1
     assert result.usage.usd == pytest.approx(broken.usage.usd + whole.usage.usd)
 

@@ -277,7 +277,7 @@ class _Turn:
         if earlier is None:
             return thread
         if handoff is None and talk.messages % JOINED_EVERY and talk.setup == _setup_of(loop, thread):
-            kept = ("head", "context_tokens", "past", "compacted_tokens")
+            kept = ("head", "context_tokens", "counted", "past", "compacted_tokens")
             going_on = {name: getattr(earlier, name) for name in kept}
             return thread.model_copy(update={**going_on, "parts": [*earlier.parts, *thread.recalled]})
         # Thinking blocks are bound to their prompt, so anyone else must be told the conversation as text.
