@@ -8,7 +8,7 @@ from temporalio.worker import Replayer
 from comitia import Settings, connect
 from comitia.protocol.public import WORKFLOW_TYPES
 from comitia.workflows.registry import WORKFLOWS
-from tests.compatibility.record import RECORDED
+from tests.compatibility.recordings import RECORDED
 
 VERSIONS = sorted(RECORDED.iterdir())
 HISTORIES = sorted(RECORDED.glob("*/*.[0-9].json.gz"))
