@@ -23,9 +23,9 @@ from comitia.protocol.failures import Fault, fault
 from comitia.protocol.identity import workers_on
 from comitia.protocol.lifecycle import Opening
 from comitia.protocol.operations import MISROUTED
-from comitia.protocol.records import RunRef
+from comitia.protocol.records import RunRef, RunRequest
 from comitia.protocol.wire import Activity, decode, encode
-from comitia.store import recording, tracing
+from comitia.store import ownership, reconciling, recording, runs, tracing
 
 Request = TypeVar("Request", bound=BaseModel)
 Response = TypeVar("Response", bound=BaseModel)
@@ -82,6 +82,8 @@ def bind(implementation: Implementation, services: Services) -> Callable[..., An
         began, response = time.monotonic(), None
         is_traced = isinstance(request, ToolCall) and tracing.is_tracing()
         try:
+            if isinstance(request, RunRequest):
+                await _admit(services, request.run)
             if ref and not implementation.writes_records and getattr(request, "records", None):
                 await services.write_patiently(recording.write_records, ref, request.records)
             with tracing.inside_tool_span(request.run.trace_id, request.key) if is_traced else nullcontext():
@@ -89,6 +91,11 @@ def bind(implementation: Implementation, services: Services) -> Callable[..., An
             return encode(response)
         except InputError as error:
             raise fault(Fault.BAD_INPUT, str(error)) from None
+        except ownership.NotOwnerError as error:
+            await reconcile_run(
+                services, request.run_id if isinstance(request, Opening) else request.run.run_id
+            )
+            raise fault(Fault.TERMINATED, str(error)) from None
         finally:
             if heartbeats:
                 heartbeats.cancel()
@@ -96,6 +103,25 @@ def bind(implementation: Implementation, services: Services) -> Callable[..., An
             count_activity(services, name, request, response, time.monotonic() - began)
 
     return run
+
+
+def history_id() -> str:
+    """Return Temporal's id for the history that scheduled this activity."""
+    return str(activity.info().workflow_run_id)
+
+
+async def _admit(services: Services, run: RunRef) -> None:
+    """Refuse an activity of any history but the one that holds its run."""
+    if await services.store.read(ownership.holder, run) != history_id():
+        await services.write_patiently(ownership.claim, run, history_id(), history_id())
+
+
+async def reconcile_run(services: Services, run_id: str) -> None:
+    """Close an open run's rows if its workflow has ended or been lost."""
+    run = await services.store.read(runs.get, run_id)
+    if run and run.is_open:
+        with suppress(RPCError):
+            await reconciling.reconcile(services.store, activity.client(), run_id, run.workflow_id)
 
 
 def _mismatch(services: Services, store_id: str) -> str:

@@ -4,8 +4,9 @@ import asyncio
 from typing import Any
 
 from sqlalchemy import Connection
+from temporalio import activity
 
-from comitia.activities.binding import current_run, implements
+from comitia.activities.binding import current_run, history_id, implements, reconcile_run
 from comitia.activities.hooks import HOOK_RULES
 from comitia.activities.prices import price_of
 from comitia.activities.services import Services, log
@@ -26,7 +27,7 @@ from comitia.squad.loader import read_squad
 from comitia.squad.models import Price
 from comitia.squad.squad import Squad
 from comitia.squad.tools import api_name
-from comitia.store import ledger, reading, recording, runs
+from comitia.store import ledger, ownership, reading, reconciling, recording, runs
 from comitia.store.runs import RunSummary
 
 # As base64, this much fills the API's request of 32 MB.
@@ -39,7 +40,15 @@ async def open_run(services: Services, opening: Opening) -> Manifest:
     request = opening.request
     ref = RunRef(run_id=opening.run_id, store=services.store.id)
     current_run.set(ref)
-    parent = await services.store.read(_parent, request, opening.run_id) if request.resume else None
+    if opening.has_cron:
+        raise InputError(
+            "Temporal gives every firing of a cron workflow the same first run id, so they cannot each have "
+            "a record and a budget. Use a schedule: `comitia schedule create`, or `temporal schedule create`."
+        )
+    parent = await services.store.read(_parent, request) if request.resume else None
+    # Whoever starts a resume from Temporal's CLI has no client to notice that the last run was terminated.
+    if parent and (rival := await services.store.read(ownership.open_run_of, parent[0].lineage)):
+        await reconcile_run(services, rival)
     squad = await asyncio.to_thread(_squad, services, request, parent and parent[1])
     _require_kind(squad, opening.kind)
     if parent:
@@ -56,9 +65,11 @@ async def open_run(services: Services, opening: Opening) -> Manifest:
     manifest.searchable = services.is_searchable
     await _describe_code(services, squad, manifest)
     manifest.hooks = [hook for rule in HOOK_RULES if (hook := rule(services, squad, manifest))]
-    await services.store.write(
-        recording.open_run, opening, manifest, parent[0].task if parent else request.task or ""
-    )
+    if not services.server_marks:
+        services.server_marks = await reconciling.server_marks(activity.client(), services.store.home)
+    holder = recording.Holder(history_id(), services.server_marks)
+    task = parent[0].task if parent else request.task or ""
+    manifest = await services.store.write(recording.open_run, opening, manifest, task, holder)
     log.info("Run %s of %s opened", ref.run_id, squad.name)
     return manifest
 
@@ -131,15 +142,8 @@ def _attachments(services: Services, files: list[StoredFile]) -> list[Attachment
     return list(attachments.values())
 
 
-def _parent(db: Connection, request: RunInput, own_id: str) -> tuple[RunSummary, Manifest]:
+def _parent(db: Connection, request: RunInput) -> tuple[RunSummary, Manifest]:
     parent = runs.find(db, str(request.resume))
-    # Two at once would each spend the whole budget.
-    if rivals := [
-        run for run in runs.search(db, lineage=parent.lineage) if run.is_open and run.run_id != own_id
-    ]:
-        raise InputError(
-            f"Run {rivals[0].run_id} is still open. Wait for it, or cancel it, before you resume."
-        )
     if given := [
         name
         for name in ("task", "input", "input_file", "files", "context", "rehearse")

@@ -4,15 +4,15 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from comitia.activities.binding import implements
+from comitia.activities.binding import history_id, implements
 from comitia.activities.services import Services, log
-from comitia.errors import NotFoundError
 from comitia.protocol import lifecycle
+from comitia.protocol.failures import Fault, fault
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import Result
 from comitia.protocol.records import Nothing, Outcome, RunRequest
 from comitia.protocol.values import SHOWN_BYTES, Value
-from comitia.store import content, journal, ledger, reading, recording, runs
+from comitia.store import content, journal, ledger, ownership, reading, recording, runs
 
 # Keeps a result within one payload. Clients read the whole list from the store.
 _LISTED_FILES = 1000
@@ -26,10 +26,10 @@ async def write_records(services: Services, request: RunRequest) -> Nothing:
 
 @implements(lifecycle.READ_MANIFEST)
 async def read_manifest(services: Services, query: lifecycle.ManifestQuery) -> Manifest:
-    """Return the manifest of a run that has continued as new."""
+    """Take over a run that has continued as new, and return its manifest."""
+    await services.write_patiently(ownership.claim, query.run, history_id(), query.previous)
     manifest = await services.store.read(runs.manifest, query.run.run_id)
-    if manifest is None:
-        raise NotFoundError(f"The store has no run {query.run.run_id}. Restore it from a backup.")
+    assert manifest is not None
     return manifest
 
 
@@ -52,6 +52,10 @@ async def prepare_gate(services: Services, query: lifecycle.GateQuery) -> lifecy
 async def close_run(services: Services, closing: lifecycle.Closing) -> Result[Any]:
     """Write the run's end, and return its result with the ledger's totals."""
     run, outcome = closing.run, closing.outcome or Outcome(ok=False)
+    if closing.error and closing.error.kind == Fault.TERMINATED:
+        # A reset workflow knows less than the record does, so none of its rows is written.
+        await services.store.write(recording.close_abandoned, run, "failed", closing.error, closing.at, None)
+        raise fault(Fault.TERMINATED, closing.error.message)
 
     def close(db: Connection) -> Result[Any]:
         recording.close_run(db, closing)

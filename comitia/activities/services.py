@@ -55,6 +55,7 @@ class Services:
         self.toolset_members: dict[str, list[str]] = {}
         self.is_open = False
         self.is_searchable = False
+        self.server_marks: list[str] = []
         self.transcripts = Transcripts(store)
         self.cleanup = AsyncExitStack()
         self.tool_threads = ThreadPoolExecutor(settings.max_activities, "comitia-tool")

@@ -15,7 +15,7 @@ from comitia.cli import asking, output, views
 from comitia.cli.following import Follower
 from comitia.cli.interrupts import on_interrupt
 from comitia.cli.output import ExitCode
-from comitia.cli.queues import Needs, attending
+from comitia.cli.queues import attending
 from comitia.cli.reports import write_deliverable
 from comitia.errors import InputError, NotFoundError
 from comitia.logs import configure_logging
@@ -25,6 +25,7 @@ from comitia.settings import Settings
 from comitia.stack import running_server
 from comitia.starter import Client, RunHandle, connect
 from comitia.starter.connection import is_embedded
+from comitia.starter.needs import Needs
 from comitia.store import reading, runs
 from comitia.store.runs import RunSummary
 
@@ -50,10 +51,21 @@ class Driver:
         except NotFoundError:
             if is_embedded() and running_server(Settings.load().home) is None:
                 raise
-            await self.client.handle(name)
+            state = await (await self.client.handle(name)).state()
+            if state.status != "pending":
+                raise NotFoundError(
+                    f"Temporal has '{name}' as {state.status}, but this store has no record of it. "
+                    f"See: {output.command('status', name)}"
+                ) from None
             raise NotFoundError(
                 f"No worker has taken '{name}' yet. Start one with: comitia worker FILES"
             ) from None
+
+    async def reconciled(self, name: str, *, assume_lost: bool = False) -> RunSummary:
+        """Find a run, and close it if Temporal has ended or lost its workflow."""
+        run = await self.find(name)
+        await (await self.client.handle(run.run_id)).reconcile(assume_lost=assume_lost)
+        return await self.find(run.run_id)
 
     async def attend(self, run: RunSummary, needs: Needs) -> Follower:
         """See that an open run has a worker, and follow it from here on."""

@@ -94,6 +94,8 @@ class Follower:
         is_due = time.monotonic() - self._reconciled >= _RECONCILE_SECONDS
         state = await self.run.recorded_state(reconcile=is_due)
         self._reconciled = time.monotonic() if is_due else self._reconciled
+        if state.is_open:
+            self.run.raise_if_stuck()
         return state
 
     async def _watch(self, is_enough: Callable[[RunState], Coroutine[Any, Any, bool]]) -> RunState:

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Literal
 
 from filelock import FileLock, Timeout
 from temporalio.service import RPCError
@@ -26,11 +25,9 @@ from comitia.squad.tools_file import load_code
 from comitia.stack import prepare_home
 from comitia.starter import Client
 from comitia.starter.connection import explained, is_embedded
+from comitia.starter.needs import Needs
 from comitia.store import runs
 from comitia.store.runs import RunSummary
-
-# What a run is about to use. With `models`, a missing key is an error; with `maybe models`, a warning.
-Needs = Literal["nothing", "tools", "maybe models", "models"]
 
 _KEPT = "The run keeps the definition that it started with."
 _LOOK_SECONDS = 0.5

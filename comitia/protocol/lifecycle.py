@@ -21,6 +21,7 @@ class Opening(Payload):
     at: datetime
     kind: str | None = None
     request: RunInput
+    has_cron: bool = False
 
 
 class Closing(RunRequest):
@@ -34,9 +35,14 @@ class Closing(RunRequest):
 
 
 class ManifestQuery(Payload):
-    """Asks for the manifest of a run that has continued as new."""
+    """Asks for the manifest of a run that has continued as new.
+
+    Attributes:
+        previous: The history that handed the run over, unless this one is a reset or a retry.
+    """
 
     run: RunRef
+    previous: str | None = None
 
 
 class JournalQuery(RunRequest):

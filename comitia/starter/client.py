@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from comitia.errors import InputError, NotFoundError, UnavailableError
+from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import repaired, to_json
 from comitia.protocol.public import DEFAULT_TASK_QUEUE, WORKFLOW_TYPES, Purpose, Result, RunInput, StoredFile
 from comitia.protocol.summary import plain_summary
@@ -25,7 +26,8 @@ from comitia.squad.budget import Budget
 from comitia.squad.squad import Squad
 from comitia.starter.connection import Connection, explained
 from comitia.starter.handle import RunHandle
-from comitia.store import runs
+from comitia.starter.repeats import differences, first_request
+from comitia.store import ownership, runs
 from comitia.store.database import Store
 from comitia.store.runs import RunSummary
 
@@ -50,6 +52,7 @@ class StartOptions(TypedDict, total=False):
         budget: Overrides the squad's, cap by cap.
         id: The workflow id. While a run with it is open, starting again returns that run.
         only_once: Return the run with this id even if it has ended, which makes `id` an idempotency key.
+        strict: Refuse if the run with this id was asked something else, where it would be returned.
         model: One model for every agent.
         rehearse: Use placeholder replies and run no tool.
     """
@@ -64,6 +67,7 @@ class StartOptions(TypedDict, total=False):
     rehearse: bool
     purpose: Purpose
     task_queue: str | None
+    strict: bool
 
 
 class Client:
@@ -96,7 +100,7 @@ class Client:
         if output is None and isinstance(squad, Squad) and isinstance(squad.output, str):
             output = squad.code.models.get(squad.output)
         name = squad.name if isinstance(squad, Squad) else squad
-        return await self._launch(
+        handle = await self._launch(
             request,
             WORKFLOW_TYPES.get(squad.kind_of(squad.flow), "Squad") if isinstance(squad, Squad) else "Squad",
             options.get("id") or f"{name}-{secrets.token_hex(4)}",
@@ -105,6 +109,14 @@ class Client:
             only_once=options.get("only_once", False),
             output=output,
         )
+        if not handle.is_new:
+            handle.differs = await differences(self.store, self.connection, handle, request)
+        if handle.differs and options.get("strict"):
+            raise RefusedError(
+                f"The id '{handle.workflow_id}' belongs to a run that differs in its "
+                f"{' and '.join(handle.differs)}, so nothing was started. Choose another id."
+            )
+        return handle
 
     @overload
     async def run(
@@ -181,10 +193,11 @@ class Client:
             from_step: A step's path, or the end of one, to do afresh.
         """
         parent = await (await self.handle(run)).summary()
-        if parent.is_open:
-            raise InputError(
-                f"Run {parent.run_id} is still open ({parent.status}). Wait for it, or cancel it."
-            )
+        if rival := await self.store.read(ownership.open_run_of, parent.lineage):
+            owner = await self.handle(rival)
+            await owner.reconcile(assume_lost=True)
+            if (still := await self.store.read(runs.find, rival)).is_open:
+                raise InputError(f"Run {rival} is still open ({still.status}). Wait for it, or cancel it.")
         request = RunInput(
             resume=parent.run_id,
             squad=repaired(squad.to_data()) if isinstance(squad, Squad) else squad,
@@ -193,17 +206,27 @@ class Client:
             model=model,
             store=self.store.id,
         )
-        # Under the same workflow id, Temporal itself keeps two resumes from running at once.
         await (await self.handle(parent.run_id)).closed()
-        summary = f"Resume of {parent.squad}: {parent.task}"
-        handle = await self._launch(
-            request, "Squad", parent.workflow_id, task_queue or parent.task_queue, summary=summary
-        )
-        if not handle.is_new:
+        queue, summary = task_queue or parent.task_queue, f"Resume of {parent.squad}: {parent.task}"
+        handle = await self._launch(request, "Squad", parent.workflow_id, queue, summary=summary)
+        if handle.is_new:
+            return handle
+        if await self._is_resuming(handle, parent.lineage):
             raise InputError(
                 f"Run {handle.run_id} is open under the id '{parent.workflow_id}'. Wait for it, or cancel it."
             )
-        return handle
+        # Another run has the id now, or an ended one that no worker has closed.
+        free_id = f"{parent.workflow_id[:200]}-resume-{secrets.token_hex(4)}"
+        return await self._launch(request, "Squad", free_id, queue, summary=summary)
+
+    async def _is_resuming(self, run: RunHandle[Any], lineage: str) -> bool:
+        if row := await self.store.read(runs.get, run.run_id):
+            return row.is_open and row.lineage == lineage
+        request = await first_request(self.connection, run)
+        with suppress(InputError):
+            if request and request.resume:
+                return (await self.store.read(runs.find, request.resume)).lineage == lineage
+        return False
 
     async def _launch(
         self,
@@ -261,6 +284,14 @@ class Client:
                     return await self._from_temporal(await self.connection.get(), run, output)
             except (UnavailableError, InputError):
                 raise missing from None
+        if run == found.workflow_id and not found.is_open:
+            with suppress(UnavailableError, InputError), explained("find the run"):
+                latest = await self._from_temporal(await self.connection.get(), run, output)
+                if (
+                    not await self.store.read(runs.get, latest.run_id)
+                    and (await latest.recorded_state(reconcile=True)).is_open
+                ):
+                    return latest
         return RunHandle(self.store, self.connection, found.run_id, found.workflow_id, output)
 
     async def list(
@@ -273,7 +304,7 @@ class Client:
         limit: int = 50,
         offset: int = 0,
     ) -> Sequence[RunSummary]:
-        """List runs, newest first, correcting any that Temporal terminated or timed out."""
+        """List runs, newest first, correcting any that Temporal has ended or lost."""
 
         async def search() -> Sequence[RunSummary]:
             return await self.store.read(
@@ -287,6 +318,11 @@ class Client:
             )
 
         found = await search()
+        try:
+            if any(run.is_open for run in found):
+                await self.connection.get()
+        except UnavailableError:
+            return found
         still_open = [
             RunHandle[Any](self.store, self.connection, r.run_id, r.workflow_id) for r in found if r.is_open
         ]

@@ -5,9 +5,8 @@ import os
 import time
 import uuid
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -29,23 +28,25 @@ from comitia.protocol.wire import decode, encode
 from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
 from comitia.starter.connection import Connection, explained
-from comitia.store import reading, recording, runs
+from comitia.starter.run_workflow import RunWorkflow
+from comitia.store import reading, runs
 from comitia.store.database import Store
 from comitia.store.reading import RunReport
+from comitia.store.reconciling import Ending, Standing
 from comitia.store.runs import RunSummary
-
-if TYPE_CHECKING:
-    from temporalio.client import WorkflowExecutionDescription, WorkflowHandle
 
 T = TypeVar("T")
 Sent = TypeVar("Sent", bound=BaseModel)
 
-_BRIEFLY = timedelta(seconds=2)
 _POLL_SECONDS = 0.1
 _IDLE_POLL_SECONDS = 0.5
 _RECONCILE_SECONDS = 2
 _DECIDE_SECONDS = 60
 MAX_EDIT_BYTES = 1_000_000
+_UNRECORDED = (
+    "The run has ended, and this store has no record of it. Its worker used another store, or this one was "
+    "pruned or restored from before the run began. `temporal workflow result` shows how it ended."
+)
 
 
 class RunHandle(Generic[T]):
@@ -53,6 +54,8 @@ class RunHandle(Generic[T]):
 
     Attributes:
         is_new: This handle started the run, and did not find it already there.
+        differs: If it found the run there, what that run was asked differently: any of `squad`, `task`,
+            `input`, `files`, `context` and `rehearse`.
     """
 
     def __init__(
@@ -68,25 +71,17 @@ class RunHandle(Generic[T]):
         self.run_id = run_id
         self.workflow_id = workflow_id
         self.is_new = is_new
+        self.differs: list[str] = []
         self._store = store
         self._connection = connection
         self._output = output
+        self._workflow = RunWorkflow(store, connection, run_id, workflow_id)
 
     async def state(self) -> RunState:
         """Return the run's state: from its workflow if a worker answers, and otherwise as last recorded."""
-        from temporalio.client import WorkflowQueryFailedError
-        from temporalio.common import RawValue
-        from temporalio.service import RPCError
-
         recorded = await self.recorded_state(reconcile=True)
-        if not recorded.is_open:
-            return recorded
-        try:
-            raw = await (await self._workflow()).query("state", result_type=RawValue, rpc_timeout=_BRIEFLY)
-        except (UnavailableError, RPCError, WorkflowQueryFailedError):
-            return recorded
-        live = decode(RunState, raw)
-        if live.run_id != self.run_id:
+        live = await self._workflow.live_state() if recorded.is_open and not recorded.error else None
+        if live is None:
             return recorded
         whole = {gate.id: gate.subject for gate in recorded.pending_approvals}
         for gate in live.pending_approvals:
@@ -96,16 +91,28 @@ class RunHandle(Generic[T]):
     async def recorded_state(self, *, reconcile: bool = False) -> RunState:
         """Return the run's state from the store, first correcting it against Temporal if asked."""
         run = await self._store.read(runs.get, self.run_id)
+        standing: Standing = "open"
         if reconcile and (run is None or run.is_open):
-            await self.reconcile()
+            standing = await self._workflow.standing()
             run = await self._store.read(runs.get, self.run_id)
-        if run is not None:
-            return await self._store.read(reading.state, run)
-        state = RunState(run_id=self.run_id, trace_id=trace_id_of(self.run_id), workflow_id=self.workflow_id)
-        # A run that was refused as it opened has no rows; only Temporal knows why.
-        if reconcile and (ending := await self._ending_in_temporal()):
-            state.status, state.error, state.ok = "failed", ending, False
+        if run is None:
+            state = RunState(
+                run_id=self.run_id, trace_id=trace_id_of(self.run_id), workflow_id=self.workflow_id
+            )
+            # A run that was refused as it opened has no rows; only Temporal knows why.
+            if isinstance(standing, Ending):
+                state.status, state.error, state.ok = standing.status, standing.error, False
+                if standing.status != "failed" and standing.error:
+                    state.status, state.error = "failed", Failure(kind=Fault.WRONG_STORE, message=_UNRECORDED)
+            return state
+        state = await self._store.read(reading.state, run)
+        if state.is_open:
+            state.error = self._workflow.trouble
         return state
+
+    def raise_if_stuck(self) -> None:
+        """Raise `UnavailableError` if Temporal has shown for a while that the run cannot go on."""
+        self._workflow.raise_if_stuck()
 
     async def follow(self) -> AsyncIterator[RunState]:
         """Yield the state whenever it changes, until the run ends."""
@@ -121,6 +128,7 @@ class RunHandle(Generic[T]):
                 yield (last := state)
             if not state.is_open:
                 return
+            self.raise_if_stuck()
             await asyncio.sleep(pause)
             pause = min(1.2 * pause, _IDLE_POLL_SECONDS)
 
@@ -148,10 +156,12 @@ class RunHandle(Generic[T]):
         Raises:
             RunFailedError: It ended with a fault.
             RunCancelledError: It was cancelled.
+            UnavailableError: Its workflow is stuck, or is not on this server.
         """
         run = await self._store.read(runs.get, self.run_id) if not self.is_new else None
         if run is None or run.is_open:
             await self.closed()
+            await self.reconcile()
         result = await self._store.read(reading.result_of, self.run_id)
         if result is None:
             state = await self.recorded_state(reconcile=True)
@@ -159,9 +169,7 @@ class RunHandle(Generic[T]):
                 raise RunCancelledError(
                     f"Run {self.run_id} was cancelled. `comitia resume {self.run_id}` continues it."
                 )
-            error = state.error or Failure(
-                kind=Fault.WRONG_STORE, message="Its worker recorded it in another store."
-            )
+            error = state.error or Failure(kind=Fault.WRONG_STORE, message=_UNRECORDED)
             raise RunFailedError(self.run_id, error.kind, error.message)
         if self._output is not None and result.ok:
             try:
@@ -174,26 +182,8 @@ class RunHandle(Generic[T]):
         return result
 
     async def closed(self) -> None:
-        """Wait until Temporal has closed the run's workflow, through any restart of the server."""
-        from temporalio.client import WorkflowFailureError
-        from temporalio.service import RPCError, RPCStatusCode
-
-        temporal, history_id = await self._connection.get(), self.run_id
-        while True:
-            try:
-                await temporal.get_workflow_handle(self.workflow_id, run_id=history_id).result()
-            except WorkflowFailureError:
-                pass
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    await asyncio.sleep(1)
-                    continue
-                # A long run's first history may be past its retention.
-                latest = await self._describe()
-                if latest and latest.run_id != history_id:
-                    history_id = latest.run_id
-                    continue
-            return
+        """Wait until the run's workflow has closed, or the run has ended and no worker will close it."""
+        await self._workflow.closed()
 
     async def decide(
         self,
@@ -255,11 +245,18 @@ class RunHandle(Generic[T]):
         message = _checked(Message, {"text": repaired(text), "end": end})
         return decode(Answer, await self._update("say", message))
 
-    async def cancel(self) -> None:
-        """Ask the run to stop. It ends `cancelled` once the calls in flight have settled."""
+    async def cancel(self, *, force: bool = False) -> None:
+        """Stop the run. It ends `cancelled` once the calls in flight have settled.
+
+        If no worker takes this up within ten seconds, or Temporal has lost the workflow, the run is closed
+        without one. Calls in flight then stay charged at their worst case, and no hook is told.
+
+        Args:
+            force: Close it without a worker at once.
+        """
         await self._require_open()
-        with explained("cancel the run"):
-            await (await self._workflow()).cancel()
+        if force or not await self._workflow.request_cancel():
+            await self._workflow.close_by_force()
 
     async def summary(self) -> RunSummary:
         """Return the run's row."""
@@ -286,59 +283,16 @@ class RunHandle(Generic[T]):
         await asyncio.to_thread(write_files, Path(folder), contents)
         return [Path(folder, name) for name in contents]
 
-    async def reconcile(self) -> bool:
-        """Close the run's rows if Temporal ended it without letting it do so. Tell whether that happened."""
-        error = await self._ending_in_temporal()
-        run = await self._store.read(runs.get, self.run_id) if error else None
-        if error is None or run is None or not run.is_open:
+    async def reconcile(self, *, assume_lost: bool = False) -> bool:
+        """Close the run's rows if its workflow has ended without doing so. Tell whether that happened.
+
+        Args:
+            assume_lost: Also if this server lacks the workflow and is not known to be the run's own.
+        """
+        run = await self._store.read(runs.get, self.run_id)
+        if run is None or not run.is_open:
             return False
-        await self._store.write(recording.close_abandoned, run.ref, "failed", error, datetime.now(UTC))
-        return True
-
-    async def _ending_in_temporal(self) -> Failure | None:
-        from temporalio.client import WorkflowFailureError
-        from temporalio.exceptions import ApplicationError
-        from temporalio.service import RPCError
-
-        try:
-            latest = await self._describe()
-            # Not knowing the run proves nothing: this may be another server than the run's.
-            if latest is None:
-                latest = await self._describe(self.run_id)
-                if latest is None:
-                    return None
-            elif latest.status is not None and latest.status.name in ("RUNNING", "CONTINUED_AS_NEW"):
-                return None
-            temporal = await self._connection.get()
-            await temporal.get_workflow_handle(self.workflow_id, run_id=latest.run_id).result(
-                rpc_timeout=_BRIEFLY
-            )
-        except WorkflowFailureError as failure:
-            if isinstance(failure.cause, ApplicationError):
-                return Failure(kind=failure.cause.type or Fault.INTERNAL, message=failure.cause.message)
-            return Failure(
-                kind=Fault.TERMINATED, message=f"Temporal ended the run ({failure.cause}). Resume it."
-            )
-        except (UnavailableError, RPCError):
-            pass
-        return None
-
-    async def _describe(self, history_id: str | None = None) -> "WorkflowExecutionDescription | None":
-        """Describe one of this run's histories, by default the workflow id's latest if that is this run's."""
-        from temporalio.service import RPCError
-
-        temporal = await self._connection.get()
-        try:
-            described = await temporal.get_workflow_handle(self.workflow_id, run_id=history_id).describe(
-                rpc_timeout=_BRIEFLY
-            )
-        except RPCError:
-            return None
-        return described if described.raw_info.first_run_id == self.run_id else None
-
-    async def _workflow(self) -> "WorkflowHandle[Any, Any]":
-        temporal = await self._connection.get()
-        return temporal.get_workflow_handle(self.workflow_id, first_execution_run_id=self.run_id)
+        return isinstance(await self._workflow.standing(assume_lost=assume_lost), Ending)
 
     async def _require_open(self) -> RunState:
         state = await self.recorded_state(reconcile=True)
@@ -361,7 +315,7 @@ class RunHandle(Generic[T]):
         from temporalio.common import RawValue
         from temporalio.service import RPCError, RPCStatusCode
 
-        workflow, update_id = await self._workflow(), str(uuid.uuid4())
+        workflow, update_id = await self._workflow.handle(), str(uuid.uuid4())
         while True:
             with explained(f"deliver '{name}'"):
                 try:

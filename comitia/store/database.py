@@ -49,6 +49,7 @@ class Store:
 
     def __init__(self, settings: Settings) -> None:
         url = _database_url(settings)
+        self.home = settings.home
         self.location = url.set(query={}).render_as_string(hide_password=True)
         self._is_sqlite = url.get_backend_name() == "sqlite"
         self.engine = _sqlite_engine(url) if self._is_sqlite else _postgres_engine(url)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Gate, Refusal, Result, RunState, Status, StepState, StoredFile
@@ -136,6 +136,14 @@ def status_changes(db: Connection, run_id: str) -> list[StatusChange]:
 def step_paths(db: Connection, run_id: str) -> list[str]:
     """Return the path of each of a run's steps."""
     return list(db.scalars(select(steps.c.path).where(steps.c.run_id == run_id)))
+
+
+def kind_of_step_at(db: Connection, run_id: str, path: str) -> str | None:
+    """Return the kind of the step at a path, or else of the nearest one above it."""
+    segments = path.split("/")
+    above = ["/".join(segments[:depth]) for depth in range(1, len(segments) + 1)]
+    query = select(steps.c.kind).where(steps.c.run_id == run_id, steps.c.path.in_(above))
+    return db.scalar(query.order_by(func.length(steps.c.path).desc()).limit(1))
 
 
 def step_reports(

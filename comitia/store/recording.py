@@ -1,19 +1,18 @@
 """Writes a run's rows, from its opening to its end."""
 
-from datetime import datetime
-from typing import Any
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
-from comitia.errors import NotFoundError
 from comitia.protocol.calls import ToolResult
 from comitia.protocol.lifecycle import Closing, Opening
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.payload import digest
-from comitia.protocol.public import OPEN_STATUSES, Failure, Status, StoredFile
-from comitia.protocol.records import GateRecord, Records, RunRef, StatusRecord, StepRecord
+from comitia.protocol.public import Failure, Status, StoredFile
+from comitia.protocol.records import GateRecord, Outcome, Records, RunRef, StatusRecord, StepRecord
 from comitia.protocol.values import Value, as_text
-from comitia.store import tables, tool_calls
+from comitia.store import ledger, ownership, tables, tool_calls
 from comitia.store.database import insert_new, insert_or_replace
 from comitia.store.tables import approvals, replies, run_details, runs, status_changes, steps
 
@@ -23,6 +22,13 @@ _RUN = runs.c.run_id == bindparam("run")
 _ADVANCE = update(runs).where(_RUN, runs.c.seq < bindparam("newer"), runs.c.ended_at.is_(None))
 _END = update(runs).where(_RUN)
 _OUTCOME = update(run_details).where(run_details.c.run_id == bindparam("run"))
+
+
+class Holder(NamedTuple):
+    """The Temporal history that opens a run, and the names of its server."""
+
+    history_id: str
+    server_marks: list[str]
 
 
 def _of(run: RunRef) -> dict[str, str]:
@@ -35,13 +41,18 @@ def indexed_text(value: Any) -> str:
     return text if len(text) <= _INDEXED_CHARACTERS else digest(text)
 
 
-def open_run(db: Connection, opening: Opening, manifest: Manifest, task: str) -> None:
-    """Write a new run."""
-    run = manifest.run
-    # Pruning locks the same row, so a resume cannot open on a lineage that is being removed.
-    root = select(runs.c.run_id).where(runs.c.run_id == run.lineage).with_for_update()
-    if manifest.parent_run_id and not db.scalar(root):
-        raise NotFoundError(f"Run {manifest.parent_run_id} was pruned. Start a new run.")
+def open_run(db: Connection, opening: Opening, manifest: Manifest, task: str, holder: Holder) -> Manifest:
+    """Write a new run, and return the manifest that stands for it.
+
+    Raises:
+        InputError: It resumes a lineage that has an open run.
+        NotOwnerError: Another history has opened this run.
+    """
+    run, created_at = manifest.run, opening.at
+    if manifest.parent_run_id:
+        # Usage is summed over the runs that began no later, so a resume must be its lineage's latest.
+        created_at = max(created_at, ownership.take_lineage(db, run) + timedelta(microseconds=1))
+        manifest.usage = ledger.lineage_usage(db, run.lineage, None)
     row = {
         **_of(run),
         "lineage": run.lineage,
@@ -56,9 +67,13 @@ def open_run(db: Connection, opening: Opening, manifest: Manifest, task: str) ->
         "status": "running",
         "budget": manifest.budget.model_dump(),
         "context": manifest.context,
-        "created_at": opening.at,
+        "created_at": created_at,
+        **holder._asdict(),
     }
     insert_new(db, runs, row)
+    ownership.claim(db, run, holder.history_id, None)
+    if standing := db.scalar(select(run_details.c.manifest).where(run_details.c.run_id == run.run_id)):
+        return Manifest.model_validate(standing)
     insert_new(db, run_details, {**_of(run), "manifest": manifest.compact()})
     pairs = [{"name": name, "value": indexed_text(value)} for name, value in manifest.context.items()]
     insert_new(db, tables.run_context, [{**_of(run), **pair} for pair in pairs])
@@ -69,12 +84,14 @@ def open_run(db: Connection, opening: Opening, manifest: Manifest, task: str) ->
         # A step reused from the journal does not save its files again.
         kept = select(tables.files).where(tables.files.c.run_id == manifest.parent_run_id)
         insert_new(db, tables.files, [{**row._asdict(), **_of(run)} for row in db.execute(kept)])
+    return manifest
 
 
 def write_records(db: Connection, run: RunRef, records: Records | None) -> None:
     """Write what a workflow has noted since its last activity."""
     if records is None:
         return
+    ownership.require_held(db, run)
     # In one order, so that concurrent transactions cannot deadlock.
     insert_or_replace(
         db, steps, [_step_row(run, r) for r in sorted(records.steps, key=lambda r: r.state.path)]
@@ -96,6 +113,7 @@ def write_records(db: Connection, run: RunRef, records: Records | None) -> None:
 def close_run(db: Connection, closing: Closing) -> None:
     """Write a run's end."""
     run, outcome = closing.run, closing.outcome
+    ownership.require_held(db, run, exclusive=True)
     write_records(db, run, closing.records)
     insert_new(
         db, status_changes, {**_of(run), "seq": closing.seq, "status": closing.status, "at": closing.at}
@@ -113,10 +131,12 @@ def close_run(db: Connection, closing: Closing) -> None:
         db.execute(_OUTCOME, {"run": run.run_id, "outcome": outcome.compact()})
 
 
-def close_abandoned(db: Connection, run: RunRef, status: Status, error: Failure, at: datetime) -> None:
-    """Close the rows of a run that Temporal ended without letting it write its own end."""
-    if db.scalar(select(runs.c.status).where(runs.c.run_id == run.run_id)) not in OPEN_STATUSES:
-        return
+def close_abandoned(
+    db: Connection, run: RunRef, status: Status, error: Failure | None, at: datetime, outcome: Outcome | None
+) -> bool:
+    """Close the rows of a run whose workflow has not written its end. Tell whether it was still open."""
+    if not ownership.lock_if_open(db, run):
+        return False
     seq = db.execute(
         select(func.max(status_changes.c.seq)).where(status_changes.c.run_id == run.run_id)
     ).scalar_one()
@@ -133,7 +153,11 @@ def close_abandoned(db: Connection, run: RunRef, status: Status, error: Failure,
         record.seq += 1
         record.gate.status, record.gate.closed_at = "withdrawn", at
         records.gates.append(record)
-    close_run(db, Closing(run=run, records=records, seq=seq + 1, at=at, status=status, error=error))
+    close_run(
+        db, Closing(run=run, records=records, seq=seq + 1, at=at, status=status, outcome=outcome, error=error)
+    )
+    ownership.hand_to(db, run, ownership.NOBODY)
+    return True
 
 
 def _change_status(db: Connection, run: RunRef, change: StatusRecord) -> None:

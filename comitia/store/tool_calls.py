@@ -9,6 +9,7 @@ from comitia.protocol.calls import ToolCall, ToolResult
 from comitia.protocol.payload import Payload
 from comitia.protocol.values import Value
 from comitia.store.database import insert_new
+from comitia.store.ownership import require_open
 from comitia.store.tables import tool_calls
 
 # A `failed` call is known to have ended in an error, and may be tried again. A `started` one may have acted.
@@ -45,6 +46,7 @@ def begin(
     db: Connection, call: ToolCall, arguments: Value, attempt: int, earlier: ToolCallRecord | None
 ) -> bool:
     """Note that a tool is about to act. Return False if another attempt has begun since `earlier`."""
+    require_open(db, call.run)
     row = {
         "idempotency_key": call.key,
         "lineage": call.run.lineage,

@@ -37,6 +37,7 @@ async def open_run(run: Run, request: RunInput, kind: str | None) -> None:
         at=workflow.now(),
         kind=kind,
         request=request,
+        has_cron=bool(info.cron_schedule),
     )
     manifest = await run.call_alone(OPEN_RUN, opening)
     run.purse = Purse(budget=manifest.budget, usage=manifest.usage)
@@ -46,7 +47,10 @@ async def open_run(run: Run, request: RunInput, kind: str | None) -> None:
 
 async def restore_run(run: Run, carried: Carried) -> None:
     """Read back the manifest and the checkpoint."""
-    manifest = await run.call_alone(READ_MANIFEST, ManifestQuery(run=run.ref))
+    info = workflow.info()
+    is_repeat = info.attempt > 1 or info.run_id != info.original_execution_run_id
+    query = ManifestQuery(run=run.ref, previous=None if is_repeat else info.continued_run_id)
+    manifest = await run.call_alone(READ_MANIFEST, query)
     requests = (Packing(value=Value(ref=ref), limit=2 * PAGE_BYTES) for ref in carried.checkpoint)
     pieces = [await run.call(PACK_VALUE, request, regardless=True) for request in requests]
     run.board = Board.model_validate(json.loads("".join(piece.data for piece in pieces)))
@@ -55,6 +59,20 @@ async def restore_run(run: Run, carried: Carried) -> None:
 
 def _adopt(run: Run, manifest: Manifest) -> None:
     run.manifest, run.ref, run.squad_name, run.is_open = manifest, manifest.run, manifest.squad["name"], True
+
+
+async def stop_at_reset(run: Run) -> None:
+    """End a reset workflow at once. The store would refuse its next activity, but it might wait at a gate."""
+    # The SDK's one sign of a reset that also holds in a replay is that the random seed changes.
+    seeds: list[int] = []
+    workflow.register_random_seed_callback(seeds.append)
+    await workflow.wait_condition(lambda: bool(seeds))
+    if run.is_open and workflow.patched("stop-at-reset"):
+        run.disown(
+            f"The workflow of run {run.ref.run_id} was reset, which would undo decisions and spending that "
+            f"are on record, so it did nothing more. `comitia resume {run.ref.run_id}` goes on from the "
+            "record, and with --from does a step afresh."
+        )
 
 
 def is_history_long(run: Run) -> bool:
@@ -151,6 +169,8 @@ async def quiet(run: Run, *, spare_rows: bool = False) -> None:
 
 async def close_run(run: Run) -> Result[object]:
     """Wait for whatever is in flight, write the run's end, and read its final usage from the ledger."""
+    if run.disowned:
+        run.outcome, run.error = None, run.disowned
     status: Status = "completed" if run.outcome else "failed" if run.error else "cancelled"
     run.root.is_closed, run.is_parked = True, False
     run.gates.withdraw_all()

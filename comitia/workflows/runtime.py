@@ -16,10 +16,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
-from temporalio.exceptions import ActivityError, CancelledError, FailureError
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError
 
 from comitia.protocol.failures import Fault
 from comitia.protocol.lifecycle import WRITE_RECORDS
+from comitia.protocol.public import Failure
 from comitia.protocol.records import Records, RunRef, RunRequest
 from comitia.protocol.wire import Activity, decode, encode
 from comitia.workflows.outbox import Outbox
@@ -80,6 +81,7 @@ class Runtime:
     Attributes:
         is_parked: Steps stop at their next wait or call, so that they can be checkpointed.
         progress: Counts new work in this history, so that continuing as new cannot loop.
+        disowned: Why this history may no longer work for the run. It then starts nothing, and fails.
     """
 
     def __init__(self, ref: RunRef, seq: int) -> None:
@@ -90,7 +92,18 @@ class Runtime:
         self.progress = 0
         self.is_parked = False
         self.is_over_budget = False
+        self.disowned: Failure | None = None
         self._carried: list[Records] = []
+
+    def disown(self, reason: str) -> None:
+        """Stop every step, for good."""
+        self.disowned = self.disowned or Failure(kind=Fault.TERMINATED, message=reason)
+        self.root.is_closed = True
+
+    def raise_if_disowned(self) -> None:
+        """Fail unless this history may still work for the run."""
+        if self.disowned:
+            raise StepFailedError(self.disowned.kind, self.disowned.message)
 
     def raise_if_stopped(self) -> None:
         """End the calling step if its work is no longer wanted."""
@@ -147,6 +160,7 @@ class Runtime:
         if not regardless:
             await self.proceed()
         records = self.outbox.take()
+        self.raise_if_disowned()
         handle = workflow.start_activity(
             activity.name,
             encode(request.model_copy(update={"run": self.ref, "records": records})),
@@ -167,6 +181,8 @@ class Runtime:
             return decode(activity.response, await handle)
         except ActivityError as error:
             self.outbox.put_back(records)
+            if isinstance(error.cause, ApplicationError) and error.cause.type == Fault.TERMINATED:
+                self.disown(error.cause.message)
             if scope.is_abandoned or isinstance(error.cause, CancelledError):
                 raise AbandonedError from None
             raise StepFailedError.caused_by(error.cause, policy.fault) from None
@@ -202,12 +218,17 @@ class Runtime:
         )
 
     async def flush(self) -> None:
-        """Write every waiting row now."""
+        """Write every waiting row now. Those of a disowned history are dropped."""
         while self.outbox:
-            await self.call(WRITE_RECORDS, RunRequest(), regardless=True)
+            try:
+                await self.call(WRITE_RECORDS, RunRequest(), regardless=True)
+            except StepFailedError:
+                if not self.disowned:
+                    raise
 
     async def settle_records(self) -> None:
         """Get every row so far into the store, without waiting for the slow calls that carry some."""
         for records in self._carried:
             self.outbox.put_back(records)
         await self.flush()
+        self.raise_if_disowned()

@@ -81,12 +81,14 @@ class SquadWorkflow:
 
     async def execute(self) -> RawValue:
         """Live one history of the run."""
+        watch = asyncio.create_task(lifecycle.stop_at_reset(self._run))
         life = asyncio.create_task(self._live())
         while not life.done():
             try:
                 await asyncio.shield(life)
             except asyncio.CancelledError:
                 self._run.root.is_closed = True
+        watch.cancel()
         ending = life.result()
         if isinstance(ending, Carried):
             workflow.continue_as_new(encode(ending))
@@ -127,6 +129,7 @@ class SquadWorkflow:
         except Exception as error:
             workflow.logger.exception("The run hit a bug", extra={"trace_id": run.ref.trace_id})
             run.error = Failure(kind=Fault.INTERNAL, message=repr(error)[:2000])
+        run.error = run.disowned or run.error
         if run.error:
             run.outcome = None
 
@@ -189,6 +192,7 @@ class SquadWorkflow:
     @_takes_raw
     def _check_decision(self, *raws: RawValue) -> None:
         with _refusals_as_failures():
+            self._run.raise_if_disowned()
             self._decisions.check(_parse(Decision, raws), workflow.now())
 
     @workflow.update

@@ -1,7 +1,7 @@
 """`comitia run`, `start` and `resume`."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +19,9 @@ Task = Annotated[str, typer.Argument(metavar="TASK", help="What the squad is to 
 WorkflowId = Annotated[
     str | None,
     typer.Option("--id", metavar="ID", help="The workflow id. While it is open, that run is used."),
+]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Refuse if the open run with this --id was asked something else.")
 ]
 
 _PICKUP_SECONDS = 20
@@ -52,10 +55,18 @@ def _given(
     }
 
 
+def _warn_of_differences(parts: list[str]) -> None:
+    if parts:
+        output.warn(
+            f"That run differs from this request in its {' and '.join(parts)}. --strict refuses this."
+        )
+
+
 def run(
     file: options.SquadFile,
     task: Task,
     id: WorkflowId = None,
+    strict: Strict = False,
     input: options.Input = None,
     files: options.Files = None,
     context: options.Context = None,
@@ -81,6 +92,7 @@ def run(
     async def opening(driver: "Driver") -> None:
         queue = await driver.held.enter_async_context(queues.own_queue(driver.client, [file], [squad]))
         chosen: StartOptions = {**given, "id": id, "model": model, "rehearse": rehearse, "task_queue": queue}
+        chosen["strict"] = strict
         handle = await driver.client.start(squad, task, **chosen)
         if handle.is_new:
             output.note(f"Run {handle.run_id}{f' ({views.REHEARSAL})' if rehearse else ''}", "dim")
@@ -90,6 +102,7 @@ def run(
         if rehearse and not earlier.rehearsal:
             raise InputError(f"'{id}' is the id of an open run that is no rehearsal. Choose another --id.")
         output.warn(f"Run {handle.run_id} is already open as '{id}'. Following it, with its own task.")
+        _warn_of_differences(handle.differs)
         await driver.attend(earlier, "models")
 
     driving.finish(driving.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
@@ -99,6 +112,7 @@ def start(
     file: options.SquadFile,
     task: Task,
     id: WorkflowId = None,
+    strict: Strict = False,
     input: options.Input = None,
     files: options.Files = None,
     context: options.Context = None,
@@ -133,7 +147,7 @@ def start(
                     f"Nothing would advance the run once this command has left. Keep "
                     f"`{output.command('up', file)}` running, set TEMPORAL_ADDRESS, or use `comitia run`."
                 )
-            chosen: StartOptions = {**given, "id": id, "model": model, "rehearse": rehearse}
+            chosen: StartOptions = {**given, "id": id, "model": model, "rehearse": rehearse, "strict": strict}
             handle = await client.start(squad, task, **chosen)
             # The worker opens a run's record, or refuses it, in moments; either is worth the wait.
             deadline = asyncio.get_running_loop().time() + (_PICKUP_SECONDS if has_worker else 0)
@@ -150,6 +164,7 @@ def start(
         verb = "Started" if handle.is_new else "Already open:"
         label = f" ({views.REHEARSAL})" if state.rehearsal or (rehearse and handle.is_new) else ""
         output.note(f"{verb} {state.workflow_id}{label}. See: {output.command('status', state.workflow_id)}")
+        _warn_of_differences(handle.differs)
         if not has_worker:
             worker = output.command("worker", file, "--task-queue", task_queue)
             output.warn(f"No worker polls the task queue '{task_queue}', so the run waits for one: {worker}")
@@ -185,10 +200,8 @@ def resume(
     from comitia.store import runs
 
     async def opening(driver: "Driver") -> None:
-        client, earlier = driver.client, await driver.find(run)
+        client, earlier = driver.client, await driver.reconciled(run, assume_lost=True)
         is_changed = any((budget, squad_file, from_step, model, price))
-        if earlier.is_open:
-            earlier = await (await client.handle(earlier.run_id)).summary()
         if earlier.is_open:
             if is_changed:
                 raise InputError(
@@ -203,8 +216,9 @@ def resume(
             squad = options.priced(read_squad(manifest and manifest.squad), model, price)
         # A command that died between a run's last record and its close has left that to be done.
         if await queues.is_unclosed(client, earlier):
-            async with queues.attending(client, earlier, "nothing"):
-                await (await client.handle(earlier.run_id)).closed()
+            with suppress(UnavailableError):
+                async with queues.attending(client, earlier, "nothing"):
+                    await (await client.handle(earlier.run_id)).closed()
         if queue.startswith(session.PRIVATE_PREFIX) or not await queues.is_polled(client, queue):
             if squad_file and edited:
                 if edited.agents and not earlier.rehearsal:

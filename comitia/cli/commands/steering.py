@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from comitia.cli import options, output
-from comitia.errors import InputError, did_you_mean
+from comitia.errors import InputError, UnavailableError, did_you_mean
 
 if TYPE_CHECKING:
     from comitia.cli.driving import Driver
-    from comitia.cli.queues import Needs
     from comitia.protocol.public import Action, Gate
     from comitia.squad.budget import Budget
     from comitia.store.runs import RunSummary
@@ -109,14 +108,34 @@ def say(
     raise typer.Exit(output.ExitCode.OK if ending.reply.ok else output.ExitCode.NOT_OK)
 
 
-def cancel(run: options.Run, as_json: options.AsJson = False) -> None:
-    """Stop a run. `resume` can continue it later."""
+def cancel(
+    run: options.Run,
+    force: Annotated[
+        bool, typer.Option("--force", help="Close it at once, without a worker to settle calls in flight.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Stop a run. `resume` can continue it later.
+
+    A run that no worker takes up, or whose workflow is stuck or lost, is closed without one.
+    """
     from comitia.cli import driving
+    from comitia.store import runs
 
     async def opening(driver: "Driver") -> None:
-        follower = await driver.attend(await _open_run(driver, run), "nothing")
-        await follower.run.cancel()
-        await follower.run.closed()
+        handle, is_forced = await driver.client.handle(run), force
+        # A run that no worker has opened has no row, and nothing to settle.
+        if await driver.client.store.read(runs.get, handle.run_id):
+            found = await _open_run(driver, handle.run_id)
+            try:
+                if not force:
+                    await driver.attend(found, "nothing")
+            except UnavailableError:
+                is_forced = True
+        await handle.cancel(force=is_forced)
+        await handle.closed()
+        if driver.follower is None:
+            driver.follow(handle)
 
     ending = driving.drive(opening, as_json=as_json, asks=False)
     if ending.state.status != "cancelled":
@@ -140,7 +159,8 @@ def _decide(
     out: Path | None = None,
 ) -> None:
     from comitia.cli import asking, driving
-    from comitia.store import reading, runs
+    from comitia.starter.needs import decision_needs
+    from comitia.store import reading
 
     decider = options.decider(by)
 
@@ -148,8 +168,7 @@ def _decide(
         run, store = await _open_run(driver, name), driver.client.store
         gate = _chosen(await store.read(reading.gates, run_id=run.run_id), id, run)
         replacement = None if edit is None else asking.as_edit(edit, gate.subject)
-        manifest = await store.read(runs.manifest, run.run_id)
-        follower = await driver.attend(run, _needs(action, gate, manifest and manifest.squad))
+        follower = await driver.attend(run, await store.read(decision_needs, run.run_id, gate, action))
         follower.decided(
             await follower.run.decide(
                 action, gate.id, by=decider, comment=comment, edit=replacement, budget=budget
@@ -160,7 +179,7 @@ def _decide(
 
 
 async def _open_run(driver: "Driver", name: str) -> "RunSummary":
-    run = await driver.find(name)
+    run = await driver.reconciled(name)
     if not run.is_open:
         raise InputError(
             f"Run {run.run_id} has ended ({run.status}), so nothing can change it. "
@@ -185,19 +204,3 @@ def _chosen(gates: "Sequence[Gate]", id: str | None, run: "RunSummary") -> "Gate
     if id is not None and id not in pending:
         raise InputError(f"No approval '{id}' is pending. {did_you_mean(id, pending)}")
     return pending[id or next(iter(pending))]
-
-
-def _needs(action: "Action", gate: "Gate", definition: Any) -> "Needs":
-    """Tell whether a decision leads to a model call, so that the last approval of a run asks for no key."""
-    from comitia.squad.loader import read_squad
-    from comitia.squad.patterns import Approval, Pipeline
-
-    if action == "revise" or (gate.kind, action) == ("budget", "approve"):
-        return "models"
-    squad = read_squad(definition)
-    if gate.kind == "tool" and any(gate.tool in agent.tools for agent in squad.agents.values()):
-        return "models"
-    stages = squad.flow.stages if isinstance(squad.flow, Pipeline) else (squad.flow,)
-    gated = [any(isinstance(node, Approval) for node in squad.walk(stage)) for stage in stages]
-    later = stages[gated.index(True) :] if gate.kind == "approval" and any(gated) else stages
-    return "maybe models" if any(squad.agents_under(stage) for stage in later) else "tools"

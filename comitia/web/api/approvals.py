@@ -9,6 +9,7 @@ from comitia.errors import NotFoundError
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Action, Gate
 from comitia.squad.budget import Budget
+from comitia.starter.needs import decision_needs
 from comitia.store import inbox
 from comitia.store.inbox import Inbox, InboxItem
 from comitia.web.api.access import Approver, ContextFilter, Here, Limit, Offset, Run, Viewer
@@ -58,9 +59,10 @@ async def get_approval(site: Here, run: Run, id: GateId) -> InboxItem:
 @router.post("/runs/{run}/approvals/{id}")
 async def decide(site: Here, caller: Approver, run: Run, id: GateId, body: NewDecision) -> Gate:
     """Approve, revise or reject. If someone else decided first, the answer is 409 and names them."""
+    await run.handle.reconcile()
     _require_pending(gate := await get_approval(site, run, id))
-    needs_model = body.action == "revise" or (body.action == "approve" and gate.kind == "budget")
-    async with site.workers.serving(run.opened(), needs_model=needs_model):
+    needs = await site.store.read(decision_needs, run.handle.run_id, gate, body.action)
+    async with site.workers.serving(run.opened(), needs_model=needs == "models"):
         try:
             return await run.handle.decide(
                 body.action, id, by=caller.name, comment=body.comment, edit=body.edit, budget=body.budget

@@ -1,6 +1,7 @@
 """Listing, reading and steering runs."""
 
 from collections.abc import Iterator
+from contextlib import AsyncExitStack, suppress
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -8,7 +9,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from comitia.errors import NotFoundError
+from comitia.errors import NotFoundError, UnavailableError
 from comitia.formats import render_file
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Purpose, Result, RunState, Status, StoredFile
@@ -113,7 +114,9 @@ def _view(db: Connection, state: RunState) -> RunView:
     if run is None or manifest is None:
         return RunView(state=state)
     # Read again, so that the state and the rest are of one moment.
-    state = reading.state(db, run)
+    state, trouble = reading.state(db, run), state.error
+    if state.is_open:
+        state.error = trouble
     upcoming = []
     if run.is_open and state.steps and state.steps[0].parent is None:
         squad = read_squad(manifest.squad)
@@ -206,9 +209,18 @@ async def download_file(run: Run, name: str) -> Download:
 
 
 @router.post("/runs/{run}/cancel", status_code=202, response_class=Response)
-async def cancel_run(site: Here, _: Operator, run: Run) -> None:
-    """Ask a run to stop. It ends `cancelled` once a worker has settled the calls in flight."""
-    if run.row is None or not run.row.is_open:
-        return await run.handle.cancel()
-    async with site.workers.serving(run.row, must_answer=False):
-        return await run.handle.cancel()
+async def cancel_run(
+    site: Here,
+    _: Operator,
+    run: Run,
+    force: Annotated[bool, Query(description="Close it at once, without a worker.")] = False,
+) -> None:
+    """Stop a run. It ends `cancelled` once a worker has settled the calls in flight.
+
+    If none takes it up within ten seconds, or its workflow is stuck or lost, it is closed without one.
+    """
+    async with AsyncExitStack() as held:
+        if run.row and run.row.is_open and not force:
+            with suppress(UnavailableError):
+                await held.enter_async_context(site.workers.serving(run.row, must_answer=False))
+        await run.handle.cancel(force=force)

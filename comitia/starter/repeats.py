@@ -1,0 +1,74 @@
+"""Tells a repeated start from another request that happens to use the same workflow id."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection as Database
+
+from comitia.errors import InputError
+from comitia.protocol.public import RunInput
+from comitia.protocol.wire import decode_untrusted
+from comitia.starter.connection import Connection, explained
+from comitia.starter.handle import RunHandle
+from comitia.store import content, runs
+from comitia.store.database import Store
+
+
+async def first_request(connection: Connection, run: RunHandle[Any]) -> RunInput | None:
+    """Return the input of a run that only Temporal knows, unless it is no request to Comitia."""
+    from temporalio.common import RawValue
+
+    temporal = await connection.get()
+    with explained("read the run's request"):
+        history = temporal.get_workflow_handle(run.workflow_id, run_id=run.run_id)
+        started = await anext(history.fetch_history_events(page_size=1))
+    payloads = started.workflow_execution_started_event_attributes.input.payloads
+    raws = await temporal.data_converter.decode(payloads, [RawValue] * len(payloads))
+    try:
+        return RunInput.model_validate(decode_untrusted(tuple(raws)))
+    except ValueError:
+        return None
+
+
+async def differences(
+    store: Store, connection: Connection, run: RunHandle[Any], request: RunInput
+) -> list[str]:
+    """Name the parts of a request that are not as an existing run was given them."""
+    theirs = await store.read(_recorded, run.run_id)
+    if theirs is None and (queued := await first_request(connection, run)):
+        theirs = await store.read(_asked, store, queued)
+    ours = await store.read(_asked, store, request)
+    return [name for name, part in ours.items() if _spelled(part) != _spelled((theirs or {}).get(name))]
+
+
+def _spelled(part: Any) -> str:
+    # Python takes 1 and True for equal, and a tool would not.
+    return json.dumps(part, sort_keys=True)
+
+
+def _asked(db: Database, store: Store, request: RunInput) -> dict[str, Any]:
+    if request.resume:
+        with suppress(InputError):
+            return _recorded(db, runs.find(db, request.resume).run_id) or {}
+    return {
+        "squad": request.squad.get("name") if isinstance(request.squad, dict) else request.squad,
+        "task": request.task,
+        "input": json.loads(store.artifacts.get(request.input_file)) if request.input_file else request.input,
+        "files": {file.name: file.sha256 for file in request.files},
+        "context": request.context,
+        "rehearse": request.rehearse,
+    }
+
+
+def _recorded(db: Database, run_id: str) -> dict[str, Any] | None:
+    if (manifest := runs.manifest(db, run_id)) is None:
+        return None
+    return {
+        "squad": manifest.squad["name"],
+        "task": content.unpack(db, manifest.run.lineage, manifest.task),
+        "input": content.unpack(db, manifest.run.lineage, manifest.input),
+        "files": {file.name: file.sha256 for file in manifest.files},
+        "context": manifest.context,
+        "rehearse": manifest.rehearse,
+    }

@@ -1,0 +1,168 @@
+"""Corrects the record of a run whose workflow has ended, or been lost, without writing its end."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from sqlalchemy import Connection, select
+
+from comitia.protocol.failures import Fault
+from comitia.protocol.public import Failure, Result, Status
+from comitia.protocol.records import Outcome
+from comitia.protocol.values import Value
+from comitia.protocol.wire import decode
+from comitia.stack import running_server
+from comitia.store import recording, runs, tables
+from comitia.store.database import Store
+
+if TYPE_CHECKING:
+    from temporalio.client import Client as TemporalClient
+    from temporalio.client import WorkflowExecutionDescription
+
+BRIEFLY = timedelta(seconds=2)
+CANCELLED = "Cancelled through Comitia, with no worker."
+# A worker that dies or stalls costs a workflow task an attempt or two.
+_STUCK_ATTEMPTS = 4
+_RESTORED = (
+    "The workflow ended, but the store has no record of that, as after a restore from a backup. Whatever "
+    "the run did since the backup is missing from its record, and a resume would do it again."
+)
+_LOST = "Temporal no longer has the run's workflow: it was deleted, expired or wiped. Resume the run."
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How Temporal says that a run ended."""
+
+    status: Status
+    error: Failure | None = None
+    result: Result[Any] | None = None
+
+
+# A `stuck` workflow's task keeps failing. One that is `elsewhere` may be on another server than this.
+Standing = Ending | Literal["open", "stuck", "elsewhere"]
+
+
+async def server_marks(temporal: "TemporalClient", home: Path) -> list[str]:
+    """Name a namespace by its address and by its id, since a move changes one and a wipe the other."""
+    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+    from temporalio.service import RPCError
+
+    address = temporal.service_client.config.target_host
+    marks = [f"{address.replace('localhost:', '127.0.0.1:')}/{temporal.namespace}"]
+    if (embedded := running_server(home)) and embedded.address == address:
+        marks.append(f"embedded in {home.resolve()}/{temporal.namespace}")
+    with suppress(RPCError):
+        request = DescribeNamespaceRequest(namespace=temporal.namespace)
+        described = await temporal.workflow_service.describe_namespace(request, timeout=BRIEFLY)
+        marks.append(described.namespace_info.id)
+    return marks
+
+
+async def reconcile(
+    store: Store, temporal: "TemporalClient", run_id: str, workflow_id: str, *, assume_lost: bool = False
+) -> Standing:
+    """Ask Temporal how a run stands, and close its rows if it has ended there.
+
+    Args:
+        assume_lost: Take the workflow for lost if this server lacks it, even if the run began on another.
+            Otherwise a client with the wrong address would close every run that it listed.
+
+    Raises:
+        RPCError: Temporal did not answer.
+    """
+    row = await store.read(_whereabouts, run_id)
+    standing = await _standing(temporal, run_id, workflow_id, row.history_id if row else None)
+    if standing == "elsewhere" and (
+        assume_lost
+        or row is None
+        or set(row.server_marks or ()) & set(await server_marks(temporal, store.home))
+    ):
+        standing = Ending("failed", Failure(kind=Fault.TERMINATED, message=_LOST))
+    if isinstance(standing, Ending) and row and row.ended_at is None:
+        await store.write(close, run_id, standing)
+    return standing
+
+
+def close(db: Connection, run_id: str, ending: Ending) -> bool:
+    """Close a run without its workflow, and tell whether it was still open."""
+    run, result, status, outcome = runs.get(db, run_id), ending.result, ending.status, None
+    if result and isinstance(result.output, dict) and result.output.keys() == {"ref", "bytes", "preview"}:
+        # Only the store ever had the whole of a large output.
+        status = "failed"
+    elif result:
+        told = result.model_dump(include={"ok", "stop_reason", "unverified"})
+        outcome = Outcome(output=Value(data=result.output), **told)
+    return run is not None and recording.close_abandoned(
+        db, run.ref, status, ending.error, datetime.now(UTC), outcome
+    )
+
+
+def _whereabouts(db: Connection, run_id: str) -> Any:
+    table = tables.runs
+    columns = select(table.c.history_id, table.c.server_marks, table.c.ended_at)
+    return db.execute(columns.where(table.c.run_id == run_id)).first()
+
+
+async def describe(
+    temporal: "TemporalClient", run_id: str, workflow_id: str, history_id: str | None = None
+) -> "WorkflowExecutionDescription | None":
+    """Describe one of a run's histories, by default its workflow id's latest if that is the run's."""
+    from temporalio.service import RPCError, RPCStatusCode
+
+    try:
+        found = await temporal.get_workflow_handle(workflow_id, run_id=history_id).describe(
+            rpc_timeout=BRIEFLY
+        )
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+    return found if found.raw_info.first_run_id == run_id else None
+
+
+async def _standing(
+    temporal: "TemporalClient", run_id: str, workflow_id: str, holder: str | None
+) -> Standing:
+    from temporalio.client import WorkflowContinuedAsNewError
+
+    found = await describe(temporal, run_id, workflow_id, holder or run_id)
+    status = found.status.name if found and found.status else None
+    # A later history may have yet to claim the run: after a continue-as-new, or a retry before it opened.
+    if status in (None, "CONTINUED_AS_NEW") or (not holder and status in ("TIMED_OUT", "TERMINATED")):
+        found = await describe(temporal, run_id, workflow_id) or found
+    while found and found.close_time:
+        try:
+            return await _ending(temporal, found)
+        except WorkflowContinuedAsNewError as continued:
+            found = await describe(temporal, run_id, workflow_id, continued.new_execution_run_id)
+    if found is None:
+        return "elsewhere"
+    return "stuck" if found.raw_description.pending_workflow_task.attempt >= _STUCK_ATTEMPTS else "open"
+
+
+async def _ending(temporal: "TemporalClient", closed: "WorkflowExecutionDescription") -> Ending:
+    from temporalio.client import WorkflowFailureError
+    from temporalio.common import RawValue
+    from temporalio.exceptions import ApplicationError, CancelledError, TerminatedError
+
+    history = temporal.get_workflow_handle(closed.id, run_id=closed.run_id, result_type=RawValue)
+    restored = Failure(kind=Fault.TERMINATED, message=_RESTORED)
+    try:
+        raw = await history.result(follow_runs=False, rpc_timeout=BRIEFLY)
+    except WorkflowFailureError as failure:
+        cause = failure.cause
+        if isinstance(cause, CancelledError):
+            return Ending("cancelled", restored)
+        if isinstance(cause, TerminatedError) and cause.message == CANCELLED:
+            return Ending("cancelled")
+        if isinstance(cause, ApplicationError):
+            return Ending("failed", Failure(kind=cause.type or Fault.INTERNAL, message=cause.message))
+        message = f"Temporal terminated, reset or timed out the run ({cause}). Resume it."
+        return Ending("failed", Failure(kind=Fault.TERMINATED, message=message))
+    try:
+        return Ending("completed", restored, decode(Result, raw))
+    except ValueError:
+        return Ending("failed", Failure(kind=Fault.BAD_INPUT, message="That workflow is no run of a squad."))
