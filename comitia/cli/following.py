@@ -12,7 +12,8 @@ from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
 from comitia.cli import asking, output, views
-from comitia.errors import InputError
+from comitia.cli.queues import is_polled
+from comitia.errors import InputError, UnavailableError
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Answer, Gate, RunState
 from comitia.starter import Client, RunHandle
@@ -23,6 +24,7 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.15
 _RECONCILE_SECONDS = 2
 _HOOK_SECONDS = 30
+_WORKER_SECONDS = 30
 _LINES_AROUND_TREE = 4
 _END = "/end"
 
@@ -40,7 +42,7 @@ class Follower:
         self._client, self._asks, self._by = client, asks, by
         self._answered: dict[str, Gate | None] = {}
         self._is_chatting, self._has_chatted = asks, False
-        self._reconciled = 0.0
+        self._reconciled, self._saw_worker = 0.0, time.monotonic()
         self._logged: set[str] = set()
         self._console = output.console(stderr=True)
 
@@ -96,7 +98,24 @@ class Follower:
         self._reconciled = time.monotonic() if is_due else self._reconciled
         if state.is_open:
             self.run.raise_if_stuck()
+        if state.status in ("pending", "running") and time.monotonic() - self._saw_worker > _WORKER_SECONDS:
+            self._saw_worker = time.monotonic()
+            await self._require_worker()
         return state
+
+    async def _require_worker(self) -> None:
+        """Temporal lists a dead worker for a while, so one that was there at the start may not have been."""
+        workflow = (await self._client.connection.get()).get_workflow_handle(self.run.workflow_id)
+        try:
+            queue = (await workflow.describe(rpc_timeout=timedelta(seconds=5))).task_queue
+            if await is_polled(self._client, queue, patient=True):
+                return
+        except (RPCError, UnavailableError):
+            return
+        raise UnavailableError(
+            f"No worker serves the run's task queue, '{queue}'. It goes on once one does: "
+            f"{output.command('worker', 'FILES', '--task-queue', queue)}"
+        )
 
     async def _watch(self, is_enough: Callable[[RunState], Coroutine[Any, Any, bool]]) -> RunState:
         with self._display() as draw:

@@ -97,7 +97,9 @@ def lock_if_open(db: Connection, run: RunRef) -> bool:
 
 def open_run_of(db: Connection, lineage: str) -> str | None:
     """Return the id of the run that owns a lineage, if one is open."""
-    return db.scalar(select(runs.c.run_id).where(runs.c.lineage == lineage, runs.c.ended_at.is_(None)))
+    owners = select(runs.c.run_id).where(runs.c.lineage == lineage, runs.c.ended_at.is_(None))
+    owner: str | None = db.scalar(owners)
+    return owner
 
 
 def take_lineage(db: Connection, run: RunRef) -> datetime:

@@ -143,7 +143,8 @@ def kind_of_step_at(db: Connection, run_id: str, path: str) -> str | None:
     segments = path.split("/")
     above = ["/".join(segments[:depth]) for depth in range(1, len(segments) + 1)]
     query = select(steps.c.kind).where(steps.c.run_id == run_id, steps.c.path.in_(above))
-    return db.scalar(query.order_by(func.length(steps.c.path).desc()).limit(1))
+    kind: str | None = db.scalar(query.order_by(func.length(steps.c.path).desc()).limit(1))
+    return kind
 
 
 def step_reports(

@@ -1,4 +1,8 @@
-from comitia import Agent, Squad
+from contextlib import asynccontextmanager
+
+from temporalio.client import Client
+
+from comitia import Agent, Squad, connect
 
 YES = {"approved": True, "reason": "Good."}
 NO = {"approved": False, "reason": "Not yet."}
@@ -44,3 +48,11 @@ async def histories(client, run):
             found[-1].events[-1].workflow_execution_continued_as_new_event_attributes.new_execution_run_id
         )
     return found
+
+
+@asynccontextmanager
+async def idle_client(comitia, address=None):
+    """Give a client of the test's store and task queue, with no worker."""
+    temporal = await Client.connect(address or comitia.address)
+    async with connect(settings=comitia.settings, temporal=temporal, task_queue=comitia.task_queue) as client:
+        yield client

@@ -123,6 +123,8 @@ async def start_run(
             rehearse=body.rehearse,
             id=workflow_id,
             only_once=workflow_id is not None,
+            # Two requests with one key may race, and the first to be noted need not be the one that started.
+            strict=True,
         )
         start = await _noted(site, run, squad.name, context, caller.name, fingerprint)
         response.status_code = 201 if run.is_new else 200
