@@ -18,6 +18,7 @@ from comitia.store import recording, runs, tables
 from comitia.store.database import Store
 
 if TYPE_CHECKING:
+    from temporalio.api.history.v1 import HistoryEvent
     from temporalio.client import Client as TemporalClient
     from temporalio.client import WorkflowExecutionDescription
 
@@ -80,7 +81,7 @@ async def reconcile(
         or row is None
         or set(row.server_marks or ()) & set(await server_marks(temporal, store.home))
     ):
-        standing = Ending("failed", Failure(kind=Fault.TERMINATED, message=_LOST))
+        standing = _failed(_LOST)
     if isinstance(standing, Ending) and row and row.ended_at is None:
         await store.write(close, run_id, standing)
     return standing
@@ -126,43 +127,59 @@ async def describe(
 async def _standing(
     temporal: "TemporalClient", run_id: str, workflow_id: str, holder: str | None
 ) -> Standing:
-    from temporalio.client import WorkflowContinuedAsNewError
-
     found = await describe(temporal, run_id, workflow_id, holder or run_id)
     status = found.status.name if found and found.status else None
     # A later history may have yet to claim the run: after a continue-as-new, or a retry before it opened.
     if status in (None, "CONTINUED_AS_NEW") or (not holder and status in ("TIMED_OUT", "TERMINATED")):
         found = await describe(temporal, run_id, workflow_id) or found
     while found and found.close_time:
-        try:
-            return await _ending(temporal, found)
-        except WorkflowContinuedAsNewError as continued:
-            found = await describe(temporal, run_id, workflow_id, continued.new_execution_run_id)
+        last = await _last_event(temporal, found)
+        if not (following := last.workflow_execution_continued_as_new_event_attributes.new_execution_run_id):
+            return await _ending(temporal, last)
+        found = await describe(temporal, run_id, workflow_id, following)
     if found is None:
         return "elsewhere"
     return "stuck" if found.raw_description.pending_workflow_task.attempt >= _STUCK_ATTEMPTS else "open"
 
 
-async def _ending(temporal: "TemporalClient", closed: "WorkflowExecutionDescription") -> Ending:
-    from temporalio.client import WorkflowFailureError
-    from temporalio.common import RawValue
-    from temporalio.exceptions import ApplicationError, CancelledError, TerminatedError
+async def _last_event(temporal: "TemporalClient", closed: "WorkflowExecutionDescription") -> "HistoryEvent":
+    from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
 
-    history = temporal.get_workflow_handle(closed.id, run_id=closed.run_id, result_type=RawValue)
+    # Waiting for the result would follow a retry or a cron schedule past the history's own end.
+    request = GetWorkflowExecutionHistoryReverseRequest(
+        namespace=temporal.namespace, execution=closed.raw_info.execution, maximum_page_size=1
+    )
+    page = await temporal.workflow_service.get_workflow_execution_history_reverse(request, timeout=BRIEFLY)
+    return page.history.events[0]
+
+
+async def _ending(temporal: "TemporalClient", last: "HistoryEvent") -> Ending:
+    from temporalio.common import RawValue
+
     restored = Failure(kind=Fault.TERMINATED, message=_RESTORED)
-    try:
-        raw = await history.result(follow_runs=False, rpc_timeout=BRIEFLY)
-    except WorkflowFailureError as failure:
-        cause = failure.cause
-        if isinstance(cause, CancelledError):
+    match last.WhichOneof("attributes"):
+        case "workflow_execution_completed_event_attributes":
+            payloads = last.workflow_execution_completed_event_attributes.result.payloads
+            try:
+                (raw,) = await temporal.data_converter.decode(payloads, [RawValue])
+                return Ending("completed", restored, decode(Result, raw))
+            except ValueError:
+                return _failed("That workflow is no run of a squad.", Fault.BAD_INPUT)
+        case "workflow_execution_failed_event_attributes":
+            failure = last.workflow_execution_failed_event_attributes.failure
+            cause = await temporal.data_converter.decode_failure(failure)
+            return _failed(getattr(cause, "message", ""), getattr(cause, "type", None) or Fault.INTERNAL)
+        case "workflow_execution_canceled_event_attributes":
             return Ending("cancelled", restored)
-        if isinstance(cause, TerminatedError) and cause.message == CANCELLED:
-            return Ending("cancelled")
-        if isinstance(cause, ApplicationError):
-            return Ending("failed", Failure(kind=cause.type or Fault.INTERNAL, message=cause.message))
-        message = f"Temporal terminated, reset or timed out the run ({cause}). Resume it."
-        return Ending("failed", Failure(kind=Fault.TERMINATED, message=message))
-    try:
-        return Ending("completed", restored, decode(Result, raw))
-    except ValueError:
-        return Ending("failed", Failure(kind=Fault.BAD_INPUT, message="That workflow is no run of a squad."))
+        case "workflow_execution_terminated_event_attributes":
+            reason = last.workflow_execution_terminated_event_attributes.reason[:500]
+            if reason == CANCELLED:
+                return Ending("cancelled")
+            return _failed(
+                f"Temporal terminated or reset the run ({reason or 'no reason given'}). Resume it."
+            )
+    return _failed("The run's workflow timed out. Resume it.")
+
+
+def _failed(message: str, kind: str = Fault.TERMINATED) -> Ending:
+    return Ending("failed", Failure(kind=kind, message=message))

@@ -155,3 +155,15 @@ def test_check_gives_lines(cli):
     assert "post.yaml:5" in cli("check", "post.yaml").err
     Path("post.yaml").write_text(sound.replace("- writer", "- writr"))
     assert cli("check", "post.yaml", "--json", code=2).json["error"]["problems"][0]["line"] == 8
+
+
+def test_strict_refuses_an_id_that_another_request_has_and_force_closes_its_run(cli, server, model):
+    model.always("writer", "Draft")
+    post = ("run", "post.yaml", "Write", "--id", "taken")
+    cli(*post, "--context", "tenant=a", code=4)
+    assert "differs in its context" in cli(*post, "--context", "tenant=b", "--strict", code=2).err
+    assert "--strict" in cli(*post, "--context", "tenant=b", code=4).err
+    assert cli("cancel", "taken", "--force", "--json").json["status"] == "cancelled"
+    cli("resume", "taken", code=4)
+    assert cli("cancel", "taken", "--json").json["status"] == "cancelled"
+    assert len(model.requests) == 1
