@@ -6,37 +6,39 @@ from typing import Any
 from sqlalchemy import Connection
 
 from comitia.activities.binding import implements
+from comitia.activities.output_edits import edited_output, kind_in_words
 from comitia.activities.reply_json import parse_json
 from comitia.activities.services import Services
-from comitia.activities.shapes import explain, validated
+from comitia.activities.tool_arguments import edited_arguments
 from comitia.activities.tools import served_tool
+from comitia.activities.typed_values import checked_output, origin_of, pack_with_origin
 from comitia.errors import InputError
 from comitia.formats import render_file
 from comitia.protocol import data
 from comitia.protocol.failures import Fault, fault
-from comitia.protocol.manifest import Shape
 from comitia.protocol.payload import digest, to_json
 from comitia.protocol.public import StoredFile
 from comitia.protocol.records import Records
 from comitia.protocol.values import INLINE_BYTES, Value
 from comitia.squad.limits import MAX_ITEMS
 from comitia.squad.references import BrokenReferenceError, fill
-from comitia.store import content, journal, recording
+from comitia.squad.typed.adapter import explain
+from comitia.squad.typed.origins import Origin, of_parts, origin_at
+from comitia.store import content, journal, origins, recording
 from comitia.store.database import insert_new
 from comitia.store.tables import blobs
 
 _PAGE_ITEMS = 100
-_KINDS = {str: "text", dict: "an object", list: "a list", bool: "true or false", type(None): "nothing"}
-
-
-def _kind(value: Any) -> str:
-    return _KINDS.get(type(value), "a number")
 
 
 @implements(data.PACK_VALUE)
 async def pack_value(services: Services, request: data.Packing) -> Value:
     """Move a value into or out of the store."""
-    return await services.pack(request.run, await services.unpack(request.run, request.value), request.limit)
+    packed = await services.pack(
+        request.run, await services.unpack(request.run, request.value), request.limit
+    )
+    origin = await origin_of(services, request.run, request.value)
+    return await services.write_patiently(origins.attach, request.run, packed, origin) if origin else packed
 
 
 @implements(data.FILL_TEMPLATE)
@@ -67,58 +69,33 @@ async def validate_value(services: Services, request: data.Validation) -> data.C
     try:
         if isinstance(value, str) and request.shape.json_schema.get("type") in ("object", "array"):
             value = await asyncio.to_thread(parse_json, value)
-        model = services.output_model(request.shape.model)
-        final = await asyncio.to_thread(validated, value, request.shape.json_schema, model)
+        origin = await origin_of(services, request.run, request.value)
+        return data.Checked(value=await checked_output(services, request.run, value, request.shape, origin))
     except ValueError as error:
         return data.Checked(problem=explain(error))
-    return data.Checked(value=await services.pack(request.run, final))
 
 
 @implements(data.CHECK_EDIT)
 async def check_edit(services: Services, request: data.EditCheck) -> data.Checked:
     """Check that an edit can stand where its subject stood."""
-    subject, edit = await services.unpack(request.run, request.subject), request.edit
+    run, edit = request.run, request.edit
+    subject = await services.unpack(run, request.subject)
+    origin = await origin_of(services, run, request.subject)
     try:
         if isinstance(edit, str) and not isinstance(subject, str):
             edit = await asyncio.to_thread(parse_json, edit)
         if request.tool:
-            final = await asyncio.to_thread(_edited_arguments, services, request.tool, subject, edit)
+            value = await edited_arguments(
+                services, served_tool(services, request.tool), run, subject, origin, edit
+            )
         else:
-            final = await asyncio.to_thread(_edited, services, request.subject, subject, edit, request.shapes)
+            final = await asyncio.to_thread(
+                edited_output, services, request.shapes, request.subject, subject, origin, edit
+            )
+            value = await pack_with_origin(services, run, *final)
     except ValueError as error:
         return data.Checked(problem=explain(error))
-    value = await services.pack(request.run, final)
     return data.Checked(value=value.model_copy(update={"shape": request.subject.shape}))
-
-
-def _edited_arguments(services: Services, tool: str, shown: dict[str, Any], edit: Any) -> Any:
-    if not isinstance(edit, dict):
-        raise ValueError(f"give an object with any of: {', '.join(shown)}.")
-    wanted = shown | edit
-    final, _ = served_tool(services, tool).bind(wanted)
-    # Exactly what the person saw or wrote must run; 5 for "5" is the same to them.
-    if changed := [
-        name for name in final if final[name] != wanted[name] and str(final[name]) != str(wanted[name])
-    ]:
-        raise ValueError(
-            f"the tool would change '{changed[0]}' to {final[changed[0]]!r}. Send that value if you mean it."
-        )
-    return final
-
-
-def _edited(services: Services, value: Value, subject: Any, edit: Any, shapes: dict[str, Shape]) -> Any:
-    if value.shape:
-        shape = shapes[value.shape]
-        return validated(edit, shape.json_schema, services.output_model(shape.model))
-    if subject is not None and _kind(edit) != _kind(subject):
-        raise ValueError(f"the subject is {_kind(subject)}, and the edit is {_kind(edit)}.")
-    if value.parts is None:
-        return edit
-    if edit.keys() != value.parts.keys():
-        raise ValueError(f"give exactly these fields: {', '.join(value.parts)}.")
-    return {
-        name: _edited(services, part, subject[name], edit[name], shapes) for name, part in value.parts.items()
-    }
 
 
 @implements(data.READ_ITEMS)
@@ -142,13 +119,21 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
         total, page = len(items), items[:_PAGE_ITEMS]
         if total > _PAGE_ITEMS:
             await services.write_patiently(cut, items)
-    return data.Items(total=total, items=[await services.pack(run, item, INLINE_BYTES // 2) for item in page])
+    packed = [await services.pack(run, item, INLINE_BYTES // 2) for item in page]
+    origin = await origin_of(services, run, query.value)
+
+    def attach(db: Connection) -> list[Value]:
+        return [
+            origins.attach(db, run, item, origin_at(origin, n)) for n, item in enumerate(packed, query.start)
+        ]
+
+    return data.Items(total=total, items=await services.write_patiently(attach) if origin else packed)
 
 
 def _as_items(items: Any) -> list[Any]:
     if not isinstance(items, list):
         raise InputError(
-            f"An each needs a list, and its input is {_kind(items)}. "
+            f"An each needs a list, and its input is {kind_in_words(items)}. "
             "Give the run --input, or the node an input such as {from: input.items}."
         )
     if len(items) > MAX_ITEMS:
@@ -162,8 +147,9 @@ def _as_items(items: Any) -> list[Any]:
 async def collect_items(services: Services, request: data.Collecting) -> Value:
     """Put an `each`'s finished items together, in order."""
 
-    def collect(db: Connection) -> list[dict[str, Any]]:
-        lineage, collected = request.run.lineage, []
+    def collect(db: Connection) -> tuple[list[dict[str, Any]], Origin | None]:
+        lineage, collected, known = request.run.lineage, [], []
+        of_items = origins.read(db, lineage, request.items)
         items = content.unpack(db, lineage, request.items)
         for index, (outcome, error) in sorted(
             journal.item_rows(db, request.run.run_id, request.path).items()
@@ -175,6 +161,8 @@ async def collect_items(services: Services, request: data.Collecting) -> Value:
                 "stop_reason": outcome.stop_reason if outcome else None,
             }
             collected.append(entry if outcome else {**entry, "error": error})
-        return collected
+            of_output = origins.read(db, lineage, outcome.output) if outcome else None
+            known.append(of_parts([("item", origin_at(of_items, index)), ("output", of_output)]))
+        return collected, of_parts(enumerate(known))
 
-    return await services.pack(request.run, await services.store.read(collect))
+    return await pack_with_origin(services, request.run, *await services.store.read(collect))

@@ -18,7 +18,7 @@ from comitia.activities.rehearsal import rehearsed_reply
 from comitia.activities.rendering import Conversation, conversation_for, headers_for, request_for
 from comitia.activities.reply_json import parse_json
 from comitia.activities.services import Services, log
-from comitia.activities.shapes import validated
+from comitia.activities.typed_values import checked_output
 from comitia.protocol.calls import (
     CALL_MODEL,
     ESTIMATE_CALL,
@@ -222,8 +222,8 @@ async def _reply(
         try:
             output = await asyncio.to_thread(parse_json, output)
             if not call.rehearse:
-                model = services.output_model(shape.model)
-                output = await asyncio.to_thread(validated, output, shape.json_schema, model)
+                reply.output = await checked_output(services, call.run, output, shape, from_model=True)
+                return reply
         except ValueError as error:
             reply.invalid, output = str(error), None
     reply.output = await services.pack(call.run, output)

@@ -1,4 +1,4 @@
-"""Schemas: what the API can enforce of one, checking a value against one, and a value that fits one."""
+"""Schemas: what the API can enforce of one, and a value that fits one."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,12 +7,9 @@ from itertools import count, takewhile
 from typing import Any
 
 import anthropic
-from pydantic import BaseModel, ValidationError
 
-from comitia.activities.schema_check import check_against
 from comitia.protocol.payload import to_json
 
-_MOST_PROBLEMS = 5
 _PLACEHOLDER_DEPTH = 8
 # Shared definitions and nested lists multiply a placeholder. Past this many values, the rest is null.
 _PLACEHOLDER_VALUES = 20_000
@@ -84,29 +81,6 @@ def _is_recursive(root: dict[str, Any]) -> bool:
     except CycleError:
         return True
     return False
-
-
-def validated(value: Any, schema: dict[str, Any], model: type[BaseModel] | None = None) -> Any:
-    """Return the value in its final form.
-
-    Raises:
-        ValueError: It does not match, in words that a model or a person can act on.
-    """
-    if model is not None:
-        try:
-            return model.model_validate_json(to_json(value)).model_dump(mode="json", by_alias=True)
-        except ValidationError as error:
-            raise ValueError(explain(error)) from None
-    check_against(schema, value)
-    return value
-
-
-def explain(error: ValueError) -> str:
-    """Say briefly what is wrong with some arguments or an output."""
-    if not isinstance(error, ValidationError):
-        return str(error)[:1000]
-    entries = error.errors(include_url=False)[:_MOST_PROBLEMS]
-    return "; ".join(f"{'.'.join(map(str, entry['loc'])) or '$'}: {entry['msg']}" for entry in entries)[:1000]
 
 
 def placeholder(schema: Any) -> Any:

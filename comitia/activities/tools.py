@@ -11,7 +11,8 @@ from temporalio.exceptions import ApplicationError
 
 from comitia.activities.binding import implements
 from comitia.activities.services import Services, log
-from comitia.activities.shapes import explain, placeholder
+from comitia.activities.shapes import placeholder
+from comitia.activities.tool_arguments import bound_arguments, subject_of
 from comitia.errors import InputError, did_you_mean
 from comitia.protocol.calls import CALL_TOOL, ToolCall, ToolResult, outcome_unknown
 from comitia.protocol.failures import Fault, fault
@@ -19,6 +20,7 @@ from comitia.protocol.payload import repaired
 from comitia.protocol.public import StoredFile
 from comitia.protocol.values import INLINE_BYTES, INLINE_TOOL_BYTES, Value
 from comitia.squad.tools import Tool, ToolContext, ToolError, tool_threads
+from comitia.squad.typed.adapter import explain
 from comitia.store import content, reading, recording, runs, tool_calls
 from comitia.store.artifacts import Artifacts
 from comitia.store.tool_calls import ToolCallRecord
@@ -72,16 +74,13 @@ async def call_tool(services: Services, call: ToolCall) -> ToolResult:
     earlier, arguments, context = await services.write_patiently(look)
     if settled := _settled(tool, call, earlier):
         return settled
-    if call.positional:
-        arguments = dict(zip(tool.input_schema.get("properties", {}), [arguments], strict=False))
     try:
-        final, values = tool.bind(arguments)
+        bound = await bound_arguments(services, tool, call, arguments)
     except ValueError as error:
         if call.pretend == "always":
             return _pretended(tool, call)
         return _error(f"The arguments of '{tool.name}' are invalid: {explain(error)}")
-    if call.approved and final != arguments:
-        return _error(f"'{tool.name}' was not run: validating the approved arguments again changes them.")
+    final, values = repaired(bound.shown), bound.values
     try:
         is_gated = not call.approved and await tool.needs_approval(values, context)
     except Exception as error:
@@ -93,7 +92,7 @@ async def call_tool(services: Services, call: ToolCall) -> ToolResult:
         timeout = tool.approval_timeout.total_seconds() if tool.approval_timeout else None
         rules = {"approvers": list(tool.approvers), "required": tool.required, "timeout": timeout}
         return ToolResult.model_validate(
-            {"status": "needs_approval", "value": await services.pack(call.run, final), **rules}
+            {"status": "needs_approval", "value": await subject_of(services, tool, call.run, bound), **rules}
         )
     if call.pretend == "always" or (call.pretend == "gated" and tool.approval):
         return _pretended(tool, call)

@@ -188,6 +188,7 @@ class ToolCall(RunRequest):
         key: The idempotency key.
         positional: `arguments` is the first argument, not a map of them.
         approved: `arguments` are what a person approved, and perhaps `edited`.
+        given: For an approved call, `arguments` as they were first given, and whether as `positional`.
         repeat: A person has allowed a call of unknown outcome to run again.
         for_agent: A failure is a result to show the model, and is recorded as one.
         pretend: Give a placeholder and run nothing: `always`, or only if the call is `gated`.
@@ -205,6 +206,8 @@ class ToolCall(RunRequest):
     pretend: Literal["always", "gated"] | None = None
     # What a placeholder must look like, when the tool plays a role.
     shape: Shape | None = None
+    given: Value | None = None
+    given_positional: bool = False
 
 
 class ToolResult(Payload):

@@ -25,6 +25,10 @@ class Value(Payload):
 
     Attributes:
         shape: The key, in the run's manifest, of the schema that the value matches.
+        origin: Where the store keeps what gives back the typed values of which this is the dump:
+            `{ref}`, `{parts}` with one for each member that has any, or `{of, at}` for the member of
+            another at a list of keys.
+        unseen: A hash that tells apart values whose JSON is alike because it masks or leaves out something.
     """
 
     data: Any = None
@@ -33,6 +37,8 @@ class Value(Payload):
     preview: str = ""
     parts: dict[str, "Value"] | None = None
     shape: str | None = None
+    origin: dict[str, Any] | None = None
+    unseen: str | None = None
 
     @property
     def size(self) -> int:
@@ -56,7 +62,14 @@ class Value(Payload):
         """A hash of the content."""
         if self.parts is not None:
             return digest({name: part.fingerprint for name, part in self.parts.items()}, "parts")
-        return self.ref or digest(self.data)
+        seen = self.ref or digest(self.data)
+        return digest(seen, self.unseen) if self.unseen else seen
+
+    @property
+    def whole_origin(self) -> dict[str, Any] | None:
+        """The value's own origin, or else those of its parts."""
+        parts = {name: origin for name, part in (self.parts or {}).items() if (origin := part.whole_origin)}
+        return self.origin or ({"parts": parts} if parts else None)
 
     def inline(self) -> Any:
         """Return the JSON, with `{ref, bytes, preview}` for whatever is in the store."""

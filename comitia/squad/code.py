@@ -32,6 +32,9 @@ class Code:
         code = cls()
         for item in objects:
             if isinstance(item, Tool):
+                if item.is_unbound:
+                    message = f"It is a method, and needs its object. Give it as in my_object.{item.name}."
+                    raise SquadError([Problem(message, ("tool", item.name))])
                 add_once(code.tools, item.name, item, "tools")
             elif isinstance(item, ToolSet):
                 add_once(code.toolsets, item.name, item, "tool sets")

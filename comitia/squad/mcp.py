@@ -1,9 +1,11 @@
 """The tools of an MCP server. Only a worker's own code can say which command or URL that is."""
 
+import json
 import re
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +15,11 @@ from jsonschema.validators import validator_for
 
 from comitia.errors import did_you_mean, needs_extra
 from comitia.formats.json_schema import schema_errors
-from comitia.squad.base import Problem, SquadError
+from comitia.squad.arguments import Bound
+from comitia.squad.base import Problem, SquadError, parse_duration
+from comitia.squad.tool_options import checked_gate, checked_switch
 from comitia.squad.tools import Tool, ToolContext, ToolSet, api_name
+from comitia.squad.typed.origins import Origin
 
 if TYPE_CHECKING:
     from comitia.squad.mcp_link import Link
@@ -67,16 +72,23 @@ class McpServer(ToolSet):
                 raise self._error(f"'{option}' is one text. Give a list.")
         if callable(approval):
             raise self._error("A condition belongs to one tool. Write approval={'TOOL': condition}.")
-        if not approval and (approvers or required > 1 or approval_timeout):
-            raise self._error("It has approval settings but no gate. Add approval=True.")
+        # Copied, because a generator would be empty, and its tools ungated, the second time it was read.
+        self._only = None if only is None else list(only)
+        try:
+            self._approval = _by_name("approval", approval)
+            self._idempotent = _by_name("idempotent", idempotent)
+            conditions = self._approval.values() if isinstance(self._approval, dict) else [self._approval]
+            gates = [checked_gate(condition, (), 1, None)[0] for condition in conditions]
+            is_gated = any(gate is not False for gate in gates)
+            _, people = checked_gate(is_gated, approvers, required, approval_timeout)
+            for duration in (timeout, *([] if approval_timeout is None else [approval_timeout])):
+                parse_duration(duration)
+        except ValueError as error:
+            raise self._error(str(error)) from None
         self.command, self.env, self.cwd = [str(part) for part in command], dict(env or {}), cwd
         self.url, self.headers = url, dict(headers or {})
-        self._only, self._approval, self._idempotent, self._timeout = only, approval, idempotent, timeout
-        self._gate = {
-            "approvers": tuple(approvers),
-            "required": required,
-            "approval_timeout": approval_timeout,
-        }
+        self._timeout = timeout
+        self._gate = {"approvers": people, "required": required, "approval_timeout": approval_timeout}
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[list[Tool[..., Any]]]:
@@ -103,10 +115,8 @@ class McpServer(ToolSet):
                     )
 
     def _member(self, link: "Link", listed: Any) -> Tool[..., Any]:
-        def chosen(option: bool | Collection[str]) -> Any:
-            if isinstance(option, Mapping):
-                return option.get(listed.name, False)
-            return option if isinstance(option, bool) else listed.name in option
+        def chosen(option: bool | dict[str, Any]) -> Any:
+            return option if isinstance(option, bool) else option.get(listed.name, False)
 
         approval = chosen(self._approval)
         return _Member(
@@ -124,37 +134,80 @@ class McpServer(ToolSet):
         return SquadError([Problem(message, ("MCP server", self.name))])
 
 
+def _by_name(option: str, value: Any) -> bool | dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return dict.fromkeys(value, True) if isinstance(value, Iterable) else checked_switch(option, value)
+
+
 class _Member(Tool[..., Any]):
-    """One of a server's tools, whose arguments are checked against its JSON schema."""
+    """One of a server's tools."""
 
     def __init__(self, link: "Link", listed: Any, **options: Any) -> None:
         self._link = link
         self._own_name = listed.name
         self.input_schema = link.without_secrets(listed.input_schema)
         self.output_schema = None
-        # Servers drop an argument that they do not know, so a person would approve what never runs.
-        closed = {"additionalProperties": False} if "properties" in self.input_schema else {}
-        self._draft = validator_for(self.input_schema, Draft202012Validator)
-        self._closed_schema = closed | self.input_schema
+        self.binder = _SchemaBinder(self.input_schema)
+        self._argument_names = list(self.input_schema.get("properties", {}))
         super().__init__(self._call, **options)
 
     async def _call(self, arguments: dict[str, Any], key: str) -> Any:
         return await self._link.call(self._own_name, arguments, key, may_repeat=self.idempotent)
 
-    def bind(self, arguments: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        if problem := best_match(schema_errors(self._closed_schema, arguments, self._draft)):
+    async def run(self, values: dict[str, Any], context: ToolContext) -> Any:
+        return await self._call(values, context.idempotency_key)
+
+
+class _SchemaBinder:
+    """Checks arguments against a JSON schema. They are plain JSON, so what is shown is all there is."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._properties = schema.get("properties", {})
+        # Servers drop an argument that they do not know, so a person would approve what never runs.
+        closed = {"additionalProperties": False} if "properties" in schema else {}
+        self._errors = partial(schema_errors, closed | schema)
+        self._draft = validator_for(schema, Draft202012Validator)
+
+    def bind(self, given: Any, origin: Origin | None = None, *, from_model: bool = False) -> Bound:
+        arguments = self._with_text_parsed(given)
+        if problem := best_match(self._errors(arguments, self._draft)):
             raise ValueError(f"{problem.json_path}: {problem.message[:300]}")
         # Defaults are written out, so that a gate sees the values that will run.
         defaults = {
             name: schema["default"]
-            for name, schema in self.input_schema.get("properties", {}).items()
+            for name, schema in self._properties.items()
             if isinstance(schema, dict) and "default" in schema and name not in arguments
         }
-        valid = {name: value for name, value in defaults.items() if self._fits(arguments | {name: value})}
-        return arguments | valid, arguments | valid
+        valid = {
+            name: v for name, v in defaults.items() if not self._errors(arguments | {name: v}, self._draft)
+        }
+        return Bound(arguments | valid, arguments | valid)
 
-    def _fits(self, arguments: dict[str, Any]) -> bool:
-        return not schema_errors(self._closed_schema, arguments, self._draft)
+    def _with_text_parsed(self, given: Any) -> Any:
+        """Read each argument that does not fit, and is a list or an object written as JSON text."""
+        tried: set[Any] = set()
+        while misfits := {e.path[0] for e in self._errors(given, self._draft) if e.path} - tried:
+            tried.add(name := misfits.pop())
+            with suppress(ValueError, TypeError, RecursionError):
+                if isinstance(parsed := json.loads(given[name]), dict | list):
+                    json.dumps(parsed, allow_nan=False)
+                    given = given | {name: parsed}
+        return given
 
-    async def run(self, values: dict[str, Any], context: ToolContext) -> Any:
-        return await self._call(values, context.idempotency_key)
+    def origin_of(self, bound: Bound) -> Origin | None:
+        return None
+
+    def shows_all(self, bound: Bound) -> bool:
+        return True
+
+    def as_shown(self, fresh: Bound, shown: dict[str, Any], origin: Origin | None) -> Bound:
+        return self.edit(fresh, shown, shown)
+
+    def edit(self, bound: Bound, shown: dict[str, Any], wanted: dict[str, Any]) -> Bound:
+        new = self.bind(wanted)
+        if added := [name for name in new.shown if name not in wanted]:
+            raise ValueError(
+                f"the server now adds '{added[0]}', which nobody has seen. Ask for approval again."
+            )
+        return new

@@ -48,7 +48,9 @@ class Node(Definition):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        NODE_TYPES[cls.kind] = cls
+        # A user's subclass is a preset for their own nodes, and must not change what a file's keys mean.
+        if "kind" in vars(cls) and cls.__module__.startswith("comitia."):
+            NODE_TYPES[cls.kind] = cls
 
     @field_validator("when", mode="before")
     @classmethod
@@ -108,7 +110,7 @@ NodeLike: TypeAlias = Node | Carried | str
 def read_node(value: Any) -> Node:
     """Make a node from a name, a Python object or a squad file's mapping."""
     if isinstance(value, Node):
-        return value
+        return _as_built_in(value)
     if isinstance(value, str | Carried):
         return _validated(Step, {"name": value}, ())
     if not isinstance(value, Mapping):
@@ -131,6 +133,24 @@ def read_node(value: Any) -> Node:
             raise_problems([Problem(f"'{key}' takes a mapping of its fields.", (key,))])
         body = {node_type.shorthand: body}
     return _validated(node_type, {**body, **{name: value[name] for name in value if name != key}}, (key,))
+
+
+def _as_built_in(node: Node) -> Node:
+    """Turn a subclass's node into the pattern that it extends, with its own defaults written out."""
+    own = type(node)
+    built_in = NODE_TYPES.get(getattr(own, "kind", ""))
+    if built_in is own:
+        return node
+    if built_in is None or not isinstance(node, built_in):
+        raise ValueError(
+            f"{own.__name__} is not one of the patterns. Subclass one, and leave its kind as it is."
+        )
+    fields = {
+        name: value
+        for name, declared in built_in.model_fields.items()
+        if (value := getattr(node, name)) != declared.get_default(call_default_factory=True)
+    }
+    return _validated(built_in, fields, ())
 
 
 def _misplaced(key: str, kinds: list[str]) -> str:

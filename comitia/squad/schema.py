@@ -49,7 +49,7 @@ def squad_schema() -> dict[str, Any]:
     _, generated = models_json_schema([(model, "validation") for model in roots], schema_generator=_FileForm)
     definitions = json.loads(json.dumps(generated["$defs"]).replace('"$later": "', '"$ref": "#/$defs/'))
     for model in _models(Definition):
-        if model.__name__ in definitions:
+        if model.__name__ in definitions and model.__module__.startswith("comitia."):
             _describe(definitions[model.__name__], model)
     for name in ("Agent", "Team"):
         del definitions[name]["properties"]["name"]

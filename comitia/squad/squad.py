@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
+from pydantic import Field, PrivateAttr, TypeAdapter, ValidationInfo, field_validator
 
 from comitia.squad import deciding, patterns
 from comitia.squad.agent import Agent, Namespace, Output
@@ -115,7 +115,9 @@ class Squad(Definition):
 
     def to_data(self) -> dict[str, Any]:
         """Return the squad as JSON in the form of a squad file."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        # As a plain squad, or the defaults that a subclass has changed would be left out.
+        data: dict[str, Any] = TypeAdapter(Squad).dump_python(self, mode="json", exclude_defaults=True)
+        return data
 
     def walk(self, node: Node | None = None) -> Iterator[Node]:
         """Yield a node, by default the flow, and all below it. Each team is entered once."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import json
 import re
 import typing
 import unicodedata
@@ -16,10 +15,14 @@ from functools import cached_property, partial
 from hashlib import sha256
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic import PydanticUserError, TypeAdapter
 
 from comitia.errors import ComitiaError
+from comitia.squad.arguments import Binder, Parameters
 from comitia.squad.base import Carried, Problem, SquadError, parse_duration
+from comitia.squad.signatures import Signature, layers_of, name_and_doc, runs_on_loop, signature_of
+from comitia.squad.tool_options import checked_gate, checked_switch
+from comitia.squad.tool_results import gathered, result_type
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -93,92 +96,173 @@ class Tool(Carried, Generic[P, R]):
         attempts: int | None = None,
         timeout: float | str | timedelta = "5m",
     ) -> None:
-        self.function = function
-        self.name = name or function.__name__
-        self.description = description or inspect.getdoc(function) or self.name
-        self.approval = approval
-        self.approvers = tuple(approvers)
-        self.required = required
-        self.idempotent = idempotent
-        self.attempts = (3 if idempotent else 1) if attempts is None else attempts
+        self.function = self.__wrapped__ = function
+        own_name, doc = name_and_doc(function)
+        self.name = name or own_name
+        self.description = description or doc or self.name
+        self._options: dict[str, Any] = {
+            "name": self.name,
+            "description": self.description,
+            "timeout": timeout,
+            "idempotent": idempotent,
+            "attempts": attempts,
+            "approval_timeout": approval_timeout,
+        }
         try:
+            if not (callable(function) or isinstance(function, classmethod)):
+                raise ValueError(f"{function!r:.80} is no function. Give a tool's name as name=.")
+            self._refuse_losing_a_gate(approval, approvers)
+            self.approval, self.approvers = checked_gate(approval, approvers, required, approval_timeout)
+            self._options |= {"approval": self.approval, "approvers": self.approvers, "required": required}
+            self.required = required
+            self.idempotent = checked_switch("idempotent", idempotent)
+            self.attempts = (3 if idempotent else 1) if attempts is None else attempts
             self.timeout = parse_duration(timeout)
             self.approval_timeout = None if approval_timeout is None else parse_duration(approval_timeout)
             self._check()
-        except (ValueError, NameError, PydanticUserError) as error:
+        except NameError as error:
+            message = (
+                f"In its annotations, {error}. Define that at the top level of the module, above the tool."
+            )
+            raise SquadError([Problem(message, ("tool", self.name))]) from None
+        except (ValueError, TypeError, PydanticUserError) as error:
             raise SquadError([Problem(str(error).splitlines()[0], ("tool", self.name))]) from None
 
     def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
         return self.function(*arguments, **keywords)
 
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """Make a method's tool for one object, as Python makes a bound method."""
+        method: Any = self.function
+        if not self.is_unbound or (instance is None and not isinstance(method, classmethod)):
+            return self
+        bound = Tool(method.__get__(instance, owner), **self._options)
+        bound._identity = (id(self), id(owner if isinstance(method, classmethod) else instance))
+        return bound
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tool) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @cached_property
+    def _identity(self) -> tuple[int, ...]:
+        return (id(self),)
+
+    @cached_property
+    def is_unbound(self) -> bool:
+        """Whether this is a method as its class holds it, which still lacks its object."""
+        if isinstance(self.function, classmethod):
+            return True
+        is_in_class = getattr(self.function, "__qualname__", "").rpartition("<locals>.")[2].count(".") > 0
+        takes_object = next(iter(self._signature.parameters), None) in ("self", "cls")
+        return is_in_class and takes_object and hasattr(self.function, "__get__")
+
     @property
     def is_async(self) -> bool:
         """Whether the function runs on the event loop, where it can be cancelled."""
-        return inspect.iscoroutinefunction(self.function)
+        return runs_on_loop(self.function)
 
     @property
     def uses_context(self) -> bool:
         """Whether the function or its gate may read a `ToolContext`."""
         return bool(self._context_parameters) or callable(self.approval)
 
+    def _refuse_losing_a_gate(self, approval: Any, approvers: Any) -> None:
+        inner = _tool_inside(self.function)
+        if inner and ((inner.approval and not approval) or (inner.approvers and not approvers)):
+            raise ValueError(
+                f"It wraps '{inner.name}', and would lose that tool's gate or its approvers. "
+                "Use tool(...), which keeps them, or wrap that tool's .function to do without."
+            )
+
     def _check(self) -> None:
         if self.attempts < 1 or (self.attempts > 1 and not self.idempotent):
             raise ValueError("A tool gets one attempt, or more if it is declared idempotent=True.")
-        if self.required < 1 or (self.approvers and self.required > len(self.approvers)):
-            raise ValueError("'required' must be from 1 to the number of approvers.")
-        if not self.approval and (self.approvers or self.required > 1 or self.approval_timeout):
-            raise ValueError("It has approval settings but no gate. Add approval=True.")
-        parameters = self.input_schema.get("properties", {})
-        if callable(self.approval):
-            for parameter in inspect.signature(self.approval).parameters.values():
-                known = parameter.name in parameters or self._wants_context(parameter)
-                if not known and parameter.kind is not parameter.VAR_KEYWORD:
-                    raise ValueError(
-                        f"Its approval condition takes '{parameter.name}', which the tool does not. "
-                        f"Use any of: {', '.join([*parameters, 'ctx'])}."
-                    )
+        # A method's annotations may name its class, which is still being defined.
+        if self.is_unbound:
+            return
+        known = [*self._argument_names, *self._signature.bound]
+        for parameter in self._condition.parameters.values() if callable(self.approval) else ():
+            is_known = parameter.name in known or self._wants_context(parameter)
+            if parameter.kind is parameter.VAR_POSITIONAL or not (
+                is_known or parameter.kind is parameter.VAR_KEYWORD
+            ):
+                raise ValueError(
+                    f"Its approval condition takes '{parameter.name}', which the tool does not. "
+                    f"Use any of: {', '.join([*known, 'ctx'])}."
+                )
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return signature_of(self.function)
+
+    @cached_property
+    def _condition(self) -> Signature:
+        assert callable(self.approval)
+        return signature_of(self.approval)
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
-        return typing.get_type_hints(self.function, include_extras=True)
+        return {name: self._signature.resolve(p.annotation) for name, p in self._signature.parameters.items()}
 
     @cached_property
     def _context_parameters(self) -> list[str]:
-        contexts = (ToolContext, ToolContext | None)
-        return [name for name, hint in self._hints.items() if hint in contexts and name != "return"]
+        def bare(hint: Any) -> Any:
+            return typing.get_args(hint)[0] if typing.get_origin(hint) is typing.Annotated else hint
+
+        return [name for name, hint in self._hints.items() if bare(hint) in (ToolContext, ToolContext | None)]
+
+    @cached_property
+    def _argument_names(self) -> list[str]:
+        return self._parameters.names
 
     def _wants_context(self, parameter: inspect.Parameter) -> bool:
         # A lambda cannot be annotated, so `ctx` and the tool's own name for it count too.
-        if parameter.name in self.input_schema.get("properties", {}):
+        if parameter.name in self._argument_names:
             return False
         named = parameter.name in ("ctx", *self._context_parameters)
         return named or parameter.annotation in (ToolContext, "ToolContext")
 
     @cached_property
-    def _arguments(self) -> type[BaseModel]:
-        fields: dict[str, Any] = {}
-        for index, (name, parameter) in enumerate(inspect.signature(self.function).parameters.items()):
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise ValueError(f"A model cannot fill '{parameter}'. Give the tool plain named parameters.")
+    def _parameters(self) -> Parameters:
+        declared = {}
+        for name, parameter in self._signature.parameters.items():
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                raise ValueError(
+                    f"A model cannot fill '{parameter}'. Give the tool plain named parameters, "
+                    "and use functools.wraps in any decorator."
+                )
             if name not in self._context_parameters:
                 default = ... if parameter.default is parameter.empty else parameter.default
-                # Aliases let a parameter be called `json` or `schema`, which a model's field cannot.
-                hint = typing.Annotated[self._hints.get(name, Any), Field(alias=name)]  # type: ignore[valid-type]
-                fields[f"argument_{index}"] = (hint, default)
-        config = ConfigDict(extra="forbid", allow_inf_nan=False)
-        return create_model(self.name, __config__=config, **fields)
+                declared[name] = (self._hints[name], default)
+        return Parameters(self.name, declared)
+
+    @cached_property
+    def binder(self) -> Binder:
+        """What validates the tool's arguments, and carries them through its gate."""
+        return self._parameters
 
     @cached_property
     def input_schema(self) -> dict[str, Any]:
         """The JSON schema of the arguments that a model or a step gives."""
-        return self._arguments.model_json_schema()
+        return self._parameters.json_schema
+
+    @cached_property
+    def returns(self) -> Any:
+        """The type of the result, or `Any` if the annotation does not tell."""
+        try:
+            return result_type(self._signature.resolve(self._signature.returns))
+        except NameError:
+            return Any
 
     @cached_property
     def output_schema(self) -> dict[str, Any] | None:
         """The JSON schema of the result, when the return annotation gives one."""
         try:
-            return TypeAdapter(self._hints["return"]).json_schema(mode="serialization") or None
-        except (KeyError, PydanticUserError):
+            return TypeAdapter(self.returns).json_schema(mode="serialization") or None
+        except PydanticUserError:
             return None
 
     def bind(self, arguments: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -187,34 +271,65 @@ class Tool(Carried, Generic[P, R]):
         Raises:
             ValueError: They do not fit the function's parameters.
         """
-        valid = self._arguments.model_validate_json(json.dumps(arguments))
-        values = {str(info.alias): getattr(valid, key) for key, info in self._arguments.model_fields.items()}
-        return valid.model_dump(mode="json", by_alias=True), values
+        bound = self.binder.bind(arguments)
+        return bound.shown, bound.values
 
     async def needs_approval(self, values: dict[str, Any], context: ToolContext) -> bool:
         """Ask the tool's gate about one call."""
         if not callable(self.approval):
             return self.approval
         given: dict[str, Any] = {}
-        for name, parameter in inspect.signature(self.approval).parameters.items():
+        for name, parameter in self._condition.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                given |= values
+                given |= {key: value for key, value in values.items() if key not in self._condition.bound}
+            elif self._wants_context(parameter):
+                given[name] = context
             else:
-                given[name] = context if self._wants_context(parameter) else values.get(name)
-        answer = await call_off_loop(self.approval, **given)
+                given[name] = values.get(name, self._signature.bound.get(name))
+        arguments, keywords = self._condition.arrange(given)
+        answer = await call_off_loop(self.approval, *arguments, **keywords)
         if not isinstance(answer, bool):
             raise TypeError(f"it returned {type(answer).__name__}, not True or False")
         return answer
 
     async def run(self, values: dict[str, Any], context: ToolContext) -> Any:
-        """Call the function, off the event loop if it is not async."""
-        return await call_off_loop(
-            self.function, **values, **dict.fromkeys(self._context_parameters, context)
+        """Call the function, off the event loop if it is not async. What it yields becomes a list."""
+        arguments, keywords = self._signature.arrange(
+            values | dict.fromkeys(self._context_parameters, context)
         )
+        return await gathered(await call_off_loop(self.function, *arguments, **keywords), call_off_loop)
+
+
+def _tool_inside(function: Any) -> Tool[..., Any] | None:
+    return next((layer for layer in layers_of(function) if isinstance(layer, Tool)), None)
+
+
+def _declare(function: Any, /, **options: Any) -> Tool[..., Any]:
+    """Make a tool. One made of another keeps each of that one's options that is not given anew."""
+    inner = _tool_inside(function)
+    if inner is None:
+        return Tool(function, **options)
+    kept = dict(inner._options)
+    if not options.get("idempotent", True):
+        del kept["attempts"]
+    return Tool(function, **(kept | options))
 
 
 @overload
-def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: bool | Callable[..., Any] = False,
+    approvers: tuple[str, ...] | list[str] = (),
+    required: int = 1,
+    approval_timeout: float | str | timedelta | None = None,
+    idempotent: bool = False,
+    attempts: int | None = None,
+    timeout: float | str | timedelta = "5m",
+) -> Tool[P, R]: ...
 @overload
 def tool(
     *,
@@ -231,6 +346,8 @@ def tool(
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a typed function, sync or async, into a tool. Its docstring describes it to the model.
 
+    Use it as a decorator, or call it on any callable, as in `tool(bank.wire, approval=True)`.
+
     Args:
         approval: True to ask a person before every call, or a function that says when. It takes any of
             the tool's arguments by name, and `ctx` for the `ToolContext`.
@@ -241,7 +358,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         attempts: For an idempotent tool, 3 by default.
         timeout: For one attempt.
     """
-    return Tool(function) if function else lambda decorated: Tool(decorated, **options)
+    return partial(_declare, **options) if function is None else _declare(function, **options)
 
 
 class ToolSet(Carried):

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
 from comitia.protocol.failures import BUSY, Fault, RefusedError, RunCancelledError, RunFailedError
@@ -27,6 +27,7 @@ from comitia.protocol.public import (
 from comitia.protocol.wire import decode, encode
 from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
+from comitia.squad.typed.adapter import explain, typed_as
 from comitia.starter.connection import Connection, explained
 from comitia.starter.run_workflow import RunWorkflow
 from comitia.store import reading, runs
@@ -172,13 +173,15 @@ class RunHandle(Generic[T]):
             error = state.error or Failure(kind=Fault.WRONG_STORE, message=_UNRECORDED)
             raise RunFailedError(self.run_id, error.kind, error.message)
         if self._output is not None and result.ok:
+            origin = await self._store.read(reading.output_origin, self.run_id)
             try:
-                result.output = TypeAdapter(self._output).validate_python(result.output, strict=False)
-            except ValidationError as error:
-                problems = "; ".join(map(str, problems_of(error)[:3]))
-                raise InputError(
-                    f"Run {self.run_id}'s output is not the type asked for: {problems}"
-                ) from None
+                result.output = typed_as(self._output).load(result.output, origin, strict=False).value
+            except ValueError as error:
+                # No placeholder can know what a validator wants.
+                if not result.rehearsal:
+                    raise InputError(
+                        f"Run {self.run_id}'s output is not the type asked for: {explain(error)}"
+                    ) from None
         return result
 
     async def closed(self) -> None:

@@ -10,7 +10,8 @@ from comitia.protocol.payload import Payload
 from comitia.protocol.public import Gate, Refusal, Result, RunState, Status, StepState, StoredFile
 from comitia.protocol.records import GateRecord, Outcome
 from comitia.protocol.usage import Usage
-from comitia.store import content, ledger, runs, tables, tool_calls
+from comitia.squad.typed.origins import Origin
+from comitia.store import content, ledger, origins, runs, tables, tool_calls
 from comitia.store.ledger import LedgerEntry
 from comitia.store.runs import RunSummary
 from comitia.store.tables import approvals, steps
@@ -110,6 +111,13 @@ def result_of(db: Connection, run_id: str) -> Result[Any] | None:
     """Return the result of the run with this id, if it has completed."""
     run = runs.get(db, run_id)
     return result(db, run) if run else None
+
+
+def output_origin(db: Connection, run_id: str) -> Origin | None:
+    """Return what gives back the typed values in a completed run's output."""
+    run = runs.get(db, run_id)
+    data = db.scalar(select(tables.run_details.c.outcome).where(tables.run_details.c.run_id == run_id))
+    return origins.read(db, run.lineage, Outcome.model_validate(data).output) if run and data else None
 
 
 def files(db: Connection, run_id: str, role: str = "output") -> list[StoredFile]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -21,6 +21,7 @@ from comitia.protocol.wire import decode, encode
 from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
 from comitia.squad.squad import Squad
+from comitia.squad.typed.adapter import explain, typed_as
 from comitia.workflows.runtime import Policy
 
 T = TypeVar("T")
@@ -84,10 +85,9 @@ class ChildRun(Generic[T]):
             result.output = await self._fetch_output()
         if self._output is not None and result.ok and not result.rehearsal:
             try:
-                result.output = TypeAdapter(self._output).validate_python(result.output, strict=False)
-            except ValidationError as error:
-                problems = "; ".join(map(str, problems_of(error)[:3]))
-                message = f"Run {self.run_id}'s output is not the type asked for: {problems}"
+                result.output = typed_as(self._output).load(result.output, strict=False).value
+            except ValueError as error:
+                message = f"Run {self.run_id}'s output is not the type asked for: {explain(error)}"
                 raise fault(Fault.INVALID_OUTPUT, message) from None
         return result
 

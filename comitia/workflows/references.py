@@ -12,6 +12,8 @@ from comitia.workflows.stops import StepFailedError
 if TYPE_CHECKING:
     from comitia.workflows.step import Step
 
+_PLAIN_PATH = re.compile(r"\w+(?:\.\w+|\[\d+\])*")
+
 
 async def resolve(step: "Step", name: str, template: Any, *, in_rehearsal: Any = "placeholder") -> Value:
     """Fill a template from the step's task, input, context and earlier steps.
@@ -34,12 +36,31 @@ async def resolve(step: "Step", name: str, template: Any, *, in_rehearsal: Any =
         return whole[template["from"]]
     scope = {root: value if root in text or "@" in text else Value() for root, value in roots.items()}
     try:
-        return await _filled(step, name, template, Value(parts=scope))
+        filled = await _filled(step, name, template, Value(parts=scope))
+        origin = _origin_of(template, Value(parts=scope))
+        return filled.model_copy(update={"origin": origin}) if origin else filled
     except StepFailedError as error:
         if manifest.rehearse and error.kind == Fault.BROKEN_REFERENCE and "context" not in text:
             step.note(**{f"unresolved_{name}": error.message})
             return Value(data=in_rehearsal)
         raise
+
+
+def _origin_of(template: Any, scope: Value) -> dict[str, Any] | None:
+    """Point to the origins of the typed values that a template takes over by a plain path."""
+    if is_reference(template):
+        if not _PLAIN_PATH.fullmatch(template["from"]):
+            return None
+        keys = re.findall(r"\w+", template["from"])
+        while keys and scope.parts is not None:
+            scope = scope.parts.get(keys.pop(0), Value())
+        origin = scope.whole_origin
+        return {"of": origin, "at": keys} if origin and keys else origin
+    if not isinstance(template, dict | list):
+        return None
+    members = template.items() if isinstance(template, dict) else enumerate(template)
+    parts = {str(key): origin for key, member in members if (origin := _origin_of(member, scope))}
+    return {"parts": parts} if parts else None
 
 
 def _mentioned_steps(text: str, steps: dict[str, Value]) -> dict[str, Value]:

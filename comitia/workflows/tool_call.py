@@ -81,7 +81,8 @@ async def use_tool(step: Step, call: ToolCall, name: str) -> ToolResult | Denial
             f"{decision.by} rejected this call, so it was not run. {decision.comment or ''}".strip(),
         )
     final = {"arguments": record.edit or result.value, "edited": record.edit is not None}
-    approved = call.model_copy(update={**final, "positional": False, "approved": True})
+    given = {"given": call.arguments, "given_positional": call.positional}
+    approved = call.model_copy(update={**final, **given, "positional": False, "approved": True})
     return await step.once(f"{name}/approved", ToolResult, lambda: _attempt(step, approved))
 
 

@@ -1,10 +1,9 @@
 import asyncio
 import threading
 import uuid
-from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from comitia import (
     Agent,
@@ -14,7 +13,6 @@ from comitia import (
     Step,
     ToolContext,
     ToolError,
-    ToolStep,
     Vote,
     tool,
 )
@@ -114,23 +112,6 @@ async def test_the_person_sees_the_final_arguments_and_exactly_those_run(comitia
         await run.result()
     assert paid[1:] == [gate.subject, {**second.subject, "amount": 200}]
     assert '"amount":200' in model.requests[3].last
-
-
-async def test_arguments_that_validate_differently_twice_do_not_run(comitia):
-    paid = []
-
-    @tool(approval=True)
-    def pay(cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]) -> None:
-        paid.append(cents)
-
-    flow = squad(ToolStep(pay, {"cents": 5}))
-    async with comitia.serve(flow) as client:
-        run = await client.start(flow, "Pay")
-        await gates(run)
-        await run.approve(by="ana")
-        with pytest.raises(RunFailedError, match="changes them"):
-            await run.result()
-    assert paid == []
 
 
 @pytest.mark.parametrize("condition", [lambda amount: 1 / 0, lambda amount: None])

@@ -1,0 +1,35 @@
+"""Checks the options that tools and MCP servers share, so that none is misread or dropped."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def checked_switch(option: str, value: Any, also: str = "") -> bool:
+    """Read an option that is on or off. Text is refused, since "false" would count as on."""
+    if value not in (None, False, True):
+        raise ValueError(f"'{option}' is True or False{also}, not {value!r:.80}.")
+    return bool(value)
+
+
+def checked_gate(
+    approval: Any, approvers: Any, required: Any, timeout: Any
+) -> tuple[bool | Callable[..., Any], tuple[str, ...]]:
+    """Return a gate's condition and its approvers.
+
+    Raises:
+        ValueError: The settings do not make a gate that could open, or they belong to no gate.
+    """
+    if not callable(approval):
+        approval = checked_switch("approval", approval, ", or a function that says when")
+    if isinstance(approvers, str | bytes) or not isinstance(approvers, Iterable):
+        raise ValueError(f"'approvers' is a list of names. Write approvers=[{approvers!r:.80}].")
+    people = list(approvers)
+    if not all(isinstance(name, str) and name.strip() for name in people):
+        raise ValueError(f"Each of 'approvers' is a person's name, and it has {people!r:.200}.")
+    # A set's order differs from process to process, and an approval is bound to its gate's rule.
+    people = sorted(people) if isinstance(approvers, set | frozenset) else people
+    if not isinstance(required, int) or required < 1 or (people and required > len(set(people))):
+        raise ValueError("'required' must be from 1 to the number of approvers.")
+    if approval is False and (people or required > 1 or timeout is not None):
+        raise ValueError("It has approval settings but no gate. Add approval=True.")
+    return approval, tuple(people)

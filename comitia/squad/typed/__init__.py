@@ -1,0 +1,1 @@
+"""Carries the values of users' own types through JSON, and back."""
