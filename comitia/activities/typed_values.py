@@ -13,6 +13,7 @@ from comitia.protocol.payload import repaired
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import Value
 from comitia.squad.typed.adapter import Typed, Valid, explain, typed_as
+from comitia.squad.typed.dumps import texts_in
 from comitia.squad.typed.origins import Origin
 from comitia.squad.typed.snapshots import take
 from comitia.store import origins
@@ -34,7 +35,7 @@ def shown_with_origin(typed: Typed, valid: Valid) -> tuple[Any, Origin | None]:
     shown = typed.show(valid.value)
     if typed.loads_back(valid.value, shown):
         return shown, None
-    return shown, {"snapshot": take(valid.value), "given": valid.given}
+    return shown, {"snapshot": take(valid.value, disclosed=texts_in(valid.given)), "given": valid.given}
 
 
 async def checked_output(

@@ -253,11 +253,11 @@ def test_a_subclass_changes_its_own_nodes_and_nothing_else():
     class Mine(Node):
         kind = "review"
 
-    written = {"review": {"worker": "a", "reviewer": "b"}}
+    written = {"review": {"producer": "a", "reviewer": "b"}}
     assert (type(read_node(written)), read_node(written).max_rounds) == (Review, 3)
     assert squad_schema() == schema
     data = Archived(
-        name="s", flow=Strict(worker=Careful("a", "Write."), reviewer=Agent("b", "Check."))
+        name="s", flow=Strict(producer=Careful("a", "Write."), reviewer=Agent("b", "Check."))
     ).to_data()
     assert (data["flow"]["review"]["max_rounds"], data["agents"]["a"]["max_turns"], data["archive"]) == (
         9,

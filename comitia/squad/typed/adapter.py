@@ -98,7 +98,9 @@ class Typed:
                 with suppress(ValueError):
                     fresh = typed.validate(known["given"], strict=False).value
             value = typed.restorer.restore(known["snapshot"], fresh)
-            given = known["given"] if "given" in known else typed.as_input(plain(value), "python")
+            given = (
+                known["given"] if "given" in known else typed.as_input(plain(value, reveal=True), "python")
+            )
             found.append(Valid(value, given))
             return value
 

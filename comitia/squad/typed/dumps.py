@@ -49,6 +49,11 @@ def everything_in(value: Any) -> Iterator[Any]:
             yield from everything_in(item)
 
 
+def texts_in(data: Any) -> set[str]:
+    """Return every text in some JSON."""
+    return {part for part in everything_in(data) if isinstance(part, str)}
+
+
 def in_order(items: list[Any]) -> list[Any]:
     """Sort the JSON of a set's items, because a set's own order differs from process to process."""
     are_alike = all(isinstance(i, str) for i in items) or all(isinstance(i, int | float) for i in items)

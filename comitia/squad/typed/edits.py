@@ -15,7 +15,7 @@ from uuid import UUID
 from pydantic import TypeAdapter
 
 from comitia.squad.typed.adapter import Typed, Valid
-from comitia.squad.typed.dumps import Unordered, everything_in, plain
+from comitia.squad.typed.dumps import Unordered, plain, texts_in
 from comitia.squad.typed.snapshots import NOTHING, UnrestorableError, take
 
 _SPELLED_VARIOUSLY: list[TypeAdapter[Any]] = [TypeAdapter(kind) for kind in (datetime, timedelta, UUID)]
@@ -34,7 +34,7 @@ def edited(typed: Typed, old: Valid, shown: Any, wanted: Any, *, exactly: bool) 
     written_computed: list[Any] = []
     seen = typed.as_input(shown, "shown", computed=seen_computed)
     written = typed.as_input(wanted, "shown", computed=written_computed)
-    masks = _texts(seen) - _texts(_real(typed, old.value))
+    masks = texts_in(seen) - texts_in(_real(typed, old.value))
     fitting: list[Valid] = []
     errors: list[ValueError] = []
     for candidate, keeps_chance in _candidates(seen, typed.as_input(old.given, "input"), written):
@@ -44,7 +44,7 @@ def edited(typed: Typed, old: Valid, shown: Any, wanted: Any, *, exactly: bool) 
             computed = list(seen_computed)
             now = typed.as_input(typed.show(new.value), "shown", computed=computed)
             real = _real(typed, new.value)
-            if left := masks & _texts(real):
+            if left := masks & texts_in(real):
                 raise ValueError(f"{min(left)!r} is only how a value is shown. Write the value itself.")
             if forged := [name for name, value in written_computed if (name, value) not in computed]:
                 raise ValueError(f"'{forged[0]}' is computed. Change the fields that it follows from.")
@@ -61,10 +61,6 @@ def edited(typed: Typed, old: Valid, shown: Any, wanted: Any, *, exactly: bool) 
 
 def _real(typed: Typed, value: Any) -> Any:
     return typed.as_input(plain(value, reveal=True), "python")
-
-
-def _texts(data: Any) -> set[str]:
-    return {part for part in everything_in(data) if isinstance(part, str)}
 
 
 def _validated(typed: Typed, given: Any) -> Valid:

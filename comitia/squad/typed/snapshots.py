@@ -2,8 +2,8 @@
 
 A dump cannot do this: a validator may change a value each time it sees it, a default may be the time of
 day, and a serializer may not be reversible. Snapshots are a stored format. One is a JSON scalar, a list, or
-an object with a `type` and one of `fields`, `pairs`, `items`, `bytes`, `json`, `hidden` and `opaque`. No
-secret is ever in one.
+an object with a `type` and one of `fields`, `pairs`, `items`, `bytes`, `json`, `hidden` and `opaque`.
+A secret is masked in one, unless the input that is stored beside it has that secret already.
 """
 
 import base64
@@ -13,12 +13,12 @@ import json
 import math
 import re
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from collections.abc import Set as AbstractSet
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
@@ -28,13 +28,13 @@ from uuid import UUID
 from pydantic import AnyUrl, BaseModel, HttpUrl, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from comitia.squad.typed.dumps import COLLECTIONS, MASK, SECRETS, attributes_of, fields_of, in_order
+from comitia.squad.typed.dumps import COLLECTIONS, MASK, SECRETS, attributes_of, fields_of, in_order, plain
 
 _COMMON = (
     *(dict, OrderedDict, tuple, set, frozenset, deque, bytes, bytearray, float, complex, Decimal, Fraction),
     *(date, datetime, time, timedelta, UUID, type(Path()), IPv4Address, IPv6Address, AnyUrl, HttpUrl),
 )
-_MASKED = {"SecretStr": SecretStr(MASK), "SecretBytes": SecretBytes(MASK.encode())}
+_TEXT_SECRETS = {"SecretStr": SecretStr, "SecretBytes": SecretBytes}
 # Stands for a place where validating again gave no value.
 NOTHING: Any = object()
 
@@ -56,28 +56,35 @@ def type_name(cls: type) -> str:
     return f"{cls.__name__}:{sha256(outline.encode()).hexdigest()[:8]}"
 
 
-def take(value: Any, *, excluded: bool = True) -> Any:
-    """Return a value's snapshot, with or without the fields that its types exclude from dumps."""
+def take(value: Any, *, excluded: bool = True, disclosed: Container[str] = ()) -> Any:
+    """Return a value's snapshot.
+
+    Args:
+        excluded: Keep the fields that its types exclude from dumps.
+        disclosed: Texts that are stored beside it anyway, and so may be kept although they are secrets.
+    """
     kind = type(value)
     if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
         return value
+    inner = partial(take, excluded=excluded, disclosed=disclosed)
     if kind is list:
-        return [take(item, excluded=excluded) for item in value]
+        return list(map(inner, value))
     named = {"type": type_name(kind)}
     if isinstance(value, SECRETS):
-        return named | {"hidden": True}
+        text = plain(value, reveal=True)
+        return named | {"hidden": text if isinstance(text, str) and text in disclosed else MASK}
     if (fields := fields_of(value)) is not None:
         hidden = () if excluded else [name for name, field in fields.items() if field.exclude]
         held = {
-            name: {"type": "", "hidden": True} if name in hidden else take(item, excluded=excluded)
+            name: {"type": "", "hidden": MASK} if name in hidden else inner(item)
             for name, item in attributes_of(value).items()
         }
         names = {f.serialization_alias: name for name, f in fields.items() if f.serialization_alias}
         return named | {"fields": held} | ({"shown_as": names} if names else {})
     if isinstance(value, Mapping):
-        return named | {"pairs": [take(list(pair), excluded=excluded) for pair in value.items()]}
+        return named | {"pairs": [inner(list(pair)) for pair in value.items()]}
     if isinstance(value, COLLECTIONS):
-        items = take(list(value), excluded=excluded)
+        items = inner(list(value))
         return named | {"items": in_order(items) if isinstance(value, AbstractSet) else items}
     if isinstance(value, bytes | bytearray):
         return named | {"bytes": base64.b64encode(value).decode()}
@@ -117,9 +124,13 @@ class Restorer:
             return snapshot
         name = snapshot["type"]
         if "hidden" in snapshot or "opaque" in snapshot:
-            if fresh is NOTHING and name not in _MASKED:
+            if fresh is NOTHING and name not in _TEXT_SECRETS:
                 raise UnrestorableError(name)
-            return _MASKED[name] if fresh is NOTHING else fresh
+            return (
+                _adapter(_TEXT_SECRETS[name]).validate_python(snapshot["hidden"])
+                if fresh is NOTHING
+                else fresh
+            )
         if type_name(type(fresh)) != name:
             fresh = NOTHING
         elif take(fresh) == snapshot:
