@@ -70,7 +70,7 @@ class Rewriter:
         if choices := self._choices(schema):
             return self.rewrite(max(choices, key=lambda c: self._fit(c, data, origin)), data, origin)
         if kind in _FIELDED and isinstance(data, dict):
-            config = next((layer["config"] for layer in reversed(layers) if "config" in layer), {})
+            config: Schema = next((layer["config"] for layer in reversed(layers) if "config" in layer), {})
             return self._fields(schema, data, origin, config.get("validate_by_alias") is not False)
         if kind in _LISTS and isinstance(data, list) and (items := schema.get("items_schema")):
             items = items if isinstance(items, list) else [items]
@@ -129,7 +129,7 @@ class Rewriter:
 
     def _fields(self, schema: Schema, data: dict[str, Any], origin: Origin | None, by_alias: bool) -> Any:
         declared = _declared(schema)
-        paths = {name: _paths(name, one) if by_alias else [[name]] for name, one in declared.items()}
+        paths = {name: _paths(name, one if by_alias else {}) for name, one in declared.items()}
         namings: dict[Naming, Callable[[str], list[Any]]] = {
             "shown": lambda name: [declared[name].get("serialization_alias", name)],
             "input": lambda name: [path[0] for path in paths[name] if len(path) == 1],

@@ -13,7 +13,7 @@ import json
 import math
 import re
 from collections import OrderedDict, deque
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from collections.abc import Set as AbstractSet
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -43,8 +43,7 @@ class UnrestorableError(Exception):
     """A snapshot names a type that is not here, or leaves out a value that nothing else provides."""
 
 
-@lru_cache(maxsize=1024)
-def type_name(cls: type) -> str:
+def _type_name(cls: type) -> str:
     """Name a class so that another process knows it, whatever module it is in there, unless it changed."""
     if issubclass(cls, BaseModel):
         declared: Any = {name: field.annotation for name, field in cls.model_fields.items()}
@@ -54,6 +53,9 @@ def type_name(cls: type) -> str:
         return cls.__name__
     outline = re.sub(r"\b\w+\.|<locals>\.| at 0x\w+", "", repr(declared))
     return f"{cls.__name__}:{sha256(outline.encode()).hexdigest()[:8]}"
+
+
+type_name: Callable[[type], str] = lru_cache(maxsize=1024)(_type_name)
 
 
 def take(value: Any, *, excluded: bool = True, disclosed: Container[str] = ()) -> Any:
