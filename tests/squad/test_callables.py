@@ -254,7 +254,7 @@ def test_a_subclass_changes_its_own_nodes_and_nothing_else():
         kind = "review"
 
     written = {"review": {"producer": "a", "reviewer": "b"}}
-    assert (type(read_node(written)), read_node(written).max_rounds) == (Review, 3)
+    assert (type(read_node(written)), read_node(written).max_rounds) == (Review, 5)
     assert squad_schema() == schema
     data = Archived(
         name="s", flow=Strict(producer=Careful("a", "Write."), reviewer=Agent("b", "Check."))
