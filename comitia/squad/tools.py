@@ -82,6 +82,9 @@ async def call_off_loop(function: Callable[..., Any], /, *arguments: Any, **keyw
 class Tool(Carried, Generic[P, R]):
     """A function with the rules for running it. Calling it calls the function."""
 
+    # A method's tool is made anew each time it is looked up, and is the same tool for the same object.
+    _method_of: tuple[int, int] | None = None
+
     def __init__(
         self,
         function: Callable[P, R],
@@ -137,7 +140,7 @@ class Tool(Carried, Generic[P, R]):
         if not self.is_unbound or (instance is None and not isinstance(method, classmethod)):
             return self
         bound = Tool(method.__get__(instance, owner), **self._options)
-        bound._identity = (id(self), id(owner if isinstance(method, classmethod) else instance))
+        bound._method_of = (id(self), id(owner if isinstance(method, classmethod) else instance))
         return bound
 
     def __eq__(self, other: object) -> bool:
@@ -146,9 +149,9 @@ class Tool(Carried, Generic[P, R]):
     def __hash__(self) -> int:
         return hash(self._identity)
 
-    @cached_property
+    @property
     def _identity(self) -> tuple[int, ...]:
-        return (id(self),)
+        return self._method_of or (id(self),)
 
     @cached_property
     def is_unbound(self) -> bool:
@@ -157,7 +160,8 @@ class Tool(Carried, Generic[P, R]):
             return True
         is_in_class = getattr(self.function, "__qualname__", "").rpartition("<locals>.")[2].count(".") > 0
         takes_object = next(iter(self._signature.parameters), None) in ("self", "cls")
-        return is_in_class and takes_object and hasattr(self.function, "__get__")
+        is_bound = inspect.ismethod(self.function) or isinstance(self.function, partial | staticmethod)
+        return is_in_class and takes_object and not is_bound and hasattr(self.function, "__get__")
 
     @property
     def is_async(self) -> bool:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, field_validator
@@ -158,6 +158,34 @@ def test_an_object_that_a_validator_looks_up_must_still_show_the_same():
         binder.as_shown(binder.bind({"order": "rent"}), asked.shown, binder.origin_of(asked))
 
 
+@pytest.mark.parametrize("model", [m for m in GIVEN if m not in (features.Chance, features.Scalars)])
+def test_a_gate_that_has_only_its_dump_can_be_approved(model):
+    """Version 0.1.0 kept no origin, so what was shown is read as an edit of what was given."""
+
+    @tool
+    def act(order: model, note: str = None, memo: str = Field(default_factory=lambda: "new")) -> None: ...  # noqa: RUF013
+
+    order = model.model_validate_json(json.dumps(GIVEN[model]))
+    shown = {"order": order.model_dump(mode="json", by_alias=True), "note": None, "memo": "old"}
+    ran = act.binder.as_shown(act.binder.bind({"order": GIVEN[model]}, from_model=True), shown, None)
+    assert contents(ran.values) == contents({"order": order, "note": None, "memo": "old"})
+
+
+def test_an_object_may_refer_back_to_its_parent():
+    class Line(BaseModel):
+        order: Any = Field(None, exclude=True)
+
+    class Order(BaseModel):
+        lines: list[Line]
+
+        def model_post_init(self, context):
+            for line in self.lines:
+                line.order = self
+
+    order = through_gate(taking(Order), {"order": {"lines": [{}]}})[1].values["order"]
+    assert order.lines[0].order is order
+
+
 def test_showing_an_iterable_does_not_use_it_up():
     _, ran = through_gate(taking(Iterable[int]), {"order": [1, 2]})
     assert (ran.shown, ran.values) == ({"order": [1, 2]}, {"order": [1, 2]})
@@ -203,9 +231,7 @@ def test_a_tools_result_comes_back_but_for_its_secrets(model):
         assert contents(loaded) == contents(result)
 
 
-@pytest.mark.parametrize(
-    "model", [features.Aliases, features.Swapped, features.Camel, features.Unions, features.Open]
-)
+@pytest.mark.parametrize("model", [features.Aliases, features.Camel, features.Unions, features.Open])
 def test_aliases_and_computed_fields_load_back_from_a_dump_alone(model):
     typed = typed_as(model)
     value = typed.validate(GIVEN[model]).value

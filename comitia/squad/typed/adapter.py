@@ -58,9 +58,9 @@ class Typed:
         if origin and (revived := self._revived(data, origin)):
             return revived
         try:
-            return self.validate(self.as_input(data, "shown"), strict=strict)
+            return self.validate(self.as_input(data, "input"), strict=strict)
         except ValueError:
-            for other in (self.as_input(data, "shown", lenient=True), data):
+            for other in (self.as_input(data, "input", lenient=True), data):
                 with suppress(ValueError):
                     return self.validate(other, strict=strict)
             raise
@@ -105,7 +105,7 @@ class Typed:
             return value
 
         try:
-            mixed = Rewriter(self._definitions, "shown", revive=revive).rewrite(self._schema, data, origin)
+            mixed = Rewriter(self._definitions, "input", revive=revive).rewrite(self._schema, data, origin)
         except UnrestorableError:
             return None
         if not found or mixed is found[0].value:
@@ -117,7 +117,7 @@ class Typed:
         for one, attributes in zip(found, held, strict=True):
             put_attributes(one.value, attributes)
         givens = iter(found)
-        rewriter = Rewriter(self._definitions, "shown", revive=lambda *_: next(givens).given)
+        rewriter = Rewriter(self._definitions, "input", revive=lambda *_: next(givens).given)
         return Valid(value, rewriter.rewrite(self._schema, data, origin))
 
 
@@ -170,11 +170,11 @@ def _own_code() -> Iterator[None]:
     """Pydantic reports a validator's `ValueError`, and lets any other exception through."""
     try:
         yield
-    except ValidationError:
+    except (ValidationError, KeyboardInterrupt):
         raise
     except RecursionError:
         raise ValueError("it is nested too deeply.") from None
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         cause = (
             error.__cause__ if type(error).__module__.startswith("pydantic") and error.__cause__ else error
         )

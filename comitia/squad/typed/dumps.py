@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping
 from collections.abc import Set as AbstractSet
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -40,13 +41,16 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 
 def everything_in(value: Any) -> Iterator[Any]:
-    """Yield a value and all that it holds, at any depth."""
-    yield value
-    if fields_of(value) is not None:
-        value = attributes_of(value)
-    if isinstance(value, (Mapping, *COLLECTIONS)):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from everything_in(item)
+    """Yield a value and all that it holds, at any depth. An object may refer back to its parent."""
+    waiting, entered = [value], set()
+    while waiting:
+        yield (part := waiting.pop())
+        if type(part) in (str, int, float, bool) or id(part) in entered:
+            continue
+        entered.add(id(part))
+        held = part if fields_of(part) is None else attributes_of(part)
+        if isinstance(held, (Mapping, *COLLECTIONS)):
+            waiting += held.values() if isinstance(held, Mapping) else held
 
 
 def texts_in(data: Any) -> set[str]:
@@ -71,30 +75,38 @@ def steadied(value: Any, dump: Any, spell_nan: bool = True) -> Any:
     if isinstance(dump, list):
         is_parallel = isinstance(value, COLLECTIONS) and len(value) == len(dump)
         items = list(map(steadied, value if is_parallel else repeat(None), dump, repeat(spell_nan)))
-        return in_order(items) if isinstance(value, AbstractSet) else items
+        return in_order(items) if is_parallel and isinstance(value, AbstractSet) else items
     if not isinstance(dump, dict):
         return dump
     fields = fields_of(value)
     held = value if isinstance(value, Mapping) else attributes_of(value)
     if fields:
-        held = {fields.get(name, _PLAIN_FIELD).serialization_alias or name: v for name, v in held.items()}
-    if len(held) == len(dump) and held.keys() != dump.keys():
-        held = dict(zip(dump, held.values(), strict=True))
+        declared = {name: fields.get(name, _PLAIN_FIELD) for name in held}
+        held = {
+            one.serialization_alias or name: held[name] for name, one in declared.items() if not one.exclude
+        }
+    # Keys that the dump has renamed, or turned into text, keep their order.
+    lost, new = [key for key in held if key not in dump], [key for key in dump if key not in held]
+    if lost and len(lost) == len(new):
+        held = {**held, **{key: held[old] for key, old in zip(new, lost, strict=True)}}
     return {key: steadied(held.get(key), item, spell_nan) for key, item in dump.items()}
 
 
-def plain(value: Any, *, reveal: bool = False) -> Any:
+def plain(value: Any, *, reveal: bool = False, within: tuple[int, ...] = ()) -> Any:
     """Return what a value holds as JSON, by field name and without its type's serializers or exclusions."""
     if isinstance(value, SECRETS):
         return plain(value.get_secret_value(), reveal=True) if reveal else MASK
+    if id(value) in within:
+        return None
+    inner = partial(plain, reveal=reveal, within=(*within, id(value)))
     if isinstance(value, RootModel):
-        return plain(value.root, reveal=reveal)
+        return inner(value.root)
     if fields_of(value) is not None:
         value = attributes_of(value)
     if isinstance(value, Mapping):
-        return {str(plain(key)): plain(item, reveal=reveal) for key, item in value.items()}
+        return {str(plain(key)): inner(item) for key, item in value.items()}
     if isinstance(value, COLLECTIONS):
-        items = [plain(item, reveal=reveal) for item in value]
+        items = list(map(inner, value))
         return Unordered(in_order(items)) if isinstance(value, AbstractSet) else items
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")

@@ -46,7 +46,8 @@ def edited(typed: Typed, old: Valid, shown: Any, wanted: Any, *, exactly: bool) 
             real = _real(typed, new.value)
             if left := masks & texts_in(real):
                 raise ValueError(f"{min(left)!r} is only how a value is shown. Write the value itself.")
-            if forged := [name for name, value in written_computed if (name, value) not in computed]:
+            genuine = set(map(repr, computed))
+            if forged := [field[0] for field in written_computed if repr(field) not in genuine]:
                 raise ValueError(f"'{forged[0]}' is computed. Change the fields that it follows from.")
             fitting.append(new)
             if change := next(_changes(written, now, real, ()), None):

@@ -58,17 +58,22 @@ def _type_name(cls: type) -> str:
 type_name: Callable[[type], str] = lru_cache(maxsize=1024)(_type_name)
 
 
-def take(value: Any, *, excluded: bool = True, disclosed: Container[str] = ()) -> Any:
+def take(
+    value: Any, *, excluded: bool = True, disclosed: Container[str] = (), within: tuple[int, ...] = ()
+) -> Any:
     """Return a value's snapshot.
 
     Args:
         excluded: Keep the fields that its types exclude from dumps.
         disclosed: Texts that are stored beside it anyway, and so may be kept although they are secrets.
+        within: The ids of the objects that hold this one, to which it may refer back.
     """
     kind = type(value)
     if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
         return value
-    inner = partial(take, excluded=excluded, disclosed=disclosed)
+    if id(value) in within:
+        return {"type": type_name(kind), "opaque": True}
+    inner = partial(take, excluded=excluded, disclosed=disclosed, within=(*within, id(value)))
     if kind is list:
         return list(map(inner, value))
     named = {"type": type_name(kind)}
@@ -135,7 +140,7 @@ class Restorer:
             )
         if type_name(type(fresh)) != name:
             fresh = NOTHING
-        elif take(fresh) == snapshot:
+        elif snapshot in (take(fresh), take(fresh, excluded=False)):
             return fresh
         cls = self._classes.get(name) if fresh is NOTHING else type(fresh)
         if cls is None:
