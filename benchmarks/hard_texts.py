@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pypdf import PdfWriter
+from pypdf.generic import DictionaryObject, NameObject, StreamObject
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
@@ -61,9 +63,9 @@ class Terminal(io.StringIO):
         return True
 
 
-def printed(show: Callable[[str], None]) -> Callable[[str], None]:
+def printed(show: Callable[[str], None], stream: type[io.StringIO] = Terminal) -> Callable[[str], None]:
     def parse(text: str) -> None:
-        with redirect_stdout(Terminal()):
+        with redirect_stdout(stream()):
             show(text)
 
     return parse
@@ -109,6 +111,22 @@ def doubling_teams(n: int, levels: int) -> dict:
     teams = {f"t{i}": {"flow": {"pipeline": [f"t{i + 1}"] * 2}} for i in range(levels)}
     last = {"flow": {"agent": "a", "input": [{"from": "task"}] * n}}
     return squad("t0", teams=teams | {f"t{levels}": last})
+
+
+def pdf(drawing: bytes, form: bytes = b"") -> bytes:
+    def named(**entries: Any) -> DictionaryObject:
+        return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
+
+    writer, content, inner = PdfWriter(), StreamObject(), StreamObject()
+    fonts = named(F=named(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica")))
+    content.set_data(drawing)
+    inner.set_data(form)
+    inner.update(named(Subtype=NameObject("/Form"), Resources=named(Font=fonts)))
+    page = writer.add_blank_page(100, 100)
+    page.update(named(Resources=named(Font=fonts, XObject=named(X=writer._add_object(inner)))))
+    page.replace_contents(content.flate_encode())
+    writer.write(saved := io.BytesIO())
+    return saved.getvalue()
 
 
 BRANCHING = {"anyOf": [{"type": "array", "items": {"$ref": "#"}, "minItems": least} for least in (2, 1)]}
@@ -314,8 +332,21 @@ CASES = [
     ),
     *cases("file name", safe_name, folders=lambda n: "a/" * n, device=lambda n: "con" + " " * n + "x"),
     Case("attachment: text", partial(inspect_attachment, "a.txt"), lambda n: b" \n" * 10 * n + b"a"),
+    *cases(
+        "attachment",
+        partial(inspect_attachment, "a.pdf"),
+        300,
+        a_PDF_of_many_words=lambda n: pdf(b"BT /F 1 Tf (word) Tj 0 -1 Td ET " * n),
+        a_PDF_that_repeats_a_form=lambda n: pdf(b"/X Do " * n, form=b"%" + b"x" * 100 * n + b"\n"),
+    ),
     Case("option: price", lambda text: options.priced(None, "m", text), lambda n: "1" * n),
     Case("option: budget", options.parse_budget, lambda n: each("k#=1", n, ","), 200),
+    Case(
+        "pipe: spaces",
+        printed(lambda text: output.show(output.text(text)), io.StringIO),
+        lambda n: "a" + " " * n + "b" + " " * n,
+        6_000,
+    ),
     Case("terminal: escapes", terminal_text, lambda n: "\x1b" * n),
     *(
         case

@@ -1,7 +1,6 @@
 """Asks the person at the terminal, without blocking the worker that shares the event loop."""
 
 import asyncio
-import json
 import os
 import shlex
 import sys
@@ -13,6 +12,7 @@ from comitia.cli import options, output, views
 from comitia.errors import InputError
 from comitia.formats.text import decode_text
 from comitia.protocol.failures import RefusedError
+from comitia.protocol.payload import from_json
 from comitia.protocol.public import Gate, RunState
 from comitia.starter import RunHandle
 
@@ -52,8 +52,8 @@ def as_edit(draft: str, subject: Any) -> Any:
     if isinstance(subject, str):
         return draft if "\r\n" in subject else draft.replace("\r\n", "\n")
     try:
-        edit = json.loads(draft)
-    except (ValueError, RecursionError) as error:
+        edit = from_json(draft)
+    except ValueError as error:
         raise InputError(f"The subject is data, so its edit must be JSON: {error}.") from None
     if edit is None:
         raise InputError("The edit is null. Give the whole replacement, or reject.")

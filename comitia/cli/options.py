@@ -1,7 +1,6 @@
 """Options that several commands share, and the readers of their values."""
 
 import getpass
-import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -57,6 +56,8 @@ TaskQueue = Annotated[str, typer.Option("--task-queue", metavar="NAME", help="Te
 
 def parse_context(pairs: Iterable[str] | None) -> dict[str, Any]:
     """Read `--context` options. A value stays text, so that `id=007` keeps its zeros, unless `:=` is used."""
+    from comitia.protocol.payload import from_json
+
     context: dict[str, Any] = {}
     for pair in pairs or ():
         key, equals, value = pair.partition("=")
@@ -66,8 +67,8 @@ def parse_context(pairs: Iterable[str] | None) -> dict[str, Any]:
         if name in context:
             raise InputError(f"--context gives '{name}' twice. Keep one.")
         try:
-            context[name] = json.loads(value) if key.endswith(":") else value
-        except (ValueError, RecursionError):
+            context[name] = from_json(value) if key.endswith(":") else value
+        except ValueError:
             raise InputError(f"--context {key}= takes JSON, not '{value}'. For text, use {name}=.") from None
     return context
 

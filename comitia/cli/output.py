@@ -63,7 +63,8 @@ def show(view: "RenderableType") -> None:
     """Print something that Rich draws, as part of the command's result."""
     out = console()
     with out.capture() as drawn:
-        out.print(view)
+        # A pipe needs no wrapping, in which Rich takes quadratic time over a long run of spaces.
+        out.print(view, soft_wrap=out.width == _UNBOUNDED)
     print("\n".join(line.rstrip(" ") for line in drawn.get().splitlines()), flush=True)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from comitia.errors import InputError
+from comitia.formats.pdf_text import TooMuchDrawingError, page_texts
 from comitia.formats.text import decode_text
 from comitia.formats.tokens import most_tokens
 
@@ -89,9 +90,12 @@ def _pdf(name: str, data: bytes) -> Attachment:
         if not 0 < pages <= MAX_PDF_PAGES:
             raise InputError(f"{name} has {pages} pages, and Claude reads 1 to {MAX_PDF_PAGES}. Split it.")
         tokens = pages * (IMAGE_TOKENS + FRAMING_TOKENS)
-        for page in reader.pages:
-            if tokens < CONTEXT_TOKENS:
-                tokens += most_tokens(page.extract_text())
+        for text in page_texts(reader.pages):
+            tokens += most_tokens(text)
+            if tokens >= CONTEXT_TOKENS:
+                break
+    except TooMuchDrawingError:
+        tokens = CONTEXT_TOKENS
     except InputError:
         raise
     except Exception as error:  # A damaged file can make pypdf raise almost anything.

@@ -4,6 +4,7 @@ Each `| [@, @]` in an expression doubles its value, and small values are resolve
 counted and not timed, so that a replay reaches the same answer.
 """
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,14 @@ _CHARACTERS_PER_VALUE = 16
 
 class TooMuchWorkError(Exception):
     """References did more work than their data allows."""
+
+
+def require_json(value: Any) -> None:
+    """Refuse the two things that JMESPath can make and JSON cannot hold."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise TypeError("its value is not a finite number")
+    if hasattr(value, "expression"):
+        raise TypeError("& belongs only in the argument of a function such as sort_by")
 
 
 class WorkMeter:
@@ -43,6 +52,7 @@ class WorkMeter:
 
     def _size(self, value: Any) -> int:
         if not isinstance(value, dict | list):
+            require_json(value)
             return 1 + (len(value) // _CHARACTERS_PER_VALUE if isinstance(value, str) else 0)
         if id(value) not in self._sizes:
             parts = [*value, *value.values()] if isinstance(value, dict) else value

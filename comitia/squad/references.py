@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 from comitia.errors import InputError, did_you_mean
 from comitia.squad.base import Definition
 from comitia.squad.limits import MAX_EXPRESSION_LENGTH
-from comitia.squad.reference_work import MeteredFunctions, TooMuchWorkError, WorkMeter
+from comitia.squad.reference_work import MeteredFunctions, TooMuchWorkError, WorkMeter, require_json
 
 CONDITION_FUNCTIONS = ("contains", "starts_with", "ends_with")
 # The kinds of expression whose result can be larger than what they read.
@@ -93,6 +93,7 @@ def _evaluate(expression: str, scope: Any, meter: WorkMeter, *, is_copied: bool)
     interpreter = _WatchfulInterpreter(meter)
     try:
         result = interpreter.visit(jmespath.compile(expression).parsed, scope)
+        require_json(result)
         if is_copied:
             meter.charge_for(result)
     except (TooMuchWorkError, RecursionError):

@@ -77,6 +77,14 @@ def test_the_journey_from_sign_in_to_download(page, served, restart, tmp_path):
     assert Path(download.value.path()).read_text(encoding="utf-8") == "A short draft,\npolished by hand ✓"
 
 
+def test_markdown_that_would_freeze_the_page_is_shown_as_it_is(page, served):
+    who = served.issue("patient", "approver", {"case": "slow"})
+    served.model.script("clerk", "# Hello\n[a](" + " " * 90_000 + "end")
+    served.gate(served.begin("memo", "Write", context={"case": "slow"}))
+    sign_in(page, served, who)
+    expect(page.locator(".subject pre.exact")).to_contain_text("# Hello")
+
+
 def test_hostile_markdown_stays_text_and_a_rivals_decision_is_shown(page, served):
     who = served.issue("reader", "approver", {"case": "hostile"})
     served.model.script("clerk", HOSTILE)
