@@ -11,8 +11,14 @@ import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
-PARTS = ["patterns", "home", "defaults", "surface"]
+PARTS = ["patterns", "home", "decisions", "defaults", "surface"]
+
+
+class Release(NamedTuple):
+    checkout: Path
+    folder: Path
 
 
 def main():
@@ -30,7 +36,9 @@ def main():
     target.mkdir(exist_ok=True)
     for part in arguments.parts:
         with tempfile.TemporaryDirectory() as scratch:
-            import_module(f"tests.compatibility.record_{part}").record(Path(scratch), checkout)
+            import_module(f"tests.compatibility.record_{part}").record(
+                Path(scratch), Release(checkout, target)
+            )
             files = sorted(Path(scratch).iterdir())
             if taken := [file.name for file in files if (target / file.name).exists()]:
                 parser.error(f"{target / taken[0]} is already recorded, and a recording is never replaced.")

@@ -73,5 +73,5 @@ def describe():
     return {"names": names, "models": dict(sorted(models.items()))}
 
 
-def record(target, checkout):
+def record(target, release):
     write_json(target / "defaults.json", describe())

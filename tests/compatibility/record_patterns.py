@@ -55,7 +55,7 @@ async def run_patterns(folder: Path, harness: Harness) -> None:
     (folder / "reports.json.gz").write_bytes(gzip.compress(json.dumps(expected).encode(), mtime=0))
 
 
-def record(target: Path, checkout: Path) -> None:
+def record(target, release):
     with tempfile.TemporaryDirectory() as scratch, ScriptedModel() as model:
         model.always("*", RandomModel(0, rejects=False))
         with DevServer(Path(scratch, "temporal.db")) as server:

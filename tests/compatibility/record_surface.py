@@ -115,6 +115,6 @@ def workflows():
 LISTS = {"commands": commands, "variables": variables, "routes": routes, "workflows": workflows}
 
 
-def record(target, checkout):
-    write_json(target / "python.json", python_api.describe(public_paths(checkout)))
+def record(target, release):
+    write_json(target / "python.json", python_api.describe(public_paths(release.checkout)))
     write_json(target / "surface.json", {kind: sorted(set(lines())) for kind, lines in LISTS.items()})

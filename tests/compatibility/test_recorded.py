@@ -6,30 +6,23 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from comitia import Settings, connect
-from comitia.protocol.public import WORKFLOW_TYPES
-from comitia.workflows.registry import WORKFLOWS
-from tests.compatibility.recordings import RECORDED
+from tests.compatibility.internals import WORKFLOWS
+from tests.compatibility.recordings import RECORDED, VERSIONS, differences, read_json
 
-VERSIONS = sorted(RECORDED.iterdir())
 HISTORIES = sorted(RECORDED.glob("*/*.[0-9].json.gz"))
 
 
 def history(path):
-    return WorkflowHistory.from_json(path.name.split(".")[0], gzip.decompress(path.read_bytes()).decode())
+    data = json.loads(gzip.decompress(path.read_bytes()))
+    start = data["events"][0]["workflowExecutionStartedEventAttributes"]
+    return WorkflowHistory.from_json(start["workflowId"], data)
 
 
-def holds(now, then):
-    """A later version may add fields, and may change none."""
-    if isinstance(then, dict):
-        return all(key in now and holds(now[key], value) for key, value in then.items())
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
-    return now == then
-
-
-def test_every_pattern_has_a_history():
-    starts = (history(path).events[0].workflow_execution_started_event_attributes for path in HISTORIES)
-    assert {start.workflow_type.name for start in starts} >= set(WORKFLOW_TYPES.values())
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_every_released_workflow_type_has_a_history(version):
+    events = (history(path).events[0] for path in HISTORIES if path.parent == version)
+    recorded = {event.workflow_execution_started_event_attributes.workflow_type.name for event in events}
+    assert recorded == {line.partition(":")[0] for line in read_json(version / "surface.json")["workflows"]}
 
 
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -49,4 +42,5 @@ async def test_a_stored_database_opens_whole(version, tmp_path):
     async with connect(settings=Settings(home=tmp_path)) as client:
         assert {run.run_id for run in await client.list()} == expected.keys()
         for run_id, then in expected.items():
-            assert holds((await (await client.handle(run_id)).report()).model_dump(mode="json"), then)
+            report = await (await client.handle(run_id)).report()
+            assert differences(report.model_dump(mode="json"), then) == []

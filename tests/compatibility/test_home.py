@@ -1,0 +1,63 @@
+"""Today's code carries on from a home that a release left, as that release itself would have."""
+
+import asyncio
+import hashlib
+import json
+from collections import Counter
+
+import pytest
+
+from tests.compatibility import squads
+from tests.compatibility.home import unpacked
+from tests.compatibility.recordings import VERSIONS, differences, read_json
+from tests.compatibility.visits import VISITS
+
+pytestmark = pytest.mark.xdist_group("compatibility")
+
+
+@pytest.fixture(scope="module")
+def home(version, tmp_path_factory):
+    with unpacked(version / "home.tar.xz", tmp_path_factory.mktemp("upgraded") / "home") as home:
+        yield home
+
+
+@pytest.fixture(scope="module", params=VERSIONS, ids=lambda path: path.name)
+def version(request):
+    return request.param
+
+
+@pytest.mark.parametrize("name", VISITS)
+async def test_a_visit_goes_as_it_did_in_the_release(name, home, version):
+    facts = read_json(version / "home.json")
+    if name not in facts["visits"]:
+        pytest.skip(f"{version.name} is older than this visit.")
+    async with home.serve() as client, asyncio.timeout(180):
+        seen = await VISITS[name](home, client, facts)
+    if name in squads.FINISHED:
+        assert (seen["calls"], seen["acts"], seen["asked"]) == ([], [], [])
+    elif earlier := facts["runs"].get(name):
+        assert Counter(seen["calls"]) & Counter(earlier["calls"]) == {}
+        # A person lets the tool that never reported run again.
+        assert len(set(seen["acts"]) & set(earlier["acts"])) == (name == "repeat")
+    assert differences(seen, facts["visits"][name]) == []
+
+
+def digest(*parts):
+    text = json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+async def test_old_and_new_content_is_stored_under_the_same_hashes(home):
+    """The rows of the release prove these formulas, and those of a new run must follow them too."""
+    async with home.serve() as client:
+        run = await client.start(squads.WAITING["announced"], "Gęślą jaźń")
+        gate = (await run.wait()).pending_approvals[0]
+        await run.approve(by="ana")
+        await run.result()
+    assert gate.id == digest(run.run_id, gate.path)[:10]
+    messages = home.sql("SELECT lineage, hash, parent, role, content FROM messages")
+    assert all(key == digest(parent, role, json.loads(content)) for _, key, parent, role, content in messages)
+    blobs = home.sql("SELECT lineage, hash, data FROM blobs")
+    assert all(key == digest(json.loads(data)) for _, key, data in blobs)
+    for rows in (messages, blobs):
+        assert {lineage for lineage, *_ in rows} > {run.run_id}
