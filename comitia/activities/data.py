@@ -24,7 +24,7 @@ from comitia.squad.limits import MAX_ITEMS
 from comitia.squad.references import BrokenReferenceError, fill
 from comitia.squad.typed.adapter import explain
 from comitia.squad.typed.origins import Origin, of_parts, origin_at
-from comitia.store import content, journal, origins, recording
+from comitia.store import content, item_slots, journal, origins, recording
 from comitia.store.database import insert_new
 from comitia.store.tables import blobs
 
@@ -119,6 +119,7 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
         total, page = len(items), items[:_PAGE_ITEMS]
         if total > _PAGE_ITEMS:
             await services.write_patiently(cut, items)
+        await services.write_patiently(item_slots.assign, run, query.place, items)
     packed = [await services.pack(run, item, INLINE_BYTES // 2) for item in page]
     origin = await origin_of(services, run, query.value)
 
@@ -127,7 +128,12 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
             origins.attach(db, run, item, origin_at(origin, n)) for n, item in enumerate(packed, query.start)
         ]
 
-    return data.Items(total=total, items=await services.write_patiently(attach) if origin else packed)
+    numbers = range(query.start + 1, query.start + len(page) + 1)
+    return data.Items(
+        total=total,
+        items=await services.write_patiently(attach) if origin else packed,
+        slots=await services.store.read(item_slots.changed, run, query.place, numbers) if run.root_id else {},
+    )
 
 
 def _as_items(items: Any) -> list[Any]:
@@ -154,9 +160,10 @@ async def collect_items(services: Services, request: data.Collecting) -> Value:
         for index, (outcome, error) in sorted(
             journal.item_rows(db, request.run.run_id, request.path).items()
         ):
+            is_given = outcome is not None and not outcome.is_withheld
             entry = {
                 "item": items[index],
-                "output": content.unpack(db, lineage, outcome.output) if outcome else None,
+                "output": content.unpack(db, lineage, outcome.output) if outcome and is_given else None,
                 "ok": bool(outcome and outcome.ok),
                 "stop_reason": outcome.stop_reason if outcome else None,
             }

@@ -27,7 +27,7 @@ from comitia.squad.loader import read_squad
 from comitia.squad.models import Price
 from comitia.squad.squad import Squad
 from comitia.squad.tools import api_name
-from comitia.store import ledger, ownership, reading, reconciling, recording, runs
+from comitia.store import journal, ledger, ownership, reading, reconciling, recording, runs
 from comitia.store.runs import RunSummary
 
 # As base64, this much fills the API's request of 32 MB.
@@ -175,7 +175,7 @@ def _continued(
                 else f"Choose from: {', '.join(sorted(named)[:20])}."
             )
             raise InputError(f"'{request.from_step}' does not name one step of the run. {hint}")
-        salts[named[0]] = ref.run_id
+        salts[journal.keyed_as(db, parent.lineage, named[0])] = ref.run_id
     kept: dict[str, Any] = earlier.model_dump(
         include={"task", "input", "files", "context", "rehearse", "purpose", "model"}
     )

@@ -36,16 +36,15 @@ async def read_manifest(services: Services, query: lifecycle.ManifestQuery) -> M
 @implements(lifecycle.READ_JOURNAL)
 async def read_journal(services: Services, query: lifecycle.JournalQuery) -> lifecycle.JournalEntries:
     """Return finished steps by key."""
-    return await services.store.read(journal.finished, query.keys)
+    return await services.store.read(journal.finished, query.run, query.keys)
 
 
 @implements(lifecycle.PREPARE_GATE)
 async def prepare_gate(services: Services, query: lifecycle.GateQuery) -> lifecycle.GateBackground:
     """Return a gate's subject for showing, and any earlier decision on it."""
     shown = await services.pack(query.run, await services.unpack(query.run, query.subject), SHOWN_BYTES)
-    return lifecycle.GateBackground(
-        shown=shown, earlier=await services.store.read(journal.decided, query.key)
-    )
+    earlier, is_rejected = await services.store.read(journal.decided, query)
+    return lifecycle.GateBackground(shown=shown, earlier=earlier, is_rejected=is_rejected)
 
 
 @implements(lifecycle.CLOSE_RUN, writes_records=True)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -12,9 +12,12 @@ import anthropic
 from pydantic import BaseModel
 from sqlalchemy import Connection
 from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from comitia.activities.transcripts import Transcripts
+from comitia.errors import UnavailableError
 from comitia.protocol.payload import to_json
+from comitia.protocol.public import StoredFile
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import INLINE_BYTES, Value
 from comitia.settings import Settings
@@ -30,6 +33,21 @@ T = TypeVar("T")
 log = logging.getLogger("comitia")
 
 _STORE_PATIENCE_SECONDS = 45 * 60
+_MOST_THREADS = 10_000
+
+
+async def _patiently(write: Callable[[], Awaitable[T]]) -> T:
+    deadline, pause = time.monotonic() + _STORE_PATIENCE_SECONDS, 0.1
+    while True:
+        try:
+            return await write()
+        except (OperationalError, InterfaceError, PoolTimeoutError, UnavailableError, OSError) as error:
+            if time.monotonic() > deadline:
+                raise
+            reason = getattr(error, "orig", error)
+            log.warning("The store is unavailable, and the write will be retried: %s", reason)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 5)
 
 
 class Services:
@@ -38,6 +56,7 @@ class Services:
     Attributes:
         code: Of all the squads together. A run that brings its own definition can name any of it.
         cleanup: Closed when the worker stops.
+        tool_recordings: By idempotency key, the results that are on their way into the store.
     """
 
     def __init__(
@@ -58,7 +77,10 @@ class Services:
         self.server_marks: list[str] = []
         self.transcripts = Transcripts(store)
         self.cleanup = AsyncExitStack()
-        self.tool_threads = ThreadPoolExecutor(settings.max_activities, "comitia-tool")
+        # A tool takes one of `free_threads` before it starts, so the pool itself never has to queue it.
+        self.tool_threads = ThreadPoolExecutor(_MOST_THREADS, "comitia-tool")
+        self.free_threads = asyncio.Semaphore(settings.max_activities)
+        self.tool_recordings: dict[str, asyncio.Event] = {}
         self._model_client = model_client and model_client.with_options(max_retries=0)
         self._deps_of_tool: dict[str, Deps] = {}
         self._opened_deps: dict[Deps, Any] = {}
@@ -110,16 +132,11 @@ class Services:
         self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Outwait a store that is down, because failing the activity would repeat its call or side effect."""
-        deadline, pause = time.monotonic() + _STORE_PATIENCE_SECONDS, 0.1
-        while True:
-            try:
-                return await self.store.write(change, *args, **kwargs)
-            except (OperationalError, InterfaceError) as error:
-                if time.monotonic() > deadline:
-                    raise
-                log.warning("The store is unavailable, and the write will be retried: %s", error.orig)
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, 5)
+        return await _patiently(lambda: self.store.write(change, *args, **kwargs))
+
+    async def put_patiently(self, name: str, data: bytes) -> StoredFile:
+        """Keep a file, outwaiting a file store that is down."""
+        return await _patiently(lambda: asyncio.to_thread(self.store.artifacts.put, name, data))
 
     async def pack(self, run: RunRef, data: Any, limit: int = INLINE_BYTES) -> Value:
         """Return JSON as a value, touching the store only if it is large."""

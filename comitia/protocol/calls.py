@@ -185,7 +185,11 @@ class ToolCall(RunRequest):
     """One call of a tool.
 
     Attributes:
-        key: The idempotency key.
+        key: Names the call. It is also the idempotency key, unless a resume finds the same act elsewhere.
+        place: The path that the step's keys are made from.
+        site: A hash of that path without its positions in lists. With the tool and the arguments, it says
+            which act this is.
+        layout: A hash of the lists that the step stands in.
         positional: `arguments` is the first argument, not a map of them.
         approved: `arguments` are what a person approved, and perhaps `edited`.
         given: For an approved call, `arguments` as they were first given, and whether as `positional`.
@@ -208,10 +212,23 @@ class ToolCall(RunRequest):
     shape: Shape | None = None
     given: Value | None = None
     given_positional: bool = False
+    place: str = ""
+    site: str = ""
+    layout: str = ""
+
+
+# What came of an earlier execution: it raised a `ToolError`, or nobody knows whether it acted.
+EarlierExecution = Literal["declined", "unknown"]
 
 
 class ToolResult(Payload):
-    """A tool's result or error; or, for `needs_approval`, its final arguments and its gate's rules."""
+    """A tool's result or error; or, for `needs_approval`, its final arguments and its gate's rules.
+
+    Attributes:
+        did_nothing: The error is one that says that nothing happened.
+        is_new: An unknown outcome is of this run's own execution, and not of an earlier run's.
+        ran_before: With `needs_approval`, an earlier execution has used up its approval.
+    """
 
     status: Literal["done", "error", "unknown", "needs_approval"] = "done"
     value: Value = Value()
@@ -219,10 +236,19 @@ class ToolResult(Payload):
     approvers: list[str] = Field(default_factory=list)
     required: int = 1
     timeout: float | None = None
+    did_nothing: bool = False
+    is_new: bool = False
+    ran_before: EarlierExecution | None = None
 
 
-def outcome_unknown(tool: str) -> str:
-    """Say that a tool was started and never reported."""
+def outcome_unknown(tool: str, raised: str | None = None) -> str:
+    """Say that a tool was started, and then never reported or raised something other than a `ToolError`."""
+    if raised:
+        return (
+            f"Outcome unknown: '{tool}' may or may not have acted before it raised "
+            f"{raised[:600].rstrip('.')}. It is not declared idempotent and was not run again. "
+            "Only a ToolError says that nothing happened."
+        )
     return (
         f"Outcome unknown: '{tool}' was started but never reported, so it may or may not have acted. "
         "It is not declared idempotent and was not run again."

@@ -1,6 +1,6 @@
 """Requests that work on values in the store, so that bulky data never enters history."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -61,17 +61,35 @@ class Checked(Payload):
 
 
 class ItemsQuery(RunRequest):
-    """Asks for the items of a list, from `start`."""
+    """Asks for the items of a list, from `start`. `place` is what the keys of its `each` are made from."""
 
     value: Value
     start: int = 0
+    place: str = ""
+
+
+class Slot(NamedTuple):
+    """How a lineage knows one item of a list, wherever a resume finds it.
+
+    Attributes:
+        number: What the item's keys are made from. In a first run it is the item's position.
+        edition: Of the list, since which the item has been in it without a break.
+    """
+
+    number: int
+    edition: int
 
 
 class Items(Payload):
-    """A page of a list."""
+    """A page of a list.
+
+    Attributes:
+        slots: By position, for the items that the lineage's first list did not have there.
+    """
 
     total: int
     items: list[Value] = Field(default_factory=list)
+    slots: dict[int, Slot] = Field(default_factory=dict)
 
 
 class Collecting(RunRequest):

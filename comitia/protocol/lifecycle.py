@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from comitia.protocol.manifest import Manifest
-from comitia.protocol.payload import Payload
+from comitia.protocol.payload import Payload, digest
 from comitia.protocol.public import Failure, Result, RunInput, Status
 from comitia.protocol.records import GateRecord, Nothing, Outcome, RunRef, RunRequest
 from comitia.protocol.values import Value
@@ -63,13 +63,24 @@ class GateQuery(RunRequest):
 
     key: str
     subject: Value
+    path: str = ""
 
 
 class GateBackground(Payload):
-    """The answer to a `GateQuery`."""
+    """The answer to a `GateQuery`.
+
+    Attributes:
+        is_rejected: The last person who decided on this subject at this gate rejected it.
+    """
 
     shown: Value
     earlier: GateRecord | None = None
+    is_rejected: bool = False
+
+
+def gate_id_of(run_id: str, path: str) -> str:
+    """Name a gate. The run's id is in it so that a late signal cannot open the same gate of a resume."""
+    return digest(run_id, path)[:10]
 
 
 OPEN_RUN = Activity("comitia.open_run", Opening, Manifest)

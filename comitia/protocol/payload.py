@@ -67,3 +67,8 @@ def to_json(value: Any) -> str:
 def digest(*parts: Any) -> str:
     """Hash JSON values into an id."""
     return sha256(to_json(parts).encode()).hexdigest()[:32]
+
+
+def unordered_digest(*parts: Any) -> str:
+    """Hash JSON values into an id that does not depend on the order of their keys."""
+    return digest(json.dumps(parts, sort_keys=True))

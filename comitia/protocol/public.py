@@ -13,6 +13,8 @@ from comitia.squad.budget import Budget
 DEFAULT_TASK_QUEUE = "comitia"
 MAX_CONTEXT_BYTES = 64 * 1024
 MAX_FILES = 100
+# The `by` of an approval that `on_timeout: approve` gave.
+BY_TIMEOUT = "timeout"
 
 _PATTERNS = "agent pipeline parallel review vote each route debate orchestrator swarm plan triage"
 # By kind of root. The type `Squad` takes any.
@@ -208,6 +210,7 @@ class StepState(Payload):
     Attributes:
         details: What the pattern notes: a tally, progress, a chosen tier, what was recalled.
         usage: Of the step and all below it.
+        keyed_as: The path that the step's keys are made from, if a resume has moved its item in a list.
     """
 
     path: str
@@ -222,6 +225,7 @@ class StepState(Payload):
     reused: bool = False
     details: dict[str, Any] = Field(default_factory=dict)
     usage: Usage = Usage()
+    keyed_as: str | None = None
 
 
 class RunState(Payload):

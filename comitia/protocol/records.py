@@ -1,6 +1,7 @@
 """What a workflow tells the store. It rides on whichever activity starts next."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
@@ -8,6 +9,9 @@ from comitia.protocol.payload import Payload
 from comitia.protocol.public import Gate, Refusal, Status, StepState, StopReason, StoredFile, trace_id_of
 from comitia.protocol.values import Value
 from comitia.squad.budget import Budget
+
+# The two forms of a person's no.
+RefusalReason = Literal["rejected", "expired"]
 
 
 class RunRef(Payload):
@@ -40,6 +44,8 @@ class Outcome(Payload):
         tolerated: Not `ok`, but the squad says to go on.
         named: The outputs of branches that have an id, for later stages to refer to.
         revision: A person's comment, on its way up to the pipeline that will redo a stage.
+        refused: A person's no is behind this stop, although `stop_reason` names a limit or a partial list.
+        sent_back: This verdict is against the work because a person asked for changes.
     """
 
     output: Value = Value()
@@ -49,6 +55,20 @@ class Outcome(Payload):
     tolerated: bool = False
     named: dict[str, Value] = Field(default_factory=dict)
     revision: str | None = None
+    refused: RefusalReason | None = None
+    sent_back: bool = False
+
+    @property
+    def refusal(self) -> RefusalReason | None:
+        """How a person refused this work or a part of it, if one did. Sending it back is not final."""
+        if self.revision is None and (self.stop_reason == "rejected" or self.stop_reason == "expired"):
+            return self.stop_reason
+        return self.refused
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the output is work that a person refused. A partial list has left that out already."""
+        return self.refusal is not None and self.stop_reason != "partial"
 
     @classmethod
     def stopped(cls, reason: StopReason, output: Value | None = None) -> "Outcome":
@@ -71,6 +91,7 @@ class GateRecord(Payload):
     Attributes:
         key: A hash of its place and subject, under which a resume finds the decision.
         edit: What a person put in place of the subject.
+        act: The key of the one tool call that an approval here allows.
     """
 
     seq: int = 0
@@ -78,6 +99,7 @@ class GateRecord(Payload):
     key: str
     subject: Value
     edit: Value | None = None
+    act: str | None = None
 
 
 class StatusRecord(Payload):

@@ -70,22 +70,25 @@ class Link:
         """Return a tool's result as text, or as JSON if it has no other.
 
         Raises:
-            ToolError: The tool failed, or its outcome is unknown and it may not be repeated.
-            UnavailableError: Another attempt may work.
+            ToolError: The call was never sent, or the server says that it failed.
+            UnavailableError: The call may or may not have acted, or else it may be repeated.
         """
-        client = await self._live_client()
+        try:
+            client = await self._live_client()
+        except UnavailableError as error:
+            raise error if may_repeat else ToolError(str(error)) from None
         meta: Any = {"comitia/idempotency_key": key}
         try:
             result = await client.call_tool(tool, arguments, meta=meta)
         except mcp.ConnectionClosedError as error:
             if may_repeat:
                 raise self._unavailable(error) from None
-            raise ToolError(
-                f"Outcome unknown: the MCP server '{self._server.name}' went away during '{tool}', "
-                "so it may or may not have acted. It is not declared idempotent and was not run again."
+            raise UnavailableError(
+                f"The MCP server '{self._server.name}' went away during '{tool}'."
             ) from None
         except Exception as error:
-            raise ToolError(f"The MCP server '{self._server.name}' failed: {self._reason(error)}") from None
+            failure = f"The MCP server '{self._server.name}' failed: {self._reason(error)}"
+            raise (ToolError if may_repeat else UnavailableError)(failure) from None
         text = "\n".join(map(_text_of, result.content))
         if result.is_error:
             raise ToolError(self.without_secrets(text) or f"'{tool}' failed and gave no reason.")

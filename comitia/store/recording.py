@@ -12,7 +12,7 @@ from comitia.protocol.payload import digest
 from comitia.protocol.public import Failure, Status, StoredFile
 from comitia.protocol.records import GateRecord, Outcome, Records, RunRef, StatusRecord, StepRecord
 from comitia.protocol.values import Value, as_text
-from comitia.store import ledger, ownership, tables, tool_calls
+from comitia.store import acts, ledger, ownership, tables, tool_calls
 from comitia.store.database import insert_new, insert_or_replace
 from comitia.store.tables import approvals, replies, run_details, runs, status_changes, steps
 
@@ -105,7 +105,8 @@ def write_records(db: Connection, run: RunRef, records: Records | None) -> None:
     insert_new(db, tables.refusals, [{**_of(run), **refusal} for refusal in refusals])
     _write_files(db, run, "output", records.files)
     for lost in records.lost_tools:
-        tool_calls.end(db, lost.key, "finished", ToolResult(status="error", value=Value(data=lost.told)))
+        key = acts.held_by(db, lost.key) or lost.key
+        tool_calls.end(db, key, "finished", ToolResult(status="error", value=Value(data=lost.told)))
     if records.discarded:
         db.execute(update(replies).where(replies.c.call_id.in_(records.discarded)).values(discarded=True))
 

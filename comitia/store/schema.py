@@ -6,7 +6,7 @@ from sqlalchemy import Connection, inspect, text
 
 from comitia.errors import InputError
 
-HEAD = "0002"
+HEAD = "0003"
 MIGRATIONS = Path(__file__).parent / "migrations"
 _MIGRATION_LOCK = 0x636F6D69
 

@@ -231,6 +231,24 @@ tool_calls = Table(
     Index("tool_calls_by_run", "run_id"),
 )
 
+# Which call holds each idempotency key. See `store.acts`.
+acts = Table(
+    "acts",
+    metadata,
+    key("idempotency_key"),
+    required("lineage"),
+    required("trace_id"),
+    required("signature"),
+    required("call_key"),
+    required("place"),
+    required("layout"),
+    required("claimed_in"),
+    optional("reserved_for"),
+    Index("acts_by_call", "call_key"),
+    Index("acts_by_signature", "signature"),
+    Index("acts_by_lineage", "lineage"),
+)
+
 files = Table(
     "files",
     metadata,

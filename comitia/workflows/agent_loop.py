@@ -5,7 +5,6 @@ from typing import NoReturn
 
 from comitia.protocol.calls import MODEL_ATTEMPTS, ModelCall, Part, Reply, Setup, ToolUse
 from comitia.protocol.failures import Fault
-from comitia.protocol.payload import digest
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
 from comitia.squad.agent import Agent
@@ -159,7 +158,7 @@ class AgentLoop:
             shape = run.manifest.shapes[self.shape] if self.shape else self.setup.shape
             earlier = setup_guess(self.setup, agent, shape)
         return ModelCall(
-            id=digest(run.ref.lineage, path, run.journal.own_salt(path), asked),
+            id=self.step.key(asked),
             path=path,
             agent=agent.name,
             model=model,

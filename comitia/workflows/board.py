@@ -15,6 +15,7 @@ from comitia.protocol.records import Outcome, StepRecord
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import Value
 from comitia.workflows.outbox import Outbox
+from comitia.workflows.place import Place
 
 RECENT_STEPS = 200
 
@@ -44,10 +45,12 @@ class Board(Payload):
     # A comparison has passed an approval that nobody gave, so no tool may act any more.
     skipped_approval: bool = False
 
-    def begin(self, outbox: Outbox, path: str, parent: str | None, kind: str, name: str) -> OpenStep:
+    def begin(self, outbox: Outbox, place: Place, parent: str | None, kind: str, name: str) -> OpenStep:
         """Open a step, or find it open from before a continue-as-new."""
+        path = place.path
         if path not in self.open:
             state = StepState(path=path, parent=parent, kind=kind, name=name, started_at=workflow.now())
+            state.keyed_as = place.identity if place.identity != path else None
             self.open[path] = OpenStep(state=state)
             record(outbox, state)
         return self.open[path]

@@ -35,6 +35,7 @@ class Brief:
         revisable: A pipeline above can redo an earlier stage for a gate here.
         unverified: The input comes from a review that ran out of rounds.
         item: The numbers of the items that this work is for, one for each `each` above.
+        approved_under: The approvers, and how many were required, of each approval that led here.
     """
 
     task: Value
@@ -53,11 +54,12 @@ class Brief:
     unverified: bool = False
     batch: bool = False
     item: tuple[int, ...] = ()
+    approved_under: tuple[tuple[tuple[str, ...], int], ...] = ()
 
     def alone_with(self, task: Value) -> dict[str, Any]:
         """Return the changes that leave a child nothing but a task written for it."""
         fresh = Brief(task, shows_files=False, is_aside=self.is_aside, batch=self.batch, item=self.item)
-        return vars(fresh)
+        return vars(fresh) | {"approved_under": self.approved_under}
 
     @property
     def fingerprint(self) -> str:

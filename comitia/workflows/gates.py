@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 from temporalio import workflow
 
-from comitia.protocol.lifecycle import PREPARE_GATE, GateBackground, GateQuery
+from comitia.protocol.lifecycle import PREPARE_GATE, GateBackground, GateQuery, gate_id_of
 from comitia.protocol.payload import Payload, digest
-from comitia.protocol.public import DecisionRecord, Gate, GateKind, GateStatus
+from comitia.protocol.public import BY_TIMEOUT, DecisionRecord, Gate, GateKind, GateStatus
 from comitia.protocol.records import GateRecord
 from comitia.protocol.values import Value
+from comitia.workflows.refusals import refusals_are_final
+from comitia.workflows.stops import AbandonedError
 
 if TYPE_CHECKING:
     from comitia.workflows.run import Run
@@ -28,6 +30,8 @@ class Question:
     Attributes:
         is_reusable: A resume may reuse an earlier decision on the same subject at the same place.
         keeps_refusals: It also reuses a rejection or an expiry, as an agent's later turns follow from it.
+        identity: What the gate's key is made from, if that is not its path.
+        act: The key of the one tool call that an approval allows.
     """
 
     path: str
@@ -46,6 +50,21 @@ class Question:
     unverified: bool = False
     is_reusable: bool = True
     keeps_refusals: bool = False
+    identity: str | None = None
+    act: str | None = None
+
+    def is_settled_by(self, earlier: GateRecord, is_rejected: bool) -> bool:
+        """Tell whether an earlier gate with the same key answers this one, under today's rule."""
+        gate = earlier.gate
+        if gate.status != "approved":
+            return self.keeps_refusals or gate.status == "revised"
+        if is_rejected or earlier.act not in (None, self.act):
+            return False
+        deciders = {decision.by for decision in gate.decisions}
+        if BY_TIMEOUT in deciders and gate.deadline:
+            waited = gate.deadline - gate.requested_at
+            return self.approves_on_timeout and self.timeout is not None and self.timeout <= waited
+        return not self.approvers or deciders <= {*self.approvers, *self.escalate_to}
 
 
 class OpenGate(Payload):
@@ -84,17 +103,20 @@ class Gates:
     async def ask(self, question: Question) -> GateRecord:
         """Open a gate, or find it open, and return it once it is closed. Keep the answer with `Step.once`."""
         run = self._run
-        # The run's id is in it so that a late signal cannot open the same gate of a resume.
-        gate_id = digest(run.ref.run_id, question.path)[:10]
+        gate_id = gate_id_of(run.ref.run_id, question.path)
         if gate_id not in self.open:
             await self._open(gate_id, question)
         entry = self.open[gate_id]
         entry.waiters += 1
         try:
             await self._wait(entry)
-        except Exception:
-            self._leave(entry)
-            raise
+        except Exception as error:
+            # A sibling's failure may be tolerated above, and must not take a person's no with it.
+            is_overtaken = isinstance(error, AbandonedError) and not run.root.is_closed
+            is_refused = entry.record.gate.status in ("rejected", "expired") and question.kind != "budget"
+            if not (is_overtaken and is_refused and refusals_are_final()):
+                self._leave(entry)
+                raise
         self._leave(entry)
         run.progress += 1
         return entry.record
@@ -109,18 +131,17 @@ class Gates:
     async def _open(self, gate_id: str, question: Question) -> None:
         run = self._run
         rules = [question.prompt, question.tool, question.approvers, question.required]
+        identity = question.identity or question.path
         key = digest(
-            run.ref.lineage,
-            question.path,
-            run.journal.salt(question.path),
-            rules,
-            question.subject.fingerprint,
+            run.ref.lineage, identity, run.journal.salt(identity), rules, question.subject.fingerprint
         )
         may_reuse = question.is_reusable and run.manifest.parent_run_id is not None
         await run.proceed()
         background = GateBackground(shown=question.subject)
         if may_reuse or not question.subject.is_inline:
-            background = await run.call(PREPARE_GATE, GateQuery(key=key, subject=question.subject))
+            background = await run.call(
+                PREPARE_GATE, GateQuery(key=key, subject=question.subject, path=question.path)
+            )
         room = _SHOWN_TOGETHER_BYTES - sum(e.shown.size for e in self.open.values() if e.shown.is_inline)
         now = workflow.now()
         copied = ("path", "kind", "prompt", "tool", "required", "editable", "revisable", "unverified")
@@ -132,16 +153,17 @@ class Gates:
             **{name: getattr(question, name) for name in copied},
         )
         self.open[gate_id] = entry = OpenGate(
-            record=GateRecord(gate=gate, key=key, subject=question.subject),
+            record=GateRecord(gate=gate, key=key, subject=question.subject, act=question.act),
             shown=background.shown if background.shown.size <= room else question.subject,
-            approves_on_timeout=question.approves_on_timeout,
+            # Silence never undoes an earlier no.
+            approves_on_timeout=question.approves_on_timeout and not background.is_rejected,
             escalate_at=now + question.escalate_after if question.escalate_after else None,
             escalate_to=list(question.escalate_to),
         )
         # A budget gate that was withdrawn with its step is asked again under the same id.
         self.decided.pop(gate_id, None)
         earlier = background.earlier if may_reuse else None
-        if earlier and (question.keeps_refusals or earlier.gate.status in ("approved", "revised")):
+        if earlier and _is_reused(question, earlier, background.is_rejected):
             gate.decisions, entry.record.edit = earlier.gate.decisions, earlier.edit
             self.close(entry, earlier.gate.status)
         elif run.manifest.purpose == "comparison":
@@ -172,7 +194,7 @@ class Gates:
     def _time_out(self, entry: OpenGate) -> None:
         if entry.approves_on_timeout:
             comment = "Nobody decided in time, and the squad says on_timeout: approve."
-            decision = DecisionRecord(action="approve", by="timeout", at=workflow.now(), comment=comment)
+            decision = DecisionRecord(action="approve", by=BY_TIMEOUT, at=workflow.now(), comment=comment)
             entry.record.gate.decisions.append(decision)
         self.close(entry, "approved" if entry.approves_on_timeout else "expired")
 
@@ -200,3 +222,10 @@ class Gates:
         for entry in self.open.values():
             if entry.record.gate.status == "pending":
                 self.close(entry, "withdrawn")
+
+
+def _is_reused(question: Question, earlier: GateRecord, is_rejected: bool) -> bool:
+    if question.is_settled_by(earlier, is_rejected):
+        return True
+    # A history of 0.1.0 reused every approval with the same key.
+    return earlier.gate.status == "approved" and not workflow.patched("approvals-follow-the-rule")

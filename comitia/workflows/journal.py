@@ -7,6 +7,7 @@ from comitia.protocol.payload import digest
 from comitia.protocol.records import Outcome
 from comitia.squad.node import Node, write_node
 from comitia.squad.node import Step as Named
+from comitia.workflows.place import Place
 
 if TYPE_CHECKING:
     from comitia.workflows.brief import Brief
@@ -35,11 +36,19 @@ class Journal:
             salt for start, salt in self._run.manifest.salts.items() if f"{path}/".startswith(f"{start}/")
         ]
 
-    def key(self, path: str, node: Node, brief: "Brief") -> str:
-        """Hash a step's place, its definition and all that it is given."""
-        return digest(self._run.ref.lineage, path, self.salt(path), self._definition(node), brief.fingerprint)
+    def key(self, place: Place, node: Node, brief: "Brief") -> str:
+        """Hash a step's place, its definition and all that it is given.
 
-    def _definition(self, node: Node) -> str:
+        An item that has moved, or was missing from its list for a while, has a new key. Its steps then run
+        again from their recorded calls, so that they claim their acts and save files under its new number.
+        """
+        salt = self.salt(place.identity)
+        return digest(
+            self._run.ref.lineage, place.path, salt, self.definition(node), brief.fingerprint, *place.slots
+        )
+
+    def definition(self, node: Node) -> str:
+        """Hash a node, with the agents, teams and models below it."""
         if id(node) not in self._definitions:
             squad, manifest = self._run.squad, self._run.manifest
             agents = {

@@ -17,7 +17,7 @@ from comitia.protocol.catalog import (
     signature_of,
 )
 from comitia.protocol.manifest import Shape
-from comitia.protocol.payload import Payload, digest
+from comitia.protocol.payload import Payload
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import Value
 from comitia.squad.deciding import Plan
@@ -57,7 +57,7 @@ async def learn(
     """Generalise a plan and enter it in the catalog. Failing to is noted, and never spoils the run."""
     run, tasks = step.run, _numbered(finished)
     signature = signature_of(tasks)
-    key = digest(run.ref.lineage, step.path, run.journal.own_salt(step.path), "kin", signature)
+    key = step.key("kin", signature)
     try:
         query = KinQuery(key=key, signature=signature, seen=shortlist.seen)
         kin = await step.once("kin", Kin, lambda: run.call(FIND_KIN, query))

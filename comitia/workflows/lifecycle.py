@@ -16,6 +16,7 @@ from comitia.workflows.batching import close_batches
 from comitia.workflows.board import Board
 from comitia.workflows.brief import Brief
 from comitia.workflows.budget import Purse
+from comitia.workflows.place import Place
 from comitia.workflows.run import Carried, Run
 from comitia.workflows.step import run_step
 from comitia.workflows.stops import AbandonedError, OverBudgetError, StepFailedError
@@ -116,7 +117,7 @@ async def work(run: Run) -> Carried | None:
 async def _run_tree(run: Run) -> None:
     manifest, flow = run.manifest, run.squad.flow
     try:
-        ending = await run_step(run, flow.label, None, flow, Brief(manifest.task, manifest.input))
+        ending = await run_step(run, Place.root(flow.label), None, flow, Brief(manifest.task, manifest.input))
         run.outcome, run.error = ending.outcome, ending.error
     except OverBudgetError:
         run.outcome = Outcome.stopped("budget_exceeded", run.board.best)

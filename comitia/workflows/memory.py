@@ -109,8 +109,8 @@ async def _namespace(step: Step, agent: Agent) -> str:
 
 async def _addressed(step: Step, agent: Agent, *asked: Any) -> dict[str, Any]:
     """Return the fields that every request has."""
-    run, namespace = step.run, await _namespace(step, agent)
-    key = digest(run.ref.lineage, step.path, run.journal.own_salt(step.path), namespace, asked)
+    namespace = await _namespace(step, agent)
+    key = step.key(namespace, asked)
     return {"key": key, "namespace": namespace, "is_private": isinstance(agent.memory, From)}
 
 

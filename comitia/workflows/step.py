@@ -11,13 +11,16 @@ from temporalio import workflow
 
 from comitia.protocol.data import PACK_VALUE, SAVE_FILE, Packing, Saving
 from comitia.protocol.failures import Fault
+from comitia.protocol.payload import digest
 from comitia.protocol.public import StepStatus, StoredFile
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import INLINE_BYTES, Value
 from comitia.squad.node import Node
 from comitia.workflows.board import Ending, OpenStep, record
 from comitia.workflows.brief import Brief
+from comitia.workflows.place import Listing, Place
 from comitia.workflows.references import resolve, resolve_condition
+from comitia.workflows.refusals import PastRefusalError, RefusalGuard
 from comitia.workflows.run import Run
 from comitia.workflows.runtime import Scope, current_scope
 from comitia.workflows.stops import AbandonedError, OverBudgetError, StepFailedError
@@ -44,15 +47,22 @@ class Step:
     at once; anything else that must not be done twice goes through `once` or `keep`.
     """
 
-    def __init__(self, run: Run, entry: OpenStep, brief: Brief) -> None:
+    def __init__(self, run: Run, entry: OpenStep, place: Place, brief: Brief) -> None:
         self.run = run
         self.brief = brief
-        self.path = entry.state.path
+        self.place = place
+        self.path = place.path
+        self.refusals = RefusalGuard()
         self._entry = entry
+
+    def key(self, *asked: Any) -> str:
+        """Hash something that this step asks for, so that a resume finds the answer under the same key."""
+        identity = self.place.identity
+        return digest(self.run.ref.lineage, identity, self.run.journal.own_salt(identity), *asked)
 
     def path_of(self, node: Node, at: str | int | None = None, label: str | None = None) -> str:
         """Return where a child would run."""
-        return "/".join(str(part) for part in (self.path, at, label or node.label) if part is not None)
+        return self.place.below(at, label or node.label, None).path
 
     def brief_for(self, **changes: Any) -> Brief:
         """Return this step's brief for a child. A role and the right to revise pass down only when named."""
@@ -65,6 +75,8 @@ class Step:
         at: str | int | None = None,
         label: str | None = None,
         work: Pattern | None = None,
+        listing: Listing | None = None,
+        may_be_refused: bool = False,
         **changes: Any,
     ) -> Outcome:
         """Run a node below this step, at a path that comes from its position alone.
@@ -73,19 +85,25 @@ class Step:
             at: A round, an index or the like.
             label: In place of the node's own.
             work: Runs the node in place of its kind's pattern.
+            listing: Given when `at` is a position in a list whose order a resume may change.
+            may_be_refused: A person's no ends this child alone, and the pattern withholds its work.
+                Otherwise the step starts nothing more, and ends as the child did.
             changes: To the brief.
 
         Raises:
             StepFailedError: The child failed.
         """
-        path = self.path_of(node, at, label)
-        ending = self._entry.finished.get(path)
+        place = self.place.below(at, label or node.label, listing)
+        ending = self._entry.finished.get(place.path)
         if ending is None:
-            ending = await run_step(self.run, path, self.path, node, self.brief_for(**changes), work)
-            self._entry.finished[path] = ending
+            self.refusals.require_none()
+            ending = await run_step(self.run, place, self.path, node, self.brief_for(**changes), work)
+            self._entry.finished[place.path] = ending
         if ending.outcome is None:
             assert ending.error is not None
             raise StepFailedError(ending.error.kind, ending.error.message, path="")
+        if not may_be_refused:
+            self.refusals.note(ending.outcome)
         return ending.outcome
 
     def was_skipped(self, path: str) -> bool:
@@ -144,6 +162,7 @@ class Step:
 
         tasks = [asyncio.create_task(guarded(job)) for job in jobs]
         results = [await task for task in tasks]
+        self.refusals.stop_job()
         if errors:
             raise next((error for error in errors if not isinstance(error, AbandonedError)), errors[0])
         return results
@@ -163,22 +182,26 @@ class Step:
 
 
 async def run_step(
-    run: Run, path: str, parent: str | None, node: Node, brief: Brief, work: Pattern | None = None
+    run: Run, place: Place, parent: str | None, node: Node, brief: Brief, work: Pattern | None = None
 ) -> Ending:
     """Run a node, or reuse its journal entry, and record how it ended."""
     await run.proceed()
     kind = node.kind if work else run.squad.kind_of(node)
-    entry = run.board.begin(run.outbox, path, parent, kind, getattr(node, "name", node.label))
-    step, key = Step(run, entry, brief), None if work else run.journal.key(path, node, brief)
+    path, key = place.path, None if work else run.journal.key(place, node, brief)
+    entry = run.board.begin(run.outbox, place, parent, kind, getattr(node, "name", node.label))
+    step = Step(run, entry, _laid_out(run, place, node), brief)
     try:
         ending = await _perform(step, node, work or PATTERNS[kind], key, entry)
     except OverBudgetError:
         entry.state.stop_reason = "budget_exceeded"
         run.board.end(run.outbox, path, "cancelled", Ending())
         raise
-    except AbandonedError:
-        run.board.end(run.outbox, path, "cancelled", Ending())
-        raise
+    except (AbandonedError, PastRefusalError):
+        # A sibling's failure may be tolerated above, and must not take a person's no with it.
+        ending = Ending(outcome=None if run.root.is_closed else step.refusals.overruling(None))
+        if ending.outcome is None:
+            run.board.end(run.outbox, path, "cancelled", ending)
+            raise AbandonedError from None
     except StepFailedError as error:
         error.path = path if error.path is None else error.path
         ending = Ending(error=error.failure)
@@ -187,6 +210,8 @@ async def run_step(
         workflow.logger.exception("Step %s hit a bug", path, extra={"trace_id": run.ref.trace_id})
         ending = Ending(error=StepFailedError(Fault.INTERNAL, repr(error), path).failure)
     run.progress += 1
+    if ending.error and (refused := step.refusals.overruling(None)):
+        ending = Ending(outcome=refused)
     outcome = ending.outcome
     if outcome is None:
         run.board.end(run.outbox, path, "failed", ending)
@@ -197,6 +222,14 @@ async def run_step(
     if outcome.ok and not (brief.role or brief.is_aside or ending.skipped or outcome.output.is_null):
         run.board.best = outcome.output
     return ending
+
+
+def _laid_out(run: Run, place: Place, node: Node) -> Place:
+    """Children of one name are told apart by their order, which an edit of the node may change."""
+    names = [child.label for _, child in node.children()]
+    if len(set(names)) == len(names):
+        return place
+    return replace(place, layout=digest(place.layout, run.journal.definition(node)))
 
 
 async def _perform(step: Step, node: Node, work: Pattern, key: str | None, entry: OpenStep) -> Ending:
@@ -223,9 +256,10 @@ async def _perform(step: Step, node: Node, work: Pattern, key: str | None, entry
     if step.brief.role:
         step.brief = replace(step.brief, is_aside=True)
     outcome = await work(step, node)
+    outcome = step.refusals.overruling(outcome) or outcome
     outcome = outcome.model_copy(update={"output": await step.pack(outcome.output)})
     # What a person refused is no deliverable, but a draft that ran out of rounds is the best there is.
-    is_refused = outcome.stop_reason in ("rejected", "expired") or outcome.revision is not None
+    is_refused = outcome.is_withheld or outcome.revision is not None
     if node.save and not (is_refused or outcome.output.is_null):
         await step.save(node.save, outcome.output)
     return Ending(outcome=outcome)

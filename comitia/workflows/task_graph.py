@@ -13,6 +13,7 @@ from comitia.errors import did_you_mean
 from comitia.protocol.calls import Part
 from comitia.protocol.catalog import Task
 from comitia.protocol.failures import Fault
+from comitia.protocol.payload import digest
 from comitia.protocol.public import StopReason
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
@@ -20,6 +21,7 @@ from comitia.squad.deciding import Plan
 from comitia.squad.limits import MAX_NAME_LENGTH
 from comitia.squad.node import labels
 from comitia.workflows.patterns.review import objection_to
+from comitia.workflows.place import Listing
 from comitia.workflows.roles import REVIEWER, SKEPTIC, excerpt
 from comitia.workflows.step import Step
 from comitia.workflows.stops import OverBudgetError, StepFailedError
@@ -93,6 +95,7 @@ class TaskGraph:
         self.setbacks: dict[str, Setback] = {}
         self._results: dict[str, Outcome] = {}
         self._statuses: dict[str, str] = {}
+        self._listing = Listing("")
 
     @property
     def finished(self) -> dict[str, Task]:
@@ -123,6 +126,7 @@ class TaskGraph:
         """Run a plan's new tasks, each as soon as its own needs are met. Setbacks stop no others."""
         new = {task.id: task for task in tasks if task.id not in self._results}
         self.tasks, self.setbacks = self.finished | new, {}
+        self._listing = Listing(digest(number, [task.model_dump() for task in tasks]))
         self._statuses = dict.fromkeys(self.tasks, "done") | dict.fromkeys(new, "waiting")
         self._show()
         await self.step.together(partial(self._take_on, number, task, notes) for task in new.values())
@@ -181,6 +185,7 @@ class TaskGraph:
             "steps": {},
             "fans_out": 0,
             "unverified": False,
+            "listing": self._listing,
         }
         setback, notes = None, standing
         for attempt in range(1, node.max_attempts + 1):
@@ -225,7 +230,7 @@ class TaskGraph:
                 return Setback(
                     Value(data=f"Its check stopped as {objection.stop_reason}."), objection.stop_reason
                 )
-            setback = Setback(objection.value)
-            notes = (*standing, Part(value=result.output, label="previous_output"), objection)
+            setback = Setback(objection.feedback.value)
+            notes = (*standing, Part(value=result.output, label="previous_output"), objection.feedback)
         assert setback is not None
         return setback

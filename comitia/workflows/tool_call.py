@@ -1,6 +1,6 @@
 """One call of a tool, through its gate if it has one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Literal
 
@@ -35,7 +35,8 @@ async def ask_person(step: Step, name: str, question: Question) -> GateRecord:
 
     async def wait() -> GateRecord:
         step.set_status("waiting")
-        record = await step.run.gates.ask(question)
+        identity = step.place.identity + question.path.removeprefix(step.path)
+        record = await step.run.gates.ask(replace(question, identity=identity))
         step.set_status("running")
         return record
 
@@ -44,13 +45,21 @@ async def ask_person(step: Step, name: str, question: Question) -> GateRecord:
 
 def tool_call(step: Step, tool: str, arguments: Value, occurrence: int = 1, **options: object) -> ToolCall:
     """Describe a call. Its key comes from the step, the tool and the arguments, so a resume finds it."""
-    run = step.run
-    key = digest(
-        run.ref.lineage, step.path, run.journal.own_salt(step.path), tool, arguments.fingerprint, occurrence
-    )
+    run, place = step.run, step.place
+    keys = {
+        "key": step.key(tool, arguments.fingerprint, occurrence),
+        "place": place.identity,
+        "site": digest(run.ref.lineage, place.site, run.journal.own_salt(place.identity)),
+        "layout": place.layout,
+    }
     return ToolCall.model_validate(
-        {"key": key, "path": step.path, "tool": tool, "arguments": arguments, **options}
+        {**keys, "path": step.path, "tool": tool, "arguments": arguments, **options}
     )
+
+
+def repeat_prompt(tool: str) -> str:
+    """Ask whether to run a tool again. Only a person can know whether its first execution acted."""
+    return f"'{tool}' was started earlier and never reported, so it may have acted. Run it again?"
 
 
 async def use_tool(step: Step, call: ToolCall, name: str) -> ToolResult | Denial:
@@ -58,17 +67,22 @@ async def use_tool(step: Step, call: ToolCall, name: str) -> ToolResult | Denial
     result = await step.once(f"{name}/asked", ToolResult, lambda: _attempt(step, call))
     if result.status != "needs_approval":
         return result
+    may_have_acted = result.ran_before == "unknown"
     question = Question(
         path=f"{step.path}/{call.tool}/{call.key[:8]}" if call.for_agent else step.path,
         kind="tool",
-        prompt=f"Run the tool '{call.tool}' with these arguments?",
+        prompt=repeat_prompt(call.tool)
+        if may_have_acted
+        else f"Run the tool '{call.tool}' with these arguments?",
         subject=result.value,
         tool=call.tool,
         timeout=timedelta(seconds=result.timeout) if result.timeout else None,
         approvers=tuple(result.approvers),
         required=result.required,
         editable=result.required == 1,
+        is_reusable=result.ran_before is None,
         keeps_refusals=call.for_agent,
+        act=call.key,
     )
     record = await ask_person(step, f"{name}/gate", question)
     if record.gate.status == "expired":
@@ -83,6 +97,7 @@ async def use_tool(step: Step, call: ToolCall, name: str) -> ToolResult | Denial
     final = {"arguments": record.edit or result.value, "edited": record.edit is not None}
     given = {"given": call.arguments, "given_positional": call.positional}
     approved = call.model_copy(update={**final, **given, "positional": False, "approved": True})
+    approved.repeat = may_have_acted
     return await step.once(f"{name}/approved", ToolResult, lambda: _attempt(step, approved))
 
 
@@ -94,7 +109,8 @@ async def _attempt(step: Step, call: ToolCall) -> ToolResult:
     elif run.manifest.purpose == "comparison":
         call = call.model_copy(update={"pretend": "gated"})
     policy = Policy(
-        timeout=spec.timeout + _TIMEOUT_MARGIN_SECONDS,
+        # A plain function may wait as long again for a thread.
+        timeout=2 * spec.timeout + _TIMEOUT_MARGIN_SECONDS,
         heartbeat=run.manifest.heartbeat_timeout if spec.idempotent else _PATIENT_HEARTBEAT_SECONDS,
         attempts=spec.attempts + _SPARE_ATTEMPTS,
         fault=Fault.OUTCOME_UNKNOWN,

@@ -64,7 +64,7 @@ async def test_only_an_idempotent_tool_is_retried_and_under_one_key(comitia):
     result, _ = await finish(comitia, squad(tool(idempotent=True)(flaky)))
     assert (result.output, len(keys), len(set(keys))) == ("sent", 3, 1)
     keys.clear()
-    with pytest.raises(RunFailedError, match="ToolFailed: flaky: ConnectionError: Down"):
+    with pytest.raises(RunFailedError, match=r"OutcomeUnknown: flaky: .* ConnectionError: Down"):
         await finish(comitia, squad(tool(flaky)))
     assert len(keys) == 1
 

@@ -36,7 +36,8 @@ async def approval(step: Step, node: Approval) -> Outcome:
     if gate.status in ("rejected", "expired"):
         return Outcome.stopped("expired" if gate.status == "expired" else "rejected", subject)
     if is_reviewer:
-        return Outcome(output=Verdict(gate.status != "revised", Value(data=comment)).as_value())
+        is_revised = gate.status == "revised"
+        return Outcome(output=Verdict(not is_revised, Value(data=comment)).as_value(), sent_back=is_revised)
     if gate.status == "revised":
         return Outcome(output=subject, ok=False, stop_reason="rejected", revision=comment)
     return Outcome(output=record.edit or subject)

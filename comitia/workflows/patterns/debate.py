@@ -95,4 +95,4 @@ def _rebuttal_notes(step: Step, name: str, answers: dict[str, Value]) -> list[Pa
 
 def _shuffled(step: Step, names: Iterable[str], reader: str) -> list[str]:
     """Order names differently in each run, and the same in its resumes, which then pay for nothing twice."""
-    return sorted(names, key=lambda name: digest(step.run.ref.lineage, step.path, reader, name))
+    return sorted(names, key=lambda name: digest(step.run.ref.lineage, step.place.identity, reader, name))

@@ -4,12 +4,13 @@ from typing import Any
 
 from pydantic import Field
 
-from comitia.protocol.data import COLLECT_ITEMS, READ_ITEMS, Collecting, ItemsQuery
+from comitia.protocol.data import COLLECT_ITEMS, READ_ITEMS, Collecting, ItemsQuery, Slot
 from comitia.protocol.payload import Payload
-from comitia.protocol.records import Outcome
+from comitia.protocol.records import Outcome, RefusalReason
 from comitia.protocol.values import Value
 from comitia.squad.limits import MAX_FAN_OUT
 from comitia.squad.patterns import Each
+from comitia.workflows.place import Listing
 from comitia.workflows.step import Step, pattern
 from comitia.workflows.stops import OverBudgetError, StepFailedError
 
@@ -17,7 +18,13 @@ _CONCURRENCY = 8
 
 
 class Progress(Payload):
-    """How far the list has got. `waiting` holds the items that were read and are not finished, by number."""
+    """How far the list has got.
+
+    Attributes:
+        waiting: The items that were read and are not finished, by number.
+        slots: Of those of them that a resume has moved or added.
+        refused: How a person refused an item, if one did.
+    """
 
     total: int | None = None
     read: int = 0
@@ -25,6 +32,8 @@ class Progress(Payload):
     not_ok: int = 0
     unverified: bool = False
     waiting: dict[int, Value] = Field(default_factory=dict)
+    slots: dict[int, Slot] = Field(default_factory=dict)
+    refused: RefusalReason | None = None
 
 
 @pattern("each")
@@ -42,7 +51,12 @@ async def each(step: Step, node: Each) -> Outcome:
         raise
     if not progress.not_ok:
         return Outcome(output=output, unverified=progress.unverified)
-    return Outcome(output=output, ok=False, stop_reason="partial", tolerated=node.on_failure == "continue")
+    tolerated = node.on_failure == "continue"
+    # A list that stops here, or that is to give a verdict or a vote, is not a hole to go around either.
+    refused = None if tolerated and step.brief.role is None else progress.refused
+    return Outcome(
+        output=output, ok=False, stop_reason="partial", tolerated=tolerated and not refused, refused=refused
+    )
 
 
 async def _collect(step: Step, *, regardless: bool = False) -> Value:
@@ -62,6 +76,7 @@ class _Crew:
         self.progress = progress
         self.taken: set[int] = set()
         self.is_reading = False
+        self.layout = step.brief.input.fingerprint
 
     async def work(self) -> None:
         hands = self.node.concurrency or (MAX_FAN_OUT if self.node.batch else _CONCURRENCY)
@@ -93,22 +108,28 @@ class _Crew:
             "item": (*brief.item, number),
         }
 
+    def _listing(self, number: int) -> Listing:
+        return Listing(self.layout, self.progress.slots.get(number))
+
     async def _read_page(self) -> None:
         step, progress, child = self.step, self.progress, self.node.node
         self.is_reading = True
-        page = await step.run.call(READ_ITEMS, ItemsQuery(value=step.brief.input, start=progress.read))
+        query = ItemsQuery(value=step.brief.input, start=progress.read, place=step.place.identity)
+        page = await step.run.call(READ_ITEMS, query)
         items = dict(enumerate(page.items, progress.read + 1))
         progress.total, progress.read = page.total, progress.read + len(items)
         step.run.progress += 1
         step.note(total=page.total, finished=progress.finished)
         progress.waiting |= items
+        progress.slots |= page.slots
         if step.run.manifest.parent_run_id:
             self.taken |= items.keys()
             briefs = {
-                step.path_of(child, n): step.brief_for(**self._changes(n, item)) for n, item in items.items()
+                step.place.below(n, child.label, self._listing(n)): step.brief_for(**self._changes(n, item))
+                for n, item in items.items()
             }
             await step.run.journal.fetch(
-                [step.run.journal.key(path, child, brief) for path, brief in briefs.items()]
+                [step.run.journal.key(place, child, brief) for place, brief in briefs.items()]
             )
             self.taken -= items.keys()
         self.is_reading = False
@@ -117,16 +138,22 @@ class _Crew:
         step, progress = self.step, self.progress
         try:
             outcome = await step.child(
-                self.node.node, at=number, **self._changes(number, progress.waiting[number])
+                self.node.node,
+                at=number,
+                listing=self._listing(number),
+                may_be_refused=True,
+                **self._changes(number, progress.waiting[number]),
             )
         except StepFailedError:
             if self.node.on_failure == "fail":
                 raise
             outcome = Outcome(ok=False)
         del progress.waiting[number]
+        progress.slots.pop(number, None)
         self.taken.remove(number)
         step.forget(f"{step.path}/{number}")
         progress.finished += 1
         progress.not_ok += not outcome.ok
+        progress.refused = progress.refused or outcome.refusal
         progress.unverified |= outcome.unverified
         step.note(finished=progress.finished, not_ok=progress.not_ok)

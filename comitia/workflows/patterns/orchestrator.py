@@ -15,9 +15,11 @@ from comitia.squad.squad import Squad
 from comitia.squad.tools import api_name
 from comitia.workflows.agent_loop import AgentLoop
 from comitia.workflows.agent_tools import Offer, error_result
+from comitia.workflows.place import Listing
 from comitia.workflows.references import pick
 from comitia.workflows.step import Step, pattern
 from comitia.workflows.stops import StepFailedError
+from comitia.workflows.thread import Thread
 
 _GUIDANCE = (
     "You lead workers, whom you call as tools. A worker sees only the task that you write: not your own "
@@ -54,20 +56,20 @@ async def orchestrator(step: Step, node: Orchestrator) -> Outcome:
     """Give the lead's synthesis."""
     squad = step.run.squad
     delegations = step.keep("delegations", Delegations)
-    offers = [
-        Offer(
-            {
-                "name": api_name(worker.label),
-                "description": _about(squad, worker),
-                "input_schema": _TASK_SCHEMA,
-            },
-            partial(_delegate, step, node, worker),
-            is_rehearsed=True,
-        )
-        for worker in node.workers
-    ]
 
     async def lead(child: Step, _: Node) -> Outcome:
+        offers = [
+            Offer(
+                {
+                    "name": api_name(worker.label),
+                    "description": _about(squad, worker),
+                    "input_schema": _TASK_SCHEMA,
+                },
+                partial(_delegate, step, child, node, worker),
+                is_rehearsed=True,
+            )
+            for worker in node.workers
+        ]
         guidance = _GUIDANCE.format(limit=node.max_delegations)
         return await AgentLoop(child, squad.agents[node.lead], offers=offers, guidance=guidance).finish()
 
@@ -81,7 +83,9 @@ def _about(squad: Squad, worker: Node) -> str:
     return f"Delegate a task to {worker.label}. {(member and member.description) or ''}".strip()
 
 
-async def _delegate(step: Step, node: Orchestrator, worker: Node, use: ToolUse, position: str) -> Part:
+async def _delegate(
+    step: Step, lead: Step, node: Orchestrator, worker: Node, use: ToolUse, position: str
+) -> Part:
     # Nothing is awaited before a call is counted, so the cap falls on the last calls of a turn.
     delegations = step.keep("delegations", Delegations)
     asked = use.arguments.ref or use.arguments.data.get("task")
@@ -95,7 +99,9 @@ async def _delegate(step: Step, node: Orchestrator, worker: Node, use: ToolUse, 
         )
     if delegations.positions.setdefault(key, position) == position and key not in delegations.results:
         step.note(delegations=len(delegations.positions))
-        delegations.results[key] = await _result_of(step, worker, use, position, delegations)
+        # The reply that asked for these delegations is their list.
+        listing = Listing(str(lead.keep("thread", Thread).head))
+        delegations.results[key] = await _result_of(step, worker, use, position, listing, delegations)
         step.forget(step.path_of(worker, position))
         step.forget(f"reference/{position}")
         step.forget(f"pack/{position}")
@@ -104,12 +110,16 @@ async def _delegate(step: Step, node: Orchestrator, worker: Node, use: ToolUse, 
     return delegations.results[key]
 
 
-async def _result_of(step: Step, worker: Node, use: ToolUse, position: str, delegations: Delegations) -> Part:
+async def _result_of(
+    step: Step, worker: Node, use: ToolUse, position: str, listing: Listing, delegations: Delegations
+) -> Part:
     task = await pick(step, position, "type(input.task) == 'string' && input.task || ''", use.arguments)
     if task.data == "":
         return error_result(_NO_TASK)
     try:
-        outcome = await step.child(worker, at=position, **step.brief.alone_with(task))
+        outcome = await step.child(
+            worker, at=position, listing=listing, may_be_refused=True, **step.brief.alone_with(task)
+        )
     except StepFailedError as error:
         # A rehearsal is there to show such faults.
         if step.run.manifest.rehearse:
@@ -119,9 +129,9 @@ async def _result_of(step: Step, worker: Node, use: ToolUse, position: str, dele
         )
     if step.was_skipped(step.path_of(worker, position)):
         return error_result(f"{worker.label} is not available for this task.")
-    if outcome.stop_reason in ("rejected", "expired"):
+    if outcome.is_withheld:
         # The work is withheld, or the lead could pass on what nobody approved.
-        return error_result(f"{worker.label} needed a person's approval, and ended {outcome.stop_reason}.")
+        return error_result(f"{worker.label} needed a person's approval, and ended {outcome.refusal}.")
     if outcome.ok and outcome.stop_reason == "done" and not outcome.unverified:
         return Part(value=outcome.output)
     delegations.unverified |= outcome.unverified

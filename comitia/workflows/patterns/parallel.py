@@ -59,7 +59,10 @@ async def parallel(step: Step, node: Parallel) -> Outcome:
     if is_panel:
         verdicts = {name: await read_verdict(step, name, outcome) for name, outcome in usable.items()}
         reasons = Value(parts={name: verdict.reason for name, verdict in verdicts.items()})
-        outcome = Outcome(output=Verdict(all(v.approved for v in verdicts.values()), reasons).as_value())
+        outcome = Outcome(
+            output=Verdict(all(v.approved for v in verdicts.values()), reasons).as_value(),
+            sent_back=any(outcome.sent_back for outcome in usable.values()),
+        )
     elif node.merge:
         merged = await step.pack(Value(parts=outputs), "branches")
         outcome = await step.child(

@@ -25,6 +25,7 @@ async def pipeline(step: Step, node: Pipeline) -> Outcome:
         label = names[index] if runs[index] == 1 else f"{names[index]}~{runs[index]}"
         target = _stage_to_revise(step, stages, paths)
         changes = _handed_on(step, stages, done)
+        changes["approved_under"] = (*step.brief.approved_under, *_rules_passed(step, stages, paths))
         if index in drafts:
             changes |= {"notes": (drafts[index], *comments[index]), "rejections": runs[index] - 1}
         outcome = await step.child(
@@ -70,6 +71,18 @@ def _handed_on(step: Step, stages: Sequence[Node], done: list[Outcome]) -> dict[
         "unverified": done[-1].unverified,
         "fans_out": 0,
     }
+
+
+def _rules_passed(step: Step, stages: Sequence[Node], paths: list[str]) -> list[tuple[tuple[str, ...], int]]:
+    """Return each passed approval's approvers and their number. Deputies count if it cannot do without."""
+    return [
+        (
+            stage.approvers + (stage.escalate_to if len(stage.approvers) in range(1, stage.required) else ()),
+            stage.required,
+        )
+        for stage, path in zip(stages, paths, strict=False)
+        if isinstance(stage, Approval) and not step.was_skipped(path)
+    ]
 
 
 def _stage_to_revise(step: Step, stages: Sequence[Node], paths: list[str]) -> int | None:

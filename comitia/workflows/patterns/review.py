@@ -1,6 +1,7 @@
 """Draft, review, and draft again."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from comitia.protocol.calls import Part
@@ -8,13 +9,22 @@ from comitia.protocol.records import Outcome
 from comitia.squad.node import Node, labels
 from comitia.squad.patterns import Review
 from comitia.workflows.brief import Role
+from comitia.workflows.refusals import refusals_are_final
 from comitia.workflows.roles import REVIEWER, SKEPTIC, excerpt, read_verdict
 from comitia.workflows.step import Step, pattern
 
 
+@dataclass(frozen=True)
+class Objection:
+    """What a judge holds against a draft, as the producer will be shown it."""
+
+    feedback: Part
+    is_by_person: bool
+
+
 async def objection_to(
     step: Step, judges: Sequence[tuple[Node, str, Role]], at: str | int, **changes: Any
-) -> Part | Outcome | None:
+) -> Objection | Outcome | None:
     """Ask each judge in turn. Return the first objection, or a judge's own stop, or None if all accept."""
     for judge, label, role in judges:
         outcome = await step.child(judge, at=at, label=label, role=role, **changes)
@@ -24,7 +34,7 @@ async def objection_to(
             return outcome
         verdict = await read_verdict(step, f"{at}/{label}", outcome)
         if not verdict.approved:
-            return Part(value=verdict.reason, label="feedback", source=label)
+            return Objection(Part(value=verdict.reason, label="feedback", source=label), outcome.sent_back)
     return None
 
 
@@ -72,8 +82,14 @@ async def review(step: Step, node: Review) -> Outcome:
             return Outcome(output=draft.output)
         if isinstance(objection, Outcome):
             return Outcome.stopped(objection.stop_reason, draft.output)
-        step.note(accepted=False, objection=excerpt(objection.value))
-        notes = (*requests, Part(value=draft.output, label="previous_output"), objection)
+        step.note(accepted=False, objection=excerpt(objection.feedback.value))
+        notes = (*requests, Part(value=draft.output, label="previous_output"), objection.feedback)
+    assert isinstance(objection, Objection)
+    if objection.is_by_person and refusals_are_final():
+        # With no round left, the person's last word on this draft is no.
+        return Outcome(
+            output=draft.output, ok=False, stop_reason="max_rounds", unverified=True, refused="rejected"
+        )
     return Outcome(
         output=draft.output, ok=node.on_limit == "continue", stop_reason="max_rounds", unverified=True
     )

@@ -121,7 +121,8 @@ async def _begin(step: Step, node: Swarm) -> Talk:
 
 
 def _bookmark_key(step: Step) -> str:
-    return digest(step.run.ref.lineage, step.path, step.run.journal.salt(step.path), step.brief.fingerprint)
+    identity = step.place.identity
+    return digest(step.run.ref.lineage, identity, step.run.journal.salt(identity), step.brief.fingerprint)
 
 
 def _bookmark(step: Step, talk: Talk) -> None:

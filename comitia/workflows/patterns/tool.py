@@ -1,5 +1,7 @@
 """A tool as a step, with no model call."""
 
+from temporalio import workflow
+
 from comitia.protocol.failures import Fault
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
@@ -10,7 +12,7 @@ from comitia.workflows.references import resolve
 from comitia.workflows.roles import excerpt
 from comitia.workflows.step import Step, pattern
 from comitia.workflows.stops import StepFailedError
-from comitia.workflows.tool_call import Denial, ask_person, tool_call, use_tool
+from comitia.workflows.tool_call import Denial, ask_person, repeat_prompt, tool_call, use_tool
 
 
 @pattern("tool")
@@ -27,7 +29,8 @@ async def tool(step: Step, node: ToolStep | Named) -> Outcome:
         step, node.name, arguments, positional=template is None, shape=brief.role and brief.role.shape
     )
     result = await use_tool(step, call, "first")
-    if not isinstance(result, Denial) and result.status == "unknown" and run.manifest.parent_run_id:
+    is_unknown = not isinstance(result, Denial) and result.status == "unknown" and not result.is_new
+    if is_unknown and run.manifest.parent_run_id:
         if refusal := await _refusal_to_repeat(step, node.name, arguments):
             return refusal
         result = await use_tool(step, call.model_copy(update={"repeat": True}), "repeat")
@@ -49,12 +52,24 @@ def _said(error: Value) -> str:
 
 
 async def _refusal_to_repeat(step: Step, name: str, arguments: Value) -> Outcome | None:
-    """Only a person can know whether a call that never reported has acted."""
-    question = Question(
-        path=f"{step.path}/repeat",
-        prompt=f"'{name}' was started earlier and never reported, so it may have acted. Run it again?",
-        subject=arguments,
-        is_reusable=False,
-    )
-    record = await ask_person(step, "may repeat", question)
-    return None if record.gate.status == "approved" else Outcome.stopped("rejected", step.brief.input)
+    """Ask about a tool that has no gate of its own, under the rule of each approval that led to it."""
+    for number, (approvers, required) in enumerate(_rules_to_repeat(step), 1):
+        suffix = "" if number == 1 else f"#{number}"
+        question = Question(
+            path=f"{step.path}/repeat{suffix}",
+            prompt=repeat_prompt(name),
+            subject=arguments,
+            approvers=approvers,
+            required=required,
+            is_reusable=False,
+        )
+        record = await ask_person(step, f"may repeat{suffix}", question)
+        if record.gate.status != "approved":
+            return Outcome.stopped("rejected", step.brief.input)
+    return None
+
+
+def _rules_to_repeat(step: Step) -> list[tuple[tuple[str, ...], int]]:
+    rules = [rule for rule in dict.fromkeys(step.brief.approved_under) if rule != ((), 1)]
+    # A history of 0.1.0 let anyone decide.
+    return rules if rules and workflow.patched("repeats-follow-the-rule") else [((), 1)]

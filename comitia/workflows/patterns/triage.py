@@ -110,7 +110,7 @@ async def _shortlist(step: Step, node: Triage) -> Shortlist:
     executors = [executor.label for executor in node.ad_hoc.executors]
     asked = [brief.task.fingerprint, brief.input.fingerprint, [p.label for p in node.pipelines], executors]
     query = ShortlistQuery(
-        key=digest(run.ref.lineage, step.path, run.journal.own_salt(step.path), "shortlist", asked),
+        key=step.key("shortlist", asked),
         task=brief.task,
         input=brief.input,
         declared=declared,
