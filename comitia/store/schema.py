@@ -1,5 +1,6 @@
 """Brings a database up to date."""
 
+import threading
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
@@ -9,6 +10,8 @@ from comitia.errors import InputError
 HEAD = "0003"
 MIGRATIONS = Path(__file__).parent / "migrations"
 _MIGRATION_LOCK = 0x636F6D69
+# Alembic keeps the connection that it migrates in a global, which two stores would otherwise share.
+_ALEMBIC_LOCK = threading.Lock()
 
 
 def is_current(db: Connection) -> bool:
@@ -30,4 +33,5 @@ def migrate(db: Connection) -> None:
         db.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _MIGRATION_LOCK})
     config = Config(attributes={"connection": db})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, "head")
+    with _ALEMBIC_LOCK:
+        command.upgrade(config, "head")
