@@ -34,7 +34,7 @@ from comitia.protocol.calls import (
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import INLINE_TOOL_BYTES
-from comitia.store import content, ledger, recording
+from comitia.store import batches, content, ledger, recording
 from comitia.store.content import StoredMessage
 from comitia.store.ledger import RecordedReply
 
@@ -234,6 +234,8 @@ async def _reply(
 async def estimate_call(services: Services, call: ModelCall) -> Estimate:
     """Before a budget stops a call, see whether it is already paid for or smaller than its bound."""
     conversation = await conversation_for(services, call)
+    if call.batch and call.checks_bound and await services.store.read(batches.is_waiting, call.id):
+        return Estimate(is_in_batch=True)
     recorded = await services.store.read(ledger.find_reply, call.run, call.id)
     if recorded and recorded.run_id != call.run.run_id:
         return Estimate(reply=await _recorded_reply(services, call, conversation, recorded))

@@ -184,7 +184,7 @@ def _continued(
         run=ref,
         squad=squad.to_data(),
         budget=budget.overridden_by(request.budget),
-        usage=ledger.lineage_usage(db, parent.lineage, None),
+        usage=ledger.inherited_usage(db, parent.lineage),
         parent_run_id=parent.run_id,
         salts=salts,
         tiers={},

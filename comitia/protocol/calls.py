@@ -174,11 +174,16 @@ class SpendQuery(RunRequest):
 
 
 class Estimate(Payload):
-    """What is known of a call without paying for it: its input as the API counts it, or its reply."""
+    """What is known of a call without paying for it: its input as the API counts it, or its reply.
+
+    Attributes:
+        is_in_batch: An earlier run's batch holds the call, and that run was charged for it.
+    """
 
     input_tokens: int | None = None
     reply: Reply | None = None
     bound: InputCount | None = None
+    is_in_batch: bool = False
 
 
 class ToolCall(RunRequest):

@@ -29,8 +29,9 @@ class _Calls(NamedTuple):
 def call_range(squad: Squad) -> tuple[int, int | None]:
     """Return the least calls in a run that ends well, and the greatest, or None if the input decides.
 
-    A declared `calls` budget caps both. Left out are work that a person sends back, compaction and
-    the extra summaries of material too long for one call, which only the budget bounds.
+    A declared `calls` budget caps both. Left out are work that a person sends back, compaction,
+    the extra summaries of material too long for one call, and asking again for a reply that a tight budget
+    had cut short. Only the budget bounds those.
     """
     cap = squad.budget.calls if squad.budget.on_exceeded == "stop" else None
     least, most = _calls(squad, squad.flow).capped(cap)

@@ -158,9 +158,10 @@ def find_reply(db: Connection, run: RunRef, call_id: str) -> RecordedReply | Non
 
 
 def origin_of(db: Connection, run: RunRef, call_id: str, reply: RecordedReply) -> tuple[str, bool] | None:
-    """Return the model that wrote a recorded reply, and whether it did so after `run` was started."""
+    """Return the model that wrote a recorded reply, and whether `run` started without counting it."""
     started = select(runs.c.created_at).where(runs.c.run_id == run.run_id).scalar_subquery()
-    query = select(calls.c.model, calls.c.ended_at > started).where(*_OF_CALL, calls.c.head == reply.head)
+    is_late = (calls.c.ended_at > started) & ~calls.c.batch
+    query = select(calls.c.model, is_late).where(*_OF_CALL, calls.c.head == reply.head)
     # Two models can write the very same reply, and the first to be recorded stands.
     row = db.execute(query.order_by(calls.c.ended_at), {"run": reply.run_id, "call": call_id}).first()
     return (row[0], bool(row[1])) if row else None
@@ -189,6 +190,22 @@ def lineage_usage(db: Connection, lineage: str, until: datetime | None) -> RunUs
         _LINEAGE_USAGE, {"lineage": lineage, "until": until or datetime(9999, 1, 1, tzinfo=UTC)}
     ):
         total = total.charged(row.agent, usage_of(row))
+    return total
+
+
+def inherited_usage(db: Connection, lineage: str) -> RunUsage:
+    """Return what a resume starts from: the ledger's sum, and each reply that a batch still owes."""
+    query = (
+        select(calls.c.agent, func.count())
+        .join_from(runs, calls, calls.c.run_id == runs.c.run_id)
+        .where(runs.c.lineage == lineage, calls.c.batch, calls.c.state == "sent")
+        .group_by(calls.c.agent)
+    )
+    # Read first, so that a reply that arrives in between is counted twice and not missed.
+    owed = db.execute(query).all()
+    total = lineage_usage(db, lineage, None)
+    for agent, count in owed:
+        total = total.charged(agent, Usage(calls=count))
     return total
 
 

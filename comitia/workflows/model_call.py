@@ -127,6 +127,11 @@ async def _fund(
         await run.proceed()
         if meter.estimate and meter.estimate.reply:
             return meter.estimate.reply
+        if meter.estimate and meter.estimate.is_in_batch:
+            # Waiting costs nothing. Should the batch not answer, the worker sends no new attempt on this.
+            meter.estimate = None
+            nothing = {"input_bound": 0, "max_tokens": 0, "attempts": meter.call_spend.attempts}
+            return call.model_copy(update=nothing)
         call = _bounded(call, meter)
         own_room = affordable_tokens(own_budget, meter.spent, call)
         room = min(own_room, purse.affordable_tokens(call))

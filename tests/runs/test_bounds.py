@@ -7,8 +7,20 @@ import unicodedata
 
 import pytest
 
-from comitia import Agent, Budget, Each, Parallel, Pipeline, Price, RunCancelledError, RunFailedError, tool
+from comitia import (
+    Agent,
+    Approval,
+    Budget,
+    Each,
+    Parallel,
+    Pipeline,
+    Price,
+    RunCancelledError,
+    RunFailedError,
+    tool,
+)
 from comitia.activities import bounds, rendering
+from comitia.activities import model as activities
 from comitia.formats import inspect_attachment
 from comitia.formats.tokens import most_tokens
 from comitia.testing import CutStream, Disconnect, HttpError, Reply, StreamError, ToolCall, call
@@ -172,22 +184,70 @@ async def test_usage_that_a_server_leaves_out_is_not_free(comitia, model):
     assert result.usage.prompt_tokens > 700
 
 
+async def terminated(client, run):
+    await (await workflow_of(client, run)).terminate()
+    with pytest.raises((RunFailedError, RunCancelledError)):
+        await run.result()
+
+
 @pytest.mark.usefixtures("either_store")
-async def test_replies_from_an_earlier_runs_batch_count_against_the_calls_cap(comitia, model):
+async def test_replies_that_an_earlier_runs_batch_owes_count_against_the_calls_cap(comitia, model):
     model.always("a", "Done.")
     model.hold_batches()
     bulk = squad(Each(*agents("a"), batch=True), budget=Budget(calls=2))
     async with comitia.serve(bulk) as client:
         run = await client.start(bulk, "Go", input=list("wxyz"))
         await eventually(lambda: model.batches)
-        await (await workflow_of(client, run)).terminate()
-        with pytest.raises((RunFailedError, RunCancelledError)):
-            await run.result()
+        await terminated(client, run)
         resumed = await client.resume(run.run_id)
-        await anext(state async for state in resumed.follow() if state.steps)
+        opened = await anext(state async for state in resumed.follow() if state.steps)
         model.release_batches()
         result = await resumed.result()
+    assert opened.usage.tokens > 2 * 8192
     assert (result.stop_reason, result.usage.calls, len(model.requests)) == ("budget_exceeded", 2, 2)
+    assert [row["output"] for row in result.output] == ["Done."] * 2
+
+
+async def test_a_batch_that_fails_a_resume_is_sent_again_only_under_a_reservation(comitia, model):
+    model.always("a", "Done.")
+    model.hold_batches()
+    bulk = squad(Each(*agents("a"), batch=True), budget=Budget(tokens=12_000))
+    async with comitia.serve(bulk) as client:
+        run = await client.start(bulk, "Go", input=["w"])
+        await eventually(lambda: model.batches)
+        await terminated(client, run)
+        resumed = await client.resume(run.run_id)
+        await asyncio.sleep(1.5)
+        model.release_batches(expire=True)
+        assert (await resumed.result()).stop_reason == "done"
+    (request,) = model.requests
+    assert 512 <= request.body["max_tokens"] < 12_000 - 8192
+
+
+async def test_a_reply_recorded_after_its_run_was_resumed_counts_as_a_call(comitia, model, monkeypatch):
+    paid, may_record, recorded = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def slowly(*arguments, record=activities.record_completion):
+        paid.set()
+        await may_record.wait()
+        spend = await record(*arguments)
+        recorded.set()
+        return spend
+
+    monkeypatch.setattr(activities, "record_completion", slowly)
+    model.always("*", "Done.")
+    before, gated = (squad(Pipeline(*gate, *agents("a b"))) for gate in ([], [Approval()]))
+    async with comitia.serve() as client:
+        run = await client.start(before, "Go", budget=Budget(calls=1))
+        await paid.wait()
+        await terminated(client, run)
+        resumed = await client.resume(run.run_id, squad=gated)
+        await gates(resumed)
+        may_record.set()
+        await recorded.wait()
+        await resumed.approve(by="ana")
+        result = await resumed.result()
+    assert (result.stop_reason, result.output, len(model.requests)) == ("budget_exceeded", "Done.", 1)
 
 
 async def test_an_agents_cap_in_dollars_refuses_a_summariser_with_no_price(comitia, model):
@@ -222,7 +282,7 @@ async def test_no_bill_passes_a_random_cap_or_the_ledger(comitia, model, seed):
         if request.body["model"] == STANDARD and turn >= fails_after:
             return BUSY
         if draw.random() < 0.15:
-            return draw.choice([StreamError, CutStream, Disconnect])(said * 10)
+            return draw.choice([StreamError, CutStream, Disconnect])(said * 4)
         if request.tools and turn < 3:
             page = ToolCall("read", {"words": draw.choice(TEXTS), "times": draw.randrange(400)})
             return Reply(said, [page], thinking=draw.choice([None, said]))
