@@ -236,7 +236,8 @@ async def test_a_reply_recorded_after_its_run_was_resumed_counts_as_a_call(comit
 
     monkeypatch.setattr(activities, "record_completion", slowly)
     model.always("*", "Done.")
-    before, gated = (squad(Pipeline(*gate, *agents("a b"))) for gate in ([], [Approval()]))
+    stages = [Pipeline(*agents("a b"), input={"from": "task"})]
+    before, gated = (squad(Pipeline(*gate, *stages)) for gate in ([], [Approval()]))
     async with comitia.serve() as client:
         run = await client.start(before, "Go", budget=Budget(calls=1))
         await paid.wait()
