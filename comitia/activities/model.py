@@ -70,6 +70,7 @@ def begin(db: Connection, call: ModelCall, conversation: Conversation) -> Begun:
     if bound and bound.tokens > call.input_bound:
         return Begun(earlier, bound=bound)
     content.put_messages(db, call.run, conversation.new)
+    ownership.require_open(db, call.run)
     ledger.begin_attempt(db, call, len(earlier) + 1, Usage() if call.rehearse else call.worst_case())
     return Begun(earlier, number=len(earlier) + 1)
 

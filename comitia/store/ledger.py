@@ -10,7 +10,6 @@ from comitia.protocol.payload import Payload
 from comitia.protocol.records import RunRef
 from comitia.protocol.usage import COUNTS, USD_DIGITS, RunUsage, Usage
 from comitia.store.database import insert_or_replace
-from comitia.store.ownership import require_open
 from comitia.store.tables import calls, replies, runs
 
 AttemptState = Literal["sent", "replied", "failed"]
@@ -99,7 +98,6 @@ def _columns(call: ModelCall, usage: Usage) -> dict[str, Any]:
 
 def begin_attempt(db: Connection, call: ModelCall, number: int, charge: Usage) -> None:
     """Charge an attempt before it is sent, so that one that never reports is still counted."""
-    require_open(db, call.run)
     row = {
         **_columns(call, charge),
         "calls": 0,
