@@ -34,7 +34,7 @@ from comitia.protocol.calls import (
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import INLINE_TOOL_BYTES
-from comitia.store import batches, content, ledger, recording
+from comitia.store import batches, content, ledger, ownership, recording
 from comitia.store.content import StoredMessage
 from comitia.store.ledger import RecordedReply
 
