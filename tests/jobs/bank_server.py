@@ -20,6 +20,12 @@ def pay(amount: int, currency: str = "usd") -> str:
 
 
 @server.tool()
+def total(amounts: list[int], label: str = "") -> int:
+    """Add up amounts."""
+    return sum(amounts)
+
+
+@server.tool()
 def whoami(ctx: Context) -> str:
     """Quote the caller's key."""
     return f"Key: {os.environ.get('BANK_KEY') or ctx.request_context.request.headers['authorization']}"

@@ -95,3 +95,11 @@ def test_a_definition_cannot_declare_a_server():
     agent = {"instructions": "Pay.", "tools": [{"name": "bank", "command": COMMAND}]}
     with pytest.raises(SquadError, match="tools"):
         read_squad({"name": "teller", "agents": {"teller": agent}, "flow": "teller"})
+
+
+async def test_gates_named_by_a_generator_hold_and_a_list_sent_as_text_is_parsed():
+    async with McpServer("bank", command=COMMAND, approval=(name for name in ["pay"])).open() as members:
+        tools = {member.name: member for member in members}
+    assert (tools["bank__pay"].approval, tools["bank__total"].approval) == (True, False)
+    shown, _ = tools["bank__total"].bind({"amounts": "[1, 2]", "label": "[1]"})
+    assert shown == {"amounts": [1, 2], "label": "[1]"}

@@ -5,7 +5,7 @@ gone, and validators would change the untouched fields a second time.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -171,7 +171,8 @@ def _mean_the_same(one: Any, other: Any) -> bool:
     def parsed(value: Any) -> Any:
         return json.loads(value if isinstance(value, str) else json.dumps(value), parse_float=Decimal)
 
-    for read in (str, parsed, *(adapter.validate_python for adapter in _SPELLED_VARIOUSLY)):
+    readers: list[Callable[[Any], Any]] = [str, parsed, *(one.validate_python for one in _SPELLED_VARIOUSLY)]
+    for read in readers:
         with suppress(ValueError, TypeError, ArithmeticError, RecursionError):
             if read(one) == read(other):
                 return True
