@@ -5,17 +5,18 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.services import Services, log
+from comitia.activities.typed_values import dumped_result
 from comitia.errors import InputError
 from comitia.protocol.calls import ToolCall, ToolResult, outcome_unknown
 from comitia.protocol.payload import repaired
 from comitia.protocol.values import INLINE_BYTES, INLINE_TOOL_BYTES, Value
 from comitia.squad.tools import Tool, ToolContext, ToolError
-from comitia.store import content, tool_calls
+from comitia.squad.typed.origins import Origin
+from comitia.store import content, origins, tool_calls
 from comitia.store.tool_calls import ToolCallRecord
 
 T = TypeVar("T")
@@ -160,26 +161,23 @@ class Execution:
         services, call = self.services, self.call
         files = [await services.put_patiently(name, data) for name, data in self.context.saved.items()]
 
-        def record(db: Connection) -> ToolResult:
-            try:
-                data = repaired(to_jsonable_python(returned, inf_nan_mode="null"))
-                if call.edited and call.for_agent:
-                    # Otherwise the agent would report the amount that it asked for, not the one paid.
-                    data = {
-                        "note": "A person changed the arguments.",
-                        "arguments": self.shown,
-                        "result": data,
-                    }
-                limit = INLINE_TOOL_BYTES if call.for_agent else INLINE_BYTES
-                result = ToolResult(value=content.pack(db, call.run, data, limit), files=files)
-            except (PydanticSerializationError, ValueError, RecursionError, InputError) as error:
-                # It has acted, so it is finished all the same and is never run again.
-                remedy = "Return JSON or a pydantic model."
-                result = error_result(
-                    f"'{self.tool.name}' ran, but its result cannot be kept: {error} {remedy}"
-                )
+        def record(db: Connection, data: Any, origin: Origin | None) -> ToolResult:
+            if call.edited and call.for_agent:
+                # Otherwise the agent would report the amount that it asked for, not the one paid.
+                data = {"note": "A person changed the arguments.", "arguments": self.shown, "result": data}
+            value = content.pack(db, call.run, data, INLINE_TOOL_BYTES if call.for_agent else INLINE_BYTES)
+            result = ToolResult(value=origins.attach(db, call.run, value, origin), files=files)
             tool_calls.end(db, call.key, "finished", result)
             return result
 
         log.info("The tool %s finished at %s", self.tool.name, call.path)
-        return await services.write_patiently(record)
+        try:
+            # Before the transaction, because this runs the user's serializers and any nested generator.
+            dumped = await asyncio.to_thread(dumped_result, returned, keeps_origin=not call.for_agent)
+            return await services.write_patiently(record, *dumped)
+        except (ValueError, RecursionError, InputError) as error:
+            # It has acted, so it is finished all the same and is never run again.
+            remedy = "Return JSON or a pydantic model."
+            result = error_result(f"'{self.tool.name}' ran, but its result cannot be kept: {error} {remedy}")
+            await services.write_patiently(tool_calls.end, call.key, "finished", result)
+            return result

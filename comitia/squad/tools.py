@@ -115,7 +115,9 @@ class Tool(Carried, Generic[P, R]):
             if not (callable(function) or isinstance(function, classmethod)):
                 raise ValueError(f"{function!r:.80} is no function. Give a tool's name as name=.")
             self._refuse_losing_a_gate(approval, approvers)
-            self.approval, self.approvers = checked_gate(approval, approvers, required, approval_timeout)
+            condition, people = checked_gate(approval, approvers, required, approval_timeout)
+            self.approval = condition
+            self.approvers = people
             self._options |= {"approval": self.approval, "approvers": self.approvers, "required": required}
             self.required = required
             self.idempotent = checked_switch("idempotent", idempotent)

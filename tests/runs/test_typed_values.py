@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import BaseModel, SecretStr, create_model, field_validator
 
-from comitia import Agent, Approval, From, Parallel, Pipeline, RunFailedError, Step, ToolStep, tool
+from comitia import Agent, Approval, Each, From, Parallel, Pipeline, RunFailedError, Step, ToolStep, tool
 from comitia.testing import call
 from tests.runs.helpers import finish, gates, squad
 from tests.squad import features
@@ -101,6 +101,30 @@ async def test_references_hand_typed_values_to_tools_unchanged(comitia, model):
             await run.approve(gate.id, by="ana")
         assert (await run.result()).ok
     assert contents(got) == [expected(), expected(features.Scaled, GIVEN[features.Scaled]), contents("hush2")]
+
+
+async def test_a_tools_result_reaches_the_client_through_an_edit_and_an_each(comitia):
+    class Row(BaseModel):
+        output: features.Scaled
+
+    @tool
+    def fetch(task: str) -> list[features.Scaled]:
+        return [features.Scaled(cents=n, each=[]) for n in (1, 2)]
+
+    @tool
+    def keep(order: features.Scaled) -> features.Scaled:
+        return order
+
+    flow = squad(Pipeline(fetch, Approval(), Each(keep)))
+    async with comitia.serve(flow) as client:
+        run = await client.start(flow, "Fetch", output=list[Row])
+        (gate,) = await gates(run)
+        await run.approve(by="ana", edit=[gate.subject[0], gate.subject[1] | {"n": 5}])
+        result = await run.result()
+    assert [(row.output.n, row.output.cents, row.output.fee) for row in result.output] == [
+        (1, 100, 7),
+        (5, 200, 7),
+    ]
 
 
 class Quote(BaseModel):

@@ -138,7 +138,7 @@ def dump_result(value: Any) -> Any:
 def origin_of(value: Any, shown: Any) -> Origin | None:
     """Return the origin of the models and dataclasses in a tool's result that their dumps would not give."""
     if fields_of(value) is not None:
-        with suppress(PydanticUserError, NameError):
+        with suppress(PydanticUserError, NameError, TypeError, RecursionError):
             if not typed_as(type(value)).loads_back(value, shown):
                 return {"snapshot": take(value)}
     elif isinstance(value, Mapping) and isinstance(shown, dict):
