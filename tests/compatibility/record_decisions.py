@@ -16,10 +16,10 @@ async def finish_all(home, target):
     async with home.serve() as client:
         temporal = await client.connection.get()
         for name in NAMES:
-            history = temporal.get_workflow_handle(name)
-            history = temporal.get_workflow_handle(name, run_id=(await history.describe()).run_id)
+            waiting = await temporal.get_workflow_handle(name).describe()
             await VISITS[name](home, client, {})
-            write_history(target / f"run-{name}.1.json.gz", await history.fetch_history())
+            history = await temporal.get_workflow_handle(name, run_id=waiting.run_id).fetch_history()
+            write_history(target / f"run-{name}.1.json.gz", history)
 
 
 def record(target, release):

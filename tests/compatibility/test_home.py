@@ -4,6 +4,8 @@ import asyncio
 import hashlib
 import json
 from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -16,8 +18,9 @@ pytestmark = pytest.mark.xdist_group("compatibility")
 
 
 @pytest.fixture(scope="module")
-def home(version, tmp_path_factory):
-    with unpacked(version / "home.tar.xz", tmp_path_factory.mktemp("upgraded") / "home") as home:
+def home(version):
+    # Unpacked, the memory's preallocated files take 400 MB, which pytest's own folders would keep.
+    with TemporaryDirectory() as scratch, unpacked(version / "home.tar.xz", Path(scratch, "home")) as home:
         yield home
 
 
