@@ -5,6 +5,7 @@ An object is found by importing its public path, so it may move. Griffe reads wh
 """
 
 import dataclasses
+import dis
 import enum
 import inspect
 import pkgutil
@@ -135,6 +136,11 @@ def _describe_class(cls, classes):
         *(cls.__dataclass_fields__ if dataclasses.is_dataclass(cls) else ()),
     }
     for base in filter(_is_ours, reversed(cls.__mro__)):
+        # Griffe misses the attributes that an assignment unpacks into.
+        code = dis.get_instructions(base.__init__) if _is_ours(base.__init__) else ()
+        for name in (each.argval for each in code if each.opname == "STORE_ATTR"):
+            if not name.startswith("_"):
+                members.setdefault(name, {})
         for name, source in getattr(_source(base), "members", {}).items():
             is_protocol = name.strip("_") in ("call", "enter", "exit", "aenter", "aexit", "iter", "aiter")
             if (name.startswith("_") and not is_protocol) or name in (
