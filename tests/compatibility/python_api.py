@@ -37,7 +37,9 @@ _KINDS = {
 
 @cache
 def _package():
-    return griffe.load("comitia", search_paths=[Path(comitia.__file__).parents[1]], allow_inspection=False)
+    # A folder of that name in the working directory may hold another version than the one imported.
+    root = Path(comitia.__file__).parents[1]
+    return griffe.load("comitia", search_paths=[root], try_relative_path=False, allow_inspection=False)
 
 
 def _is_ours(value):
