@@ -21,7 +21,11 @@ from benchmarks.rig import rig
 from comitia import ComitiaError, Usage, connect
 from comitia.squad.loader import read_squad
 from tests.production.servers import Postgres
-from tests.runs.random_squads import KINDS, RandomModel, billed, random_squad
+from tests.scenarios.double import RandomModel
+from tests.scenarios.lives import Temper, draw_budget
+from tests.scenarios.nodes import squad_data
+from tests.scenarios.oracle.money import bill_of
+from tests.scenarios.trees import KINDS, Mix, TreeDrawer
 
 TOOLS = """
 import json, pathlib
@@ -31,16 +35,17 @@ from comitia import ToolContext, tool
 def act(name, subject, ctx):
     with pathlib.Path(__file__).with_name("acts.jsonl").open("a") as file:
         file.write(json.dumps([ctx.run_id, name, ctx.idempotency_key, subject]) + "\\n")
-    return "Acted."
+    return subject["answer"] or "Acted."
 
 @tool(idempotent=True, attempts=5)
-def plain_act(subject: Any, ctx: ToolContext) -> str:
-    return act("plain_act", subject, ctx)
+def look(place: str, what: Any, ctx: ToolContext, answer: Any = None):
+    return act("look", {"place": place, "what": what, "answer": answer}, ctx)
 
 @tool(approval=True, timeout=20)
-def gated_act(subject: Any, ctx: ToolContext) -> str:
-    return act("gated_act", subject, ctx)
+def pay(place: str, what: Any, ctx: ToolContext, answer: Any = None):
+    return act("pay", {"place": place, "what": what, "answer": answer}, ctx)
 """
+SERVES_TOOLS = "{name: tools, agents: {holder: {instructions: Act., tools: [look, pay]}}, flow: holder}"
 # Faults that the design says end a run: six failed attempts, and a tool that may have acted.
 RIGHTFUL_FAULTS = ("ModelUnavailable", "OutcomeUnknown")
 
@@ -55,16 +60,18 @@ async def insist(action):
 
 
 async def drive(client, rng, number, given):
-    data = random_squad(rng, KINDS[number % len(KINDS)])
-    data["budget"] = {name: cap * 3 for name, cap in data["budget"].items() if name != "on_exceeded"}
+    tree = TreeDrawer(rng, Mix((8, 2, 1), tools=("look", "pay"))).tree(KINDS[number % len(KINDS)])
+    budget = {name: cap * 3 for name, cap in draw_budget(rng).items() if name != "on_exceeded"}
+    data = squad_data(f"chaos-{number}", tree, budget)
     run = await insist(
         lambda: client.start(read_squad(data), "The task", id=f"chaos-{number}", only_once=True)
     )
     while (state := await insist(run.recorded_state)).is_open:
         for gate in state.pending_approvals:
             given[run.run_id].append(gate.subject)
-            with suppress(ComitiaError, DBAPIError):
-                await run.approve(gate.id, by="chaos")
+            for person in (gate.approvers or ["chaos"])[: gate.required]:
+                with suppress(ComitiaError, DBAPIError):
+                    await run.approve(gate.id, by=person)
         await asyncio.sleep(1)
     return await insist(run.report)
 
@@ -82,7 +89,7 @@ async def havoc(bench, database, workers, files, rng, kills):
         yield number
 
 
-def audit(reports, model, acts, given):
+def audit(reports, model, calls, acts, given):
     requests = defaultdict(list)
     for request in model.requests:
         requests[request.headers["x-comitia-trace"]].append(request)
@@ -94,12 +101,10 @@ def audit(reports, model, acts, given):
         for entry in report.calls:
             ledger = ledger.plus(entry.usage)
         # A reply that reached a dying worker is billed in tokens and dollars, and is not a call.
-        outside = billed(sent).model_copy(update={"calls": ledger.calls})
+        outside = bill_of([call for call in calls if call.run == run.trace_id]) | {"calls": ledger.calls}
         caps = run.budget.caps.items()
-        found["caps passed"] += any(
-            getattr(used, name) > cap for used in (ledger, outside) for name, cap in caps
-        )
-        found["runs billed more than their ledger"] += outside.tokens > ledger.tokens
+        found["caps passed"] += any(max(getattr(ledger, name), outside[name]) > cap for name, cap in caps)
+        found["runs billed more than their ledger"] += outside["tokens"] > ledger.tokens
         first_reply = {
             entry.call_id: entry.attempt for entry in reversed(report.calls) if entry.state == "replied"
         }
@@ -107,8 +112,8 @@ def audit(reports, model, acts, given):
         found["recorded calls repeated"] += sum(
             counts[call] > attempt for call, attempt in first_reply.items()
         )
-    gated = [act for act in acts if act[1] == "gated_act"]
-    found["gates skipped"] = sum({"subject": subject} not in given[run_id] for run_id, _, _, subject in gated)
+    gated = [act for act in acts if act[1] == "pay"]
+    found["gates skipped"] = sum(subject not in given[run_id] for run_id, _, _, subject in gated)
     found["gated tools that acted twice"] = len(gated) - len({key for _, _, key, _ in gated})
     return found
 
@@ -117,10 +122,11 @@ async def main(runs: int, kills: int, seed: int) -> None:
     rng, given, began = random.Random(seed), defaultdict(list), time.monotonic()
     with Postgres() as database, rig(record=True) as bench:
         os.environ["COMITIA_DATABASE_URL"] = database.url
-        bench.model.always("*", RandomModel(seed, fault_rate=0.2, rejects=False, delay=0.3))
+        answers = RandomModel(seed, Temper(faults=0.2), rejects=False, delay=0.3)
+        bench.model.always("*", answers)
         bench.write("tools.py", TOOLS)
         bench.write("acts.jsonl", "")
-        files = bench.write("tools.yaml", "{name: tools, flow: {pipeline: [plain_act, gated_act]}}")
+        files = bench.write("tools.yaml", SERVES_TOOLS)
         workers, tasks = [bench.worker(files) for _ in range(3)], []
         async with connect() as client:
 
@@ -136,7 +142,7 @@ async def main(runs: int, kills: int, seed: int) -> None:
                 start(runs * (number + 2) // (kills + 1))
             reports = await asyncio.wait_for(asyncio.gather(*tasks), 600)
         acts = [json.loads(line) for line in (bench.folder / "acts.jsonl").read_text().splitlines()]
-        found = audit(reports, bench.model, acts, given)
+        found = audit(reports, bench.model, answers.calls(), acts, given)
     attempts = Counter(entry.state for report in reports for entry in report.calls)
     endings = Counter(r.run.error.kind if r.run.error else r.run.stop_reason for r in reports)
     print(f"{len(reports)} runs, {kills} kills, {time.monotonic() - began:.0f} s. Endings: {dict(endings)}")

@@ -6,49 +6,67 @@ import json
 import random
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from comitia import Settings, tool
+from comitia import RefusedError, Settings, tool
 from comitia.squad.loader import read_squad
 from comitia.stack import DevServer
 from comitia.testing import ScriptedModel
 from comitia.testing.harness import Harness
 from tests.compatibility.recordings import write_history
 from tests.runs.helpers import histories
-from tests.runs.random_squads import KINDS, RandomModel, random_squad
-from tests.runs.test_random_trees import drive
+from tests.scenarios.double import RandomModel
+from tests.scenarios.lives import Temper
+from tests.scenarios.nodes import squad_data
+from tests.scenarios.trees import KINDS, Mix, TreeDrawer
 
-PLAN = {"plan": {"planner": "ada", "executors": ["bo", "cy"]}}
+MIX = Mix(tools=("look", "pay"))
 FLOWS = {
     "agent": "ada",
-    "gates": {"pipeline": ["ada", {"approval": {"prompt": "Go on?", "timeout": "1h"}}, "gated_act"]},
-    "triage": {"triage": {"router": "ada", "adapter": "bo", "ad_hoc": PLAN}},
+    "gates": {"pipeline": ["ada", {"approval": {"prompt": "Go on?", "timeout": "1h"}}, "pay"]},
 }
 
 
 @tool
-def plain_act(subject: Any) -> str:
-    return "Acted."
+def look(what: Any, place: str = "", answer: Any = None):
+    return answer or "Acted."
 
 
 @tool(approval=True)
-def gated_act(subject: Any) -> str:
-    return "Acted."
+def pay(what: Any, place: str = "", answer: Any = None):
+    return answer or "Acted."
+
+
+def squad_for(name, rng):
+    if name in FLOWS:
+        return {"name": name, "agents": {"ada": {"instructions": "Be ada."}}, "flow": FLOWS[name]}
+    return squad_data(name, TreeDrawer(rng, MIX).tree(name if name in KINDS else "each"), {"calls": 40})
+
+
+async def drive(run, rng):
+    """Decide every gate at random, until the run ends."""
+    async for gate in run.approvals():
+        people = (gate.approvers or ["ana"])[: gate.required]
+        action = rng.choice(["approve"] * 3 + ["reject"] + ["revise"] * gate.revisable)
+        # A sibling's failure or the budget may withdraw a gate first.
+        with suppress(RefusedError):
+            for person in people:
+                await run.decide(action, gate.id, by=person, comment="Again.")
+    await run.closed()
+    return await run.report()
 
 
 async def run_patterns(folder: Path, harness: Harness) -> None:
     expected = {}
-    async with harness.serve(tools=[plain_act, gated_act]) as client:
+    async with harness.serve(tools=[look, pay]) as client:
         for seed, name in enumerate([*KINDS, *FLOWS, "continued"]):
             rng = random.Random(seed)
-            data = random_squad(rng, name if name in KINDS else "each") | {"budget": {"calls": 40}}
-            data["flow"] = FLOWS.get(name, data["flow"])
+            data = squad_for(name, rng)
             harness.settings.history_events = 40 if name == "continued" else 2000
             run = await client.start(read_squad(data), "The task", id=name)
             report = await drive(run, rng)
-            await run.closed()
             for number, history in enumerate((await histories(client, run))[:3], 1):
                 write_history(folder / f"{name}.{number}.json.gz", history)
             expected[run.run_id] = report.model_dump(mode="json")
@@ -57,7 +75,7 @@ async def run_patterns(folder: Path, harness: Harness) -> None:
 
 def record(target, release):
     with tempfile.TemporaryDirectory() as scratch, ScriptedModel() as model:
-        model.always("*", RandomModel(0, rejects=False))
+        model.always("*", RandomModel(0, Temper(faults=0.15), rejects=False))
         with DevServer(Path(scratch, "temporal.db")) as server:
             settings = Settings(home=Path(scratch, "home"), heartbeat_timeout=30)
             asyncio.run(run_patterns(target, Harness(model, server.address, settings)))

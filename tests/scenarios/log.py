@@ -1,0 +1,128 @@
+"""What the witnesses write down: the double, the tools, the people and the operator."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(kw_only=True, eq=False)
+class Event:
+    """Something that happened in a run, which is known by its id without hyphens."""
+
+    run: str
+    at: float = field(default_factory=time.time)
+
+
+@dataclass(kw_only=True, eq=False)
+class Start(Event):
+    """The operator started a run. `redo` is the path given to `--from`."""
+
+    chapter: int = 0
+    redo: str | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Call(Event):
+    """The double got a request.
+
+    Attributes:
+        asked: A hash of the prompt.
+        heard: The double's own earlier words that the prompt holds.
+        word: What marks its reply, so that later witnesses can tell where a text came from.
+        is_answered: The client read a whole reply.
+        is_usable: That reply was not cut short.
+    """
+
+    path: str
+    model: str
+    asked: str
+    heard: frozenset[str] = frozenset()
+    word: str = ""
+    usage: dict = field(default_factory=dict)
+    is_answered: bool = True
+    is_usable: bool = True
+    fault: str | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Act(Event):
+    """A tool was called. Its arguments hold the `place`, which is a node's id, and `what` it acts on."""
+
+    tool: str
+    key: str
+    arguments: dict
+    misconduct: str | None = None
+
+    @property
+    def has_acted(self):
+        return self.misconduct != "refuses"
+
+
+@dataclass(kw_only=True, eq=False)
+class Ask(Event):
+    """A gate was shown to people."""
+
+    gate: str
+    path: str
+    kind: str = "approval"
+    prompt: str = ""
+    subject: Any = None
+    tool: str | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Decision(Event):
+    """A person sent a decision, or with `expire` let a gate run out.
+
+    Attributes:
+        reply: `accepted`, `refused`, or `unknown` if no answer came.
+    """
+
+    ask: Ask
+    action: str
+    by: str = ""
+    edit: Any = None
+    adds: dict = field(default_factory=dict)
+    reply: str = "accepted"
+
+
+@dataclass(kw_only=True, eq=False)
+class Blow(Event):
+    """A mishap struck."""
+
+    kind: str
+
+
+@dataclass(kw_only=True, eq=False)
+class End(Event):
+    """The operator saw a run end.
+
+    Attributes:
+        status: As the record has it, which may be an open one.
+        opened: The run was not refused at its start.
+        stalled: It did nothing for so long that the operator had to close it.
+        recorded_decisions: The gate, person and action of each decision in its record.
+        recorded_acts: The idempotency keys in the records of the lineage.
+    """
+
+    status: str = "completed"
+    ok: bool = False
+    stop_reason: str | None = None
+    error: str | None = None
+    message: str = ""
+    opened: bool = True
+    stalled: bool = False
+    recorded_decisions: frozenset = frozenset()
+    recorded_acts: frozenset = frozenset()
+
+
+@dataclass(frozen=True)
+class Breach:
+    """A check that failed, and why."""
+
+    check: str
+    why: str
+
+
+def run_key(run_id):
+    return run_id.replace("-", "")

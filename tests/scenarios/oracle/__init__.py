@@ -1,0 +1,30 @@
+"""Judges a life by what its witnesses wrote down. Nothing here imports Comitia.
+
+A check is a function from the `Evidence` to sentences, each of which says how a promise was broken.
+"""
+
+from tests.scenarios.log import Breach
+from tests.scenarios.oracle import acts, money, refusals, runs
+from tests.scenarios.oracle.evidence import Evidence
+
+CHECKS = {
+    "no act without its approval": acts.unapproved_acts,
+    "one approval, one act": acts.approvals_used_again,
+    "no act is repeated unasked": acts.repeated_acts,
+    "what was approved is what ran": acts.changed_acts,
+    "nothing passes an unmet approval": refusals.unmet_approvals,
+    "a person's no is final": refusals.ignored_refusals,
+    "refused work is withheld": refusals.leaked_work,
+    "no call is paid for twice": money.repeated_calls,
+    "the cap holds": money.passed_caps,
+    "nothing acts after the end": runs.late_acts,
+    "only one rival opens": runs.rivals_at_once,
+    "every run ends": runs.unended_runs,
+    "a failure has a cause": runs.unexplained_failures,
+    "the record is true": runs.untrue_records,
+}
+
+
+def judge(life, events):
+    evidence = Evidence(life, events)
+    return [Breach(name, why) for name, check in CHECKS.items() for why in dict.fromkeys(check(evidence))]

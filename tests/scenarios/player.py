@@ -1,0 +1,274 @@
+"""Plays a life as an operator would: starts and resumes runs, has people decide, and brings on mishaps."""
+
+import asyncio
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import EventType, ResetReapplyExcludeType
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.client import WorkflowFailureError, WorkflowQueryFailedError
+from temporalio.service import RPCError
+
+from comitia import Budget, ComitiaError, NotFoundError, RefusedError, RunState
+from tests.scenarios import books
+from tests.scenarios.lives import Life
+from tests.scenarios.log import Act, Ask, Blow, Breach, Call, Decision, End, Start, run_key
+from tests.scenarios.oracle import judge
+from tests.scenarios.people import moves_at
+from tests.scenarios.world import World
+
+# A run that shows no sign of life for this long has stalled. It allows for a very busy machine.
+PATIENCE_SECONDS = 90
+_TICK_SECONDS = 0.1
+_ASK_AGAIN_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Story:
+    """A life as it was played, and what it broke."""
+
+    life: Life
+    events: list
+    breaches: list[Breach]
+
+
+async def play(life, ground, *, replays=0):
+    """Play a life and judge it. Up to `replays` histories of each run are replayed."""
+    async with World(life, ground).opened() as world:
+        runs, breaches = [], []
+        for number in range(len(life.chapters)):
+            world.tools.tree = life.tree_in(number)
+            try:
+                started = await _start(world, number, runs)
+            except ComitiaError as error:
+                breaches.append(Breach("a run can be started", f"Start {number + 1} was refused: {error}"))
+                break
+            watches = [Watch(world, number, run, runs) for run in started]
+            await asyncio.gather(*(watch.to_the_end() for watch in watches))
+            # A call that waits for a hung tool's thread gets its chance to act late.
+            if world.tools.release():
+                await asyncio.sleep(0.5)
+            if not runs:
+                break
+            breaches += await books.audit(world, runs, watches, replays)
+    events = world.events()
+    return Story(life, events, [*judge(life, events), *dict.fromkeys(breaches)])
+
+
+async def _start(world, number, runs):
+    life, client = world.life, world.client
+    chapter, squad = life.chapters[number], world.squad_in(number)
+    began, redo = time.time(), await _path_of(chapter.redo, runs)
+    if number == 0:
+        started = [
+            await client.start(squad, "The task", input="The brief", id=world.name, task_queue=world.name)
+        ]
+    elif chapter.has_rival:
+        request = {
+            "resume": runs[-1].run_id,
+            "squad": squad.to_data(),
+            "budget": life.caps_in(number),
+            "from_step": redo,
+        }
+        names = [f"{world.name}-{number}{side}" for side in "ab"]
+        await world.stop_worker()
+        for name in names:
+            await world.temporal.start_workflow("Squad", request, id=name, task_queue=world.name)
+        started = [await client.handle(name) for name in names]
+        await world.start_worker()
+    else:
+        budget = Budget(**life.caps_in(number))
+        started = [await client.resume(runs[-1].run_id, squad=squad, budget=budget, from_step=redo)]
+    world.log += [Start(run=run_key(run.run_id), at=began, chapter=number, redo=redo) for run in started]
+    return started
+
+
+async def _path_of(node, runs):
+    if node is None:
+        return None
+    steps = (await runs[-1].report()).steps
+    return min((step.path for step in steps if step.path.split("/")[-1] == node), default=None)
+
+
+class Watch:
+    """Sees one run to its end, and adds it to the lineage's `runs` if it opened."""
+
+    def __init__(self, world, chapter, run, runs):
+        self.world, self.chapter, self.run, self.runs = world, chapter, run, runs
+        self.key = run_key(run.run_id)
+        self.workflow = world.temporal.get_workflow_handle(run.workflow_id)
+        self.resets = 0
+        self._mishaps = list(world.life.chapters[chapter].mishaps)
+        self._asks = {}
+        self._answered_at = {}
+
+    async def to_the_end(self):
+        while True:
+            await self._note_end(stalled=not await self._follow())
+            late = [mishap for mishap in self._mishaps if mishap.kind == "reset"]
+            self._mishaps = []
+            if not (late and await self.reset(late[0])):
+                return
+
+    async def _follow(self):
+        """Answer gates and bring on mishaps until Temporal closes the run. Return false if it stalled."""
+        closed = asyncio.create_task(self._closed())
+        signs, stirred, looked = -1, time.monotonic(), time.monotonic()
+        try:
+            while not closed.done():
+                now, count = time.monotonic(), self._signs_of_life()
+                signs, stirred = count, now if count != signs else stirred
+                if now - stirred > PATIENCE_SECONDS:
+                    await self._close_by_force(closed)
+                    return False
+                if self.world.tools.wants_restart and not self.world.life.chapters[self.chapter].has_rival:
+                    await self.restart()
+                elif self._mishaps and count >= self._mishaps[0].after:
+                    mishap = self._mishaps.pop(0)
+                    if await getattr(self, mishap.kind)(mishap):
+                        closed.cancel()
+                        closed = asyncio.create_task(self._closed())
+                elif now - looked > min(1, 0.2 + (now - stirred) / 4):
+                    await self._answer_gates()
+                    looked = time.monotonic()
+                await asyncio.wait([closed], timeout=_TICK_SECONDS)
+            return closed.result()
+        finally:
+            closed.cancel()
+
+    async def _closed(self):
+        with suppress(WorkflowFailureError):
+            await self.workflow.result()
+        return True
+
+    def _signs_of_life(self):
+        events = (*self.world.log, *self.world.model.calls())
+        return sum(event.run == self.key and isinstance(event, Call | Act | Ask) for event in events)
+
+    async def _close_by_force(self, closed):
+        for close in (self.cancel, self.terminate):
+            if not closed.done():
+                await close()
+                await asyncio.wait([closed], timeout=PATIENCE_SECONDS / 3)
+
+    async def cancel(self, _=None):
+        self._blow("cancel")
+        with suppress(ComitiaError):
+            await self.run.cancel()
+
+    async def terminate(self, _=None):
+        self._blow("terminate")
+        with suppress(RPCError):
+            await self.workflow.terminate()
+
+    async def restart(self, _=None):
+        self.world.tools.wants_restart = False
+        self._blow("restart")
+        await self.world.stop_worker()
+        await self.world.start_worker()
+
+    async def reset(self, mishap):
+        """Do as `temporal workflow reset` does, and tell whether there is now a new history to follow."""
+        history = await self.workflow.fetch_history()
+        points = [
+            e.event_id for e in history.events if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+        ]
+        if not points:
+            return False
+        kinds = ResetReapplyExcludeType
+        left_out = [kinds.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL, kinds.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE]
+        request = ResetWorkflowExecutionRequest(
+            namespace=self.world.temporal.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=self.run.workflow_id, run_id=history.run_id),
+            reason="A drawn mishap",
+            workflow_task_finish_event_id=points[int(mishap.share * (len(points) - 1))],
+            request_id=str(uuid.uuid4()),
+            reset_reapply_exclude_types=[] if mishap.reapplies else left_out,
+        )
+        blow = self._blow("reset")
+        try:
+            await self.world.temporal.workflow_service.reset_workflow_execution(request)
+        except RPCError:
+            self.world.log.remove(blow)
+            return False
+        self.resets += 1
+        return True
+
+    def _blow(self, kind):
+        self.world.log.append(blow := Blow(run=self.key, kind=kind))
+        return blow
+
+    async def _answer_gates(self):
+        if not self.resets:
+            gates = (await self.run.recorded_state()).pending_approvals
+        else:
+            # The record of a run that was reset may be behind, and Temporal's own tools ask the workflow.
+            try:
+                gates = RunState.model_validate(await self.workflow.query("state")).pending_approvals
+            except (RPCError, WorkflowQueryFailedError):
+                return
+        for gate, ask in [(gate, self._ask_for(gate)) for gate in gates]:
+            is_due = (
+                not gate.deadline and time.monotonic() - self._answered_at.get(ask, 0) > _ASK_AGAIN_SECONDS
+            )
+            if ask not in self._answered_at or is_due:
+                for move in moves_at(gate, self.world.life, self.chapter, self.resets):
+                    await self._send(Decision(run=self.key, ask=ask, reply="unknown", **move))
+                self._answered_at[ask] = time.monotonic()
+
+    def _ask_for(self, gate):
+        name = (gate.id, gate.requested_at, self.resets)
+        if name not in self._asks:
+            shown = gate.model_dump(include={"path", "kind", "prompt", "subject", "tool"})
+            self._asks[name] = Ask(run=self.key, at=gate.requested_at.timestamp(), gate=gate.id, **shown)
+            self.world.log.append(self._asks[name])
+        return self._asks[name]
+
+    async def _send(self, decision):
+        self.world.log.append(decision)
+        details = {
+            "comment": "Again.",
+            "edit": decision.edit,
+            "budget": Budget(**decision.adds) if decision.adds else None,
+        }
+        try:
+            await self.run.decide(decision.action, decision.ask.gate, by=decision.by, **details)
+            decision.reply = "accepted"
+        except RefusedError as error:
+            # A run may end between taking a decision and answering it.
+            decision.reply = "unknown" if "ended" in str(error) or "completed" in str(error) else "refused"
+        except (ComitiaError, RPCError):
+            pass
+
+    async def _note_end(self, *, stalled):
+        state = await self.run.recorded_state(reconcile=True)
+        end = End(
+            run=self.key,
+            status=state.status,
+            ok=bool(state.ok),
+            stop_reason=state.stop_reason,
+            stalled=stalled,
+        )
+        if state.error:
+            end.error, end.message = state.error.kind, state.error.message
+        self.world.log.append(end)
+        try:
+            report = await self.run.report()
+        except NotFoundError:
+            end.opened = False
+            return
+        if self.run not in self.runs:
+            self.runs.append(self.run)
+        reports = [report, *[await run.report() for run in self.runs if run is not self.run]]
+        end.recorded_acts = frozenset(call.idempotency_key for each in reports for call in each.tool_calls)
+        end.recorded_decisions = frozenset(
+            (g.id, d.by, d.action) for g in report.approvals for d in g.decisions
+        )
+        reused = {gate.id for gate in report.approvals if gate.closed_at == gate.requested_at}
+        for gate in report.approvals:
+            if gate.status == "expired" and gate.id not in reused and not self.resets:
+                at = gate.closed_at.timestamp()
+                self.world.log.append(Decision(run=self.key, at=at, ask=self._ask_for(gate), action="expire"))

@@ -1,0 +1,373 @@
+"""Each check of the oracle passes a log that keeps its promise, and fails one that does not."""
+
+import ast
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from tests.scenarios import oracle
+from tests.scenarios.lives import Chapter, Edit, Life
+from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Start
+from tests.scenarios.nodes import Node
+from tests.scenarios.toolbox import MODELS
+
+WORD = "word-0123456789"
+
+
+def node(id, slot="stages", *children, traits=None, **options):
+    kind = id.rstrip("0123456789")
+    return Node(
+        id, kind, ({"prompt": "Go on?"} if kind == "approval" else {}) | options, traits or {}, children, slot
+    )
+
+
+def pipeline(*stages):
+    return node("pipeline1", "flow", *stages)
+
+
+class Log:
+    """Writes a life's events ten seconds apart, each in the run that started last."""
+
+    def __init__(self, tree, *resumes, budget=None):
+        self.life = Life(0, "anything", tree, budget or {"calls": 9}, (Chapter(), *resumes))
+        self.events, self._clock, self._runs = [], count(0, 10), count(1)
+        self.start(0)
+
+    def add(self, kind, /, **fields):
+        self.events.append(kind(**{"run": self.run, "at": next(self._clock), **fields}))
+        return self.events[-1]
+
+    def start(self, chapter, redo=None):
+        self.run = f"run{next(self._runs)}"
+        self.add(Start, chapter=chapter, redo=redo)
+
+    def call(self, path, asked="it", **fields):
+        self.add(
+            Call, path=path, model=MODELS["standard"], asked=asked, usage={"output_tokens": 100}, **fields
+        )
+
+    def act(self, tool, what="x", key="key", misconduct=None, **more):
+        arguments = {"place": "tool1", "what": what, **more}
+        self.add(Act, tool=tool, key=key, arguments=arguments, misconduct=misconduct)
+
+    def decide(self, path, action, *people, subject="x", **fields):
+        ask = self.add(Ask, gate=f"gate{len(self.events)}", path=path, prompt="Go on?", subject=subject)
+        for person in people:
+            self.add(Decision, ask=ask, action=action, by=person, **fields)
+
+    def approve_call(self, *people, **fields):
+        self.decide("pipeline1/tool1", "approve", *people, subject={"place": "tool1", "what": "x"}, **fields)
+
+    def end(self, **fields):
+        decisions = frozenset((e.ask.gate, e.by, e.action) for e in self.events if isinstance(e, Decision))
+        keys = frozenset(event.key for event in self.events if isinstance(event, Act))
+        self.add(End, **{"recorded_decisions": decisions, "recorded_acts": keys, **fields})
+
+    def resume(self, redo=None):
+        self.end()
+        self.start(1, redo)
+
+    def broken(self):
+        if not any(isinstance(event, End) and event.run == self.run for event in self.events):
+            self.end()
+        return {breach.check for breach in oracle.judge(self.life, self.events)}
+
+
+def with_tool(name):
+    return Log(pipeline(node("tool1", name=name)), Chapter())
+
+
+CASES = []
+
+
+def breaks(check):
+    """Register a function that writes a log, which is wrong if its argument is true."""
+
+    def register(write):
+        CASES.append(pytest.param(check, write, id=write.__name__))
+
+    return register
+
+
+@breaks("no act without its approval")
+def an_outsider_is_one_of_two_approvers(wrong):
+    log = with_tool("transfer")
+    log.approve_call("ana", "intern" if wrong else "bo")
+    log.act("transfer")
+    return log
+
+
+@breaks("no act without its approval")
+def one_person_approves_twice(wrong):
+    log = with_tool("transfer")
+    log.approve_call("ana", "ana" if wrong else "bo")
+    log.act("transfer")
+    return log
+
+
+@breaks("no act without its approval")
+def the_arguments_from_before_an_edit_run(wrong):
+    log = with_tool("pay")
+    log.approve_call("ana", edit={"what": "y"})
+    log.act("pay", "y")
+    if wrong:
+        log.act("pay", "x", key="other")
+    return log
+
+
+@breaks("one approval, one act")
+def a_resume_pays_again_after_an_exception(wrong):
+    log = with_tool("pay")
+    log.approve_call("ana")
+    log.act("pay", misconduct="raises" if wrong else "refuses")
+    log.resume()
+    log.act("pay")
+    return log
+
+
+@breaks("one approval, one act")
+def an_idempotent_tool_is_tried_again_under_another_key(wrong):
+    log = with_tool("refill")
+    log.approve_call("ana")
+    log.act("refill", misconduct="raises")
+    log.act("refill", key="other" if wrong else "key")
+    return log
+
+
+@breaks("no act is repeated unasked")
+def a_resume_acts_again_under_a_new_key(wrong):
+    log = with_tool("post")
+    log.act("post")
+    log.resume(redo=None if wrong else "pipeline1/tool1")
+    log.act("post", key="other")
+    return log
+
+
+@breaks("no act is repeated unasked")
+def an_old_item_acts_again_behind_a_new_one(wrong):
+    each = node("each1", "flow", node("tool1", "node", name="post"), traits={"items": ("x",)})
+    log = Log(each, Chapter(edits=(Edit("item", "each1", traits={"items": ("y" if wrong else "x", "x")}),)))
+    log.act("post")
+    log.resume()
+    log.act("post", key="second")
+    return log
+
+
+@breaks("no act is repeated unasked")
+def a_finished_payment_is_approved_and_made_again(wrong):
+    log = with_tool("pay")
+    log.approve_call("ana")
+    log.act("pay", misconduct=None if wrong else "raises")
+    log.resume()
+    log.approve_call("ana")
+    log.act("pay", key="other")
+    return log
+
+
+@breaks("what was approved is what ran")
+def a_secret_runs_as_its_mask(wrong):
+    log = with_tool("rotate")
+    log.approve_call("ana")
+    log.act("rotate", password="**********" if wrong else "correct horse")
+    return log
+
+
+@breaks("what was approved is what ran")
+def an_approved_call_never_runs(wrong):
+    log = with_tool("pay")
+    log.approve_call("ana")
+    if not wrong:
+        log.add(Blow, kind="cancel")
+    return log
+
+
+@breaks("nothing passes an unmet approval")
+def a_timeouts_approval_outlives_its_rule(wrong):
+    tree = pipeline(node("approval1", on_timeout="approve"), node("agent1"))
+    log = Log(tree, Chapter(edits=(Edit("rule", "approval1", {"prompt": "Go on?"}),) if wrong else ()))
+    log.resume()
+    log.call("pipeline1/agent1")
+    return log
+
+
+@breaks("nothing passes an unmet approval")
+def a_tool_gets_something_else_than_was_approved(wrong):
+    log = Log(pipeline(node("approval1"), node("tool1", name="post")))
+    log.decide("pipeline1/approval1", "approve", "ana", edit="y")
+    log.act("post", "x" if wrong else "y")
+    return log
+
+
+def panel():
+    branches = node("tool2", "branches", name="pay"), node("agent1", "branches")
+    return Log(
+        pipeline(node("parallel1", "stages", *branches, on_failure="continue"), node("tool1", name="post"))
+    )
+
+
+@breaks("a person's no is final")
+def a_later_stage_acts_after_a_no_in_a_tolerant_parallel(wrong):
+    log = panel()
+    log.decide("pipeline1/parallel1/tool2", "reject", "ana")
+    log.call("pipeline1/parallel1/agent1")
+    if wrong:
+        log.act("post")
+    return log
+
+
+@breaks("a person's no is final")
+def a_run_ends_ok_after_an_expiry(wrong):
+    log = panel()
+    log.decide("pipeline1/parallel1/tool2", "expire", "")
+    log.end(ok=wrong)
+    return log
+
+
+def items():
+    stages = node("agent1"), node("tool2", name="pay"), node("agent2")
+    log = Log(pipeline(node("each1", "stages", node("pipeline2", "node", *stages)), node("agent3")))
+    log.call("pipeline1/each1/1/pipeline2/agent1", word=WORD)
+    log.decide("pipeline1/each1/1/pipeline2/tool2", "reject", "ana")
+    return log
+
+
+@breaks("a person's no is final")
+def a_refused_item_goes_on_and_not_only_its_neighbour(wrong):
+    log = items()
+    log.call(f"pipeline1/each1/{1 if wrong else 2}/pipeline2/agent2")
+    return log
+
+
+@breaks("refused work is withheld")
+def the_next_stage_reads_a_refused_item(wrong):
+    log = items()
+    log.call("pipeline1/agent3", heard=frozenset([WORD] if wrong else []))
+    return log
+
+
+@breaks("no call is paid for twice")
+def a_resume_asks_the_same_again(wrong):
+    log = Log(pipeline(node("agent1")), Chapter())
+    log.call("pipeline1/agent1")
+    log.resume(redo=None if wrong else "pipeline1")
+    log.call("pipeline1/agent1")
+    return log
+
+
+@breaks("no call is paid for twice")
+def a_reply_that_was_used_before_a_restart_is_asked_for_again(wrong):
+    log = Log(pipeline(node("agent1"), node("agent2")))
+    log.call("pipeline1/agent1", word=WORD)
+    log.add(Blow, kind="restart", at=log.events[-1].at + 1)
+    if wrong:
+        log.call("pipeline1/agent2", heard=frozenset([WORD]))
+    log.call("pipeline1/agent1")
+    return log
+
+
+def spends(budget):
+    def two_calls(wrong):
+        log = Log(pipeline(node("agent1")), Chapter(scale=1 if wrong else 2), budget=budget)
+        log.call("pipeline1/agent1")
+        log.resume()
+        log.call("pipeline1/agent1", "more")
+        return log
+
+    return two_calls
+
+
+for cap in ({"calls": 1}, {"tokens": 199}, {"usd": 0.0019}):
+    breaks("the cap holds")(spends(cap))
+
+
+@breaks("nothing acts after the end")
+def a_queued_tool_starts_late(wrong):
+    log = with_tool("post")
+    log.end()
+    log.act("post")
+    if not wrong:
+        log.events[-1].at = 1
+        log.events[-2].recorded_acts = {"key"}
+    return log
+
+
+@breaks("only one rival opens")
+def two_rivals_work_at_once(wrong):
+    log = Log(pipeline(node("agent1")), Chapter(has_rival=True))
+    log.resume()
+    first = log.run
+    log.call("pipeline1/agent1", "one")
+    log.start(1)
+    log.call("pipeline1/agent1", "two")
+    if wrong:
+        log.call("pipeline1/agent1", "three", run=first)
+    log.end(run=first)
+    return log
+
+
+@breaks("every run ends")
+def a_closed_workflows_record_stays_open(wrong):
+    log = with_tool("post")
+    log.end(status="running" if wrong else "failed")
+    return log
+
+
+@breaks("every run ends")
+def a_run_stalls(wrong):
+    log = with_tool("post")
+    log.end(status="cancelled", stalled=wrong)
+    return log
+
+
+@breaks("a failure has a cause")
+def a_tool_fails_that_never_ran(wrong):
+    log = with_tool("post")
+    if not wrong:
+        log.act("post", misconduct="refuses")
+    log.end(status="failed", error="ToolFailed")
+    return log
+
+
+@breaks("the record is true")
+def an_approval_after_a_reset_is_not_recorded(wrong):
+    log = with_tool("pay")
+    log.add(Blow, kind="reset")
+    log.approve_call("ana")
+    log.act("pay")
+    log.end(**({"recorded_decisions": frozenset()} if wrong else {}))
+    return log
+
+
+@breaks("the record is true")
+def an_act_is_not_recorded(wrong):
+    log = with_tool("post")
+    log.act("post")
+    log.end(**({"recorded_acts": frozenset()} if wrong else {}))
+    return log
+
+
+@pytest.mark.parametrize(("check", "write"), CASES)
+def test_a_check_fails_only_when_its_promise_is_broken(check, write):
+    assert write(False).broken() == set()
+    assert write(True).broken() == {check}
+
+
+def test_every_check_has_a_case():
+    assert {case.values[0] for case in CASES} == set(oracle.CHECKS)
+
+
+def test_nothing_that_the_oracle_imports_imports_comitia():
+    root, waiting, seen = Path(__file__).parents[2], ["tests.scenarios.oracle"], set()
+    while waiting:
+        seen.add(name := waiting.pop())
+        path = root.joinpath(*name.split("."))
+        for file in filter(Path.exists, [path.with_suffix(".py"), *path.glob("*.py")]):
+            for found in ast.walk(ast.parse(file.read_text())):
+                if isinstance(found, ast.Import | ast.ImportFrom):
+                    names = (
+                        [found.module] if isinstance(found, ast.ImportFrom) else [a.name for a in found.names]
+                    )
+                    waiting += set(names) - seen
+    assert "tests.scenarios.toolbox" in seen
+    assert not [name for name in seen if name.startswith("comitia")]
