@@ -186,6 +186,17 @@ def test_an_object_may_refer_back_to_its_parent():
     assert order.lines[0].order is order
 
 
+def test_a_set_beside_a_secret_can_be_edited():
+    class Account(features.Login):
+        roles: set[str]
+
+    given = {"order": {"user": "a", "password": "hush", "roles": ["c", "a", "b"]}}
+    _, ran = through_gate(
+        taking(Account), given, lambda s: {"order": s["order"] | {"roles": ["a", "b", "d"]}}
+    )
+    assert (ran.values["order"].roles, ran.values["order"].password) == ({"a", "b", "d"}, SecretStr("hush"))
+
+
 def test_showing_an_iterable_does_not_use_it_up():
     _, ran = through_gate(taking(Iterable[int]), {"order": [1, 2]})
     assert (ran.shown, ran.values) == ({"order": [1, 2]}, {"order": [1, 2]})

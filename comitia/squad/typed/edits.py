@@ -92,6 +92,8 @@ def _merged(seen: Any, given: Any, written: Any, *, fill: bool) -> Any:
         }
         return {key: item for key, item in merged.items() if item is not NOTHING}
     if all(isinstance(part, list) for part in (seen, given, written)) and len(seen) == len(given):
+        # Validation only put the items in another order, as it does a set's.
+        given = seen if sorted(map(json.dumps, given)) == sorted(map(json.dumps, seen)) else given
         places = _places(seen, written)
         return [
             item if n is None else _merged(seen[n], given[n], item, fill=fill)
