@@ -11,11 +11,12 @@ from sqlalchemy import Connection, select
 from comitia.protocol.failures import Fault
 from comitia.protocol.public import Failure, Result, Status
 from comitia.protocol.records import Outcome
+from comitia.protocol.usage import RunUsage, Usage
 from comitia.protocol.values import Value
 from comitia.protocol.wire import decode
 from comitia.stack import running_server
-from comitia.store import recording, runs, tables
-from comitia.store.database import Store
+from comitia.store import ledger, recording, runs, tables
+from comitia.store.database import Store, insert_new
 
 if TYPE_CHECKING:
     from temporalio.api.history.v1 import HistoryEvent
@@ -96,9 +97,26 @@ def close(db: Connection, run_id: str, ending: Ending) -> bool:
     elif result:
         told = result.model_dump(include={"ok", "stop_reason", "unverified"})
         outcome = Outcome(output=Value(data=result.output), **told)
-    return run is not None and recording.close_abandoned(
-        db, run.ref, status, ending.error, datetime.now(UTC), outcome
-    )
+    now = datetime.now(UTC)
+    if run is None or not recording.close_abandoned(db, run.ref, status, ending.error, now, outcome):
+        return False
+    if result:
+        _charge_unrecorded(db, run, result.usage, now)
+    return True
+
+
+def _charge_unrecorded(db: Connection, run: runs.RunSummary, spent: RunUsage, at: datetime) -> None:
+    """Enter what a run's result counts and a restored ledger lacks, so that a resume's cap still holds."""
+    recorded = ledger.lineage_usage(db, run.lineage, None).by_agent
+    for agent, usage in spent.by_agent.items():
+        gap = usage.plus(recorded.get(agent, Usage()), -1).model_dump()
+        missing = {name: amount and max(amount, 0) for name, amount in gap.items()}
+        if any(missing.values()):
+            names = {"run_id": run.run_id, "trace_id": run.trace_id, "call_id": f"unrecorded/{agent}"}
+            where = {"attempt": 1, "path": "", "agent": agent, "model": "unrecorded", "batch": False}
+            how = {"state": "replied", "estimated": True, "context_usd": 0, "uncached_context_usd": 0}
+            row = {**names, **where, **how, **missing, "started_at": at, "ended_at": at}
+            insert_new(db, tables.calls, row)
 
 
 def _whereabouts(db: Connection, run_id: str) -> Any:

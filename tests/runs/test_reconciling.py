@@ -9,7 +9,15 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.worker import Worker
 
-from comitia import Approval, InputError, Pipeline, RunCancelledError, RunFailedError, UnavailableError
+from comitia import (
+    Approval,
+    Budget,
+    InputError,
+    Pipeline,
+    RunCancelledError,
+    RunFailedError,
+    UnavailableError,
+)
 from comitia.stack import DevServer
 from comitia.starter import run_workflow
 from comitia.store import reconciling
@@ -64,6 +72,26 @@ async def test_a_store_restored_from_before_the_end_takes_temporals_word(comitia
         if ending == "completed":
             assert (await (await client.handle(run.run_id)).result()).output == "Draft"
         await finish_resume(client, run)
+
+
+async def test_what_a_restore_lost_of_a_completed_runs_spending_still_counts(comitia, model, tmp_path):
+    database, backup = comitia.settings.home / "comitia.db", tmp_path / "backup.db"
+    model.always("*", "More")
+    flow = squad(Pipeline(*agents("a"), Approval(), *agents("b c")), budget=Budget(calls=2))
+    async with comitia.serve(flow) as client:
+        run = await client.start(flow, "Go")
+        await gates(run)
+        copy_database(database, backup)
+        await run.approve(by="ana")
+        spent = (await run.result()).usage
+    copy_database(backup, database)
+    async with comitia.serve(flow) as client:
+        resumed = await client.resume(run.run_id)
+        await gates(resumed)
+        await resumed.approve(by="ana")
+        result, report = await resumed.result(), await (await client.handle(run.run_id)).report()
+    assert (result.stop_reason, result.usage, len(model.requests)) == ("budget_exceeded", spent, 2)
+    assert [(call.agent, call.estimated) for call in report.calls] == [("a", False), ("b", True)]
 
 
 async def test_a_store_restored_from_before_the_start_says_so_and_nothing_goes_on(comitia, tmp_path):
