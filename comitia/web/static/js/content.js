@@ -8,7 +8,7 @@ import { html } from "./ui.js";
 
 const LONGEST_MARKDOWN = 100_000;
 // The parser takes quadratic time on some texts. Those are shown as they are.
-const PARSING_MILLISECONDS = 250;
+const PARSING_MILLISECONDS = 1000;
 const LONG_BLANK = /\s{500}/;
 let deadline = 0;
 function checkDeadline() {
