@@ -48,16 +48,29 @@ class _Layout:
         return sum(len(row.cells) == len(table[0].cells) for row in table) / len(self.rows), self.width
 
 
+def read_rows(name: str, text: str, usual_delimiter: str = ",") -> list[list[str]]:
+    """Return every row as it stands, titles and totals too. Blank rows come as one empty row."""
+    if not text.strip(f"{_DELIMITERS} \r\n"):
+        return []
+    text, layout = _laid_out(name, text, usual_delimiter)
+    rows = _rows(name, text, layout.delimiter, True)
+    return [cells for row in rows for cells in ([[], row.cells] if row.after_blank else [row.cells])]
+
+
+def _laid_out(name: str, text: str, usual_delimiter: str) -> tuple[str, _Layout]:
+    delimiters = _DELIMITERS
+    if hint := _EXCEL_HINT.match(text):
+        text, delimiters, usual_delimiter = text[hint.end() :], hint[1], hint[1]
+    return text, _choose_layout(name, text, delimiters, usual_delimiter)
+
+
 def read_table(name: str, text: str, usual_delimiter: str = ",") -> list[dict[str, str]]:
     """Return a dict for each row under the header.
 
     Title lines, blank rows and repeats of the header are skipped. Short rows are filled with empty cells.
     A column with no name is dropped if empty, and otherwise called `column_N`.
     """
-    delimiters = _DELIMITERS
-    if hint := _EXCEL_HINT.match(text):
-        text, delimiters, usual_delimiter = text[hint.end() :], hint[1], hint[1]
-    layout = _choose_layout(name, text, delimiters, usual_delimiter)
+    text, layout = _laid_out(name, text, usual_delimiter)
     header = layout.rows[layout.header]
     spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     if len(header.cells) > MAX_COLUMNS:

@@ -4,7 +4,8 @@ from comitia.memory.citations import estimate_tokens, render
 from comitia.memory.encoders import Embedder, Reranker
 from comitia.memory.memory import Memory
 from comitia.memory.prompts import extraction_prompt, parse_facts, parse_queries, rewrite_prompt
-from comitia.memory.reading.sources import list_sources, read_queries
+from comitia.memory.reading.files import read_queries
+from comitia.memory.reading.sources import list_sources
 from comitia.memory.settings import MemorySettings
 from comitia.memory.types import (
     Chunk,

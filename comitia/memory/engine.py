@@ -162,7 +162,7 @@ class Engine:
 
         def is_covered(chunk: Chunk) -> bool:
             # By span, because a reindex may have cut the text differently.
-            ends = chunk.start, chunk.start + len(chunk.text) - 1
+            ends = chunk.start, chunk.span[1] - 1
             return all(any(a <= at < b for a, b in spans[chunk.document]) for at in ends)
 
         return sorted((c for c in chunks if not is_covered(c)), key=lambda c: (c.document, c.chunk))

@@ -143,7 +143,7 @@ class Memory:
             progress: Called after each batch is stored.
 
         Returns:
-            A report. A file that cannot be read is listed under `failed`, and the rest go on.
+            What was `read`, what was `ignored`, and under `failed` each file or page that could not be read.
         """
         namespace = _checked(namespace)
         given = [items] if isinstance(items, str | os.PathLike | Source | Document) else items
@@ -153,13 +153,7 @@ class Memory:
             if progress:
                 progress(reached)
         if prune:
-            names = [name_of(path, Path(root)) for path in work.paths]
-            work.report.removed = [
-                document.id
-                for document in self.documents(namespace)
-                if any(is_under(document.source, name) for name in names)
-                and not work.was_offered(document.id, document.source)
-            ]
+            work.report.removed = work.gone(self.documents(namespace), Path(root))
             self._remove(namespace, work.report.removed)
         return work.report
 

@@ -1,9 +1,10 @@
 """What goes into memory and what comes out. Every value converts to and from JSON."""
 
-import unicodedata
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StringConstraints
+
+from comitia.formats.text import normalized
 
 Leg = Literal["lexical", "dense", "graph"]
 LEGS: tuple[Leg, ...] = ("lexical", "dense", "graph")
@@ -14,7 +15,7 @@ def clean(text: str) -> str:
     """Give text one spelling: composed accents, Unix line ends, no NUL, BOM or lone surrogate."""
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\ufeff", "")
-    return unicodedata.normalize("NFC", text)
+    return normalized("NFC", text)
 
 
 def _cleaned(value: object) -> object:
@@ -99,6 +100,7 @@ class Source(FrozenValue):
         name: What the file is called in memory.
         start: The offset of its first byte, and `line` the number of the line there.
         size: Its length in bytes.
+        ignored: Why it is not to be read, if it is not.
     """
 
     path: str
@@ -106,13 +108,15 @@ class Source(FrozenValue):
     size: int = 0
     start: int = 0
     line: int = 1
+    ignored: str | None = None
 
 
 class Failure(FrozenValue):
-    """A file or line that could not be used, and why."""
+    """A file or a part of one that was not used, and why. `pages` numbers the pages or slides, from 1."""
 
     source: str
     reason: str
+    pages: list[int] = []
 
 
 class Report(BaseModel):
@@ -122,7 +126,10 @@ class Report(BaseModel):
         added: New and changed documents.
         skipped: Documents that held nothing but recalled text.
         removed: Documents that `prune` forgot.
+        failed: Files, pages and lines that could not be read.
         chunks: How many chunks were indexed.
+        read: The files that were read, each with its pages if it has any.
+        ignored: Files and parts that memory does not read, such as pictures and hidden sheets.
     """
 
     added: list[str] = []
@@ -131,6 +138,8 @@ class Report(BaseModel):
     removed: list[str] = []
     failed: list[Failure] = []
     chunks: int = 0
+    read: list[str] = []
+    ignored: list[Failure] = []
 
     def include(self, other: "Report") -> None:
         """Add another report's entries to this one."""
@@ -140,6 +149,8 @@ class Report(BaseModel):
         self.removed += other.removed
         self.failed += other.failed
         self.chunks += other.chunks
+        self.read += other.read
+        self.ignored += other.ignored
 
 
 class Progress(FrozenValue):
@@ -158,6 +169,7 @@ class Chunk(FrozenValue):
         heading: The headings above it, outermost first.
         start: Its offset in the document's text.
         version: The digest of the document that it was cut from.
+        end: For rows of a table, where they end in the document's text. `text` repeats the header too.
     """
 
     document: str
@@ -166,6 +178,12 @@ class Chunk(FrozenValue):
     heading: str = ""
     start: int = 0
     version: str = ""
+    end: int | None = None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Where it starts and ends in the document's text."""
+        return self.start, self.end or self.start + len(self.text)
 
     @property
     def with_heading(self) -> str:

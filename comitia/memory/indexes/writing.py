@@ -134,7 +134,7 @@ class Indexes:
         points = [
             Point(
                 point_id(space.name, chunk.document, chunk.chunk),
-                chunk.model_dump()
+                chunk.model_dump(exclude_none=True)
                 | {
                     "namespace": space.name,
                     "length": len(chunk_terms),
@@ -208,8 +208,8 @@ class Indexes:
             if not space or not record or record.version != chunk.version:
                 return False
             self._put_facts(space, chunk.document, chunk.start, facts)
-            end = chunk.start + len(chunk.text)
-            extraction = Extraction(document=chunk.document, start=chunk.start, end=end, facts=facts)
+            start, end = chunk.span
+            extraction = Extraction(document=chunk.document, start=start, end=end, facts=facts)
             self.records.put_extraction(namespace, extraction)
             return True
 

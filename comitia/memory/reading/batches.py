@@ -5,17 +5,19 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pydantic import ValidationError
 
 from comitia.errors import InputError
 from comitia.memory.citations import without_recalled
-from comitia.memory.reading.sources import explain, list_sources, read
-from comitia.memory.types import Document, Failure, Metadata, Progress, Report, Source
+from comitia.memory.reading.converted import MAX_DOCUMENT_CHARACTERS, TOO_LONG
+from comitia.memory.reading.files import read
+from comitia.memory.reading.sources import list_sources, name_of
+from comitia.memory.reading.structured import explain
+from comitia.memory.types import Document, DocumentInfo, Failure, Metadata, Progress, Report, Source
 
-MAX_DOCUMENT_CHARACTERS = 3_000_000
 _MAX_METADATA_CHARACTERS = 20_000
 # A batch is the most that a crash can lose: a few seconds of embedding.
 _BATCH_CHARACTERS = 60_000
@@ -51,12 +53,13 @@ class DocumentBatches:
         items = list(items)
         self.paths = [item for item in items if isinstance(item, str | os.PathLike)]
         self._work = [
-            *list_sources(self.paths, root),
+            *list_sources(self.paths, root, ignored=True),
             *(i for i in items if isinstance(i, Source | Document)),
         ]
         self._metadata = checked_document(id="-", metadata=metadata).metadata
         self._encoding = encoding
         self._seen: dict[str, int] = {}
+        self._unread: set[str] = set()
         self.report = Report()
 
     def batches(self) -> Iterator[tuple[list[Document], Progress]]:
@@ -65,7 +68,10 @@ class DocumentBatches:
         batch: list[Document] = []
         done, total, characters, current = 0, sum(sizes), 0, ""
         for item, size in zip(self._work, sizes, strict=True):
-            entries = read(item, self._encoding) if isinstance(item, Source) else [item]
+            entries, report = read(item, self._encoding) if isinstance(item, Source) else ([item], Report())
+            self.report.include(report)
+            if isinstance(item, Source) and report.failed:
+                self._unread.add(item.name)
             for count, entry in enumerate(entries, 1):
                 if document := self._admit(entry):
                     batch.append(document)
@@ -80,10 +86,7 @@ class DocumentBatches:
             done += size
         yield batch, Progress(done=total, total=total, current=current)
 
-    def _admit(self, entry: Document | Failure) -> Document | None:
-        if isinstance(entry, Failure):
-            self.report.failed.append(entry)
-            return None
+    def _admit(self, entry: Document) -> Document | None:
         text, metadata = without_recalled(entry.text), self._metadata | entry.metadata
         if entry.id in self._seen:
             if self._seen[entry.id] != hash(entry.text):
@@ -91,7 +94,7 @@ class DocumentBatches:
             return None
         self._seen[entry.id] = hash(entry.text)
         if len(text) > MAX_DOCUMENT_CHARACTERS:
-            self._refuse(entry, f"It is over the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. Split it.")
+            self._refuse(entry, TOO_LONG)
         elif len(json.dumps(metadata)) + len(entry.title) > _MAX_METADATA_CHARACTERS:
             self._refuse(entry, f"Its metadata is over {_MAX_METADATA_CHARACTERS:,} characters. Shorten it.")
         elif text != entry.text and not text.strip():
@@ -106,8 +109,17 @@ class DocumentBatches:
         is_line = document.source not in (None, document.id)
         source = f"{document.source}, id {document.id}" if is_line else document.id
         self.report.failed.append(Failure(source=source, reason=reason))
+        if document.source == document.id:
+            del self.report.read[-1:]
 
-    def was_offered(self, id: str, source: str | None) -> bool:
-        """Tell whether a stored document was given again, or may have been in what could not be read."""
-        unread = {failure.source.partition(", line ")[0] for failure in self.report.failed if source}
-        return id in self._seen or any(is_under(source, name) for name in unread)
+    def gone(self, stored: Iterable[DocumentInfo], root: Path) -> list[str]:
+        """Return the documents from these paths that were not given again, nor in what could not be read."""
+        names = [name_of(path, root) for path in self.paths]
+        return [
+            document.id
+            for document in stored
+            if document.source
+            and document.id not in self._seen
+            and any(is_under(document.source, name) for name in names)
+            and self._unread.isdisjoint([document.source, *map(str, PurePosixPath(document.source).parents)])
+        ]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from comitia.memory.citations import estimate_tokens, render
+from comitia.memory.reading.tables import is_delimiter_row
 from comitia.memory.text.sentences import sentences
 from comitia.memory.types import Hit, Passage
 
@@ -36,11 +37,24 @@ def compress(hits: Sequence[Hit], queries: Sequence[str], language: str, budget:
     kept: set[tuple[int, int]] = set()
     said: set[str] = set()
     for rank, index in sorted(places, key=lambda place: -worth[place]):
-        sentence = split[rank][index]
-        if sentence not in said and estimate_tokens(render(assemble(kept | {(rank, index)}))) <= budget:
-            kept.add((rank, index))
+        sentence, header = split[rank][index], _header_of(split[rank], index)
+        # A row comes with its table's header, and a header only with a row.
+        more = {(rank, line) for line in (*header, index)}
+        if sentence in said or index in header:
+            continue
+        if estimate_tokens(render(assemble(kept | more))) <= budget:
+            kept |= more
             said.add(sentence)
     return assemble(kept)
+
+
+def _header_of(lines: list[str], index: int) -> tuple[int, ...]:
+    """Return the places of the names and the dashes that head the table in which a line stands."""
+    if lines[index].startswith("|"):
+        for at in range(min(index + 1, len(lines) - 1), 0, -1):
+            if is_delimiter_row(lines[at]):
+                return at - 1, at
+    return ()
 
 
 def _match(queries: Sequence[str], texts: list[str], language: str) -> list[float]:

@@ -3,12 +3,12 @@
 import functools
 import re
 import threading
-import unicodedata
 
 import regex
 import Stemmer  # type: ignore[import-not-found]
 
 from comitia.errors import InputError, did_you_mean
+from comitia.formats.text import normalized
 from comitia.memory.text.stop_words import STOP_WORDS
 
 NO_LANGUAGE = "none"
@@ -49,13 +49,13 @@ def fold(word: str) -> str:
     """Drop the accents from a lower-case word."""
     if word.isascii():
         return word
-    return _ACCENT.sub("", unicodedata.normalize("NFD", word)).translate(_STROKES)
+    return _ACCENT.sub("", normalized("NFD", word)).translate(_STROKES)
 
 
 def _tokens(text: str) -> list[tuple[str, str]]:
     if text.isascii():
         return _ASCII_TOKEN.findall(text.lower())
-    text = _DASH.sub("-", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)))
+    text = _DASH.sub("-", _INVISIBLE.sub("", normalized("NFKC", text)))
     return _TOKEN.findall(text.casefold())
 
 

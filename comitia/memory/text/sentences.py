@@ -1,21 +1,22 @@
-"""Cut a text into sentences."""
+"""Cut a text into sentences. A row of a table counts as one."""
 
 import re
-import textwrap
 
 _LONGEST_SENTENCE = 400
+_ROW = re.compile(r"^(\|.*\|) *$", re.MULTILINE)
 _SENTENCE_END = re.compile(
     # After closing punctuation, at a blank line, or before an item of a list or a row of a table.
     r"(?<=[^\d\s][.!?])\s+(?![a-z])|(?<=\d\d[.!?])\s+(?![a-z])|(?<=[。！？])"
     r"| … |\n\s*\n|\n(?=\s*(?:[-*+|]|\d+\.)\s)"
 )
+_PART = re.compile(rf"\S.{{0,{_LONGEST_SENTENCE - 1}}}(?<=\S)(?!\S)|\S{{{_LONGEST_SENTENCE}}}", re.DOTALL)
 
 
 def sentences(text: str) -> list[str]:
     found = []
-    for sentence in filter(None, map(str.strip, _SENTENCE_END.split(text))):
-        is_short = len(sentence) <= _LONGEST_SENTENCE
+    for index, part in enumerate(_ROW.split(text)):
+        is_row = index % 2
         found += (
-            [sentence] if is_short else textwrap.wrap(sentence, _LONGEST_SENTENCE, break_on_hyphens=False)
+            [part] if is_row else [p for piece in _SENTENCE_END.split(part) for p in _PART.findall(piece)]
         )
     return found
