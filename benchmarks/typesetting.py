@@ -1,4 +1,4 @@
-"""Set an article as a PDF with real typesetters: justified, hyphenated, with a running head and page numbers."""
+"""Set an article as a PDF with real typesetters: justified, with a running head and page numbers."""
 
 import html
 import importlib.util
@@ -47,7 +47,9 @@ def typst(article, columns, folder):
     import typst
 
     cells = ", ".join(f"[{cell}]" for row in article.table for cell in row)
-    body = article.source(lambda title: f"= {title}", lambda text: f"{text}\n", f"#table(columns: 3, {cells})")
+    body = article.source(
+        lambda title: f"= {title}", lambda text: f"{text}\n", f"#table(columns: 3, {cells})"
+    )
     page = f'#set page(columns: {columns}, numbering: "1", header: [{HEAD}])\n#set par(justify: true)\n'
     (folder / "article.pdf").write_bytes(typst.compile((page + body).encode()))
 
@@ -74,7 +76,9 @@ def libreoffice(article, columns, folder):
     table = element("table:table", f'<table:table-column table:number-columns-repeated="3"/>{rows}')
     body = article.source(lambda title: element("text:h", title, 'text:style-name="Title"'), paragraph, table)
     spaces = {name: name for name in ("office", "style", "text", "table")} | {"fo": "xsl-fo-compatible"}
-    declared = " ".join(f'xmlns:{a}="urn:oasis:names:tc:opendocument:xmlns:{b}:1.0"' for a, b in spaces.items())
+    declared = " ".join(
+        f'xmlns:{a}="urn:oasis:names:tc:opendocument:xmlns:{b}:1.0"' for a, b in spaces.items()
+    )
     (folder / "article.fodt").write_text(f"""<?xml version="1.0" encoding="UTF-8"?>
         <office:document {declared} office:mimetype="application/vnd.oasis.opendocument.text">
         <office:automatic-styles>

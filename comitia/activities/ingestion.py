@@ -44,7 +44,10 @@ async def ingest_batch(services: Services, request: IngestionInput) -> Ingested:
         except ValidationError:
             raise InputError("'listing' is not a listing of uploads. Use `comitia memory ingest`.") from None
     report = await with_memory(services, lambda memory: _index(services, memory, request, batch))
-    failed = [Unread(source=failure.source, reason=failure.reason[:500]) for failure in report.failed]
+    failed, ignored = (
+        [Unread(source=entry.source[:1200], reason=entry.reason[:500]) for entry in entries]
+        for entries in (report.failed, report.ignored)
+    )
     after = IngestionProgress(
         done=before.done + len(batch),
         total=len(lines),
@@ -54,6 +57,8 @@ async def ingest_batch(services: Services, request: IngestionInput) -> Ingested:
         chunks=before.chunks + report.chunks,
         unread=before.unread + len(failed),
         failed=[*before.failed, *failed][:LISTED_FAILURES],
+        left_out=before.left_out + len(ignored),
+        ignored=[*before.ignored, *ignored][:LISTED_FAILURES],
     )
     return Ingested(progress=after, history_events=services.settings.history_events)
 
@@ -64,6 +69,9 @@ def _index(services: Services, memory: "Memory", request: IngestionInput, batch:
     sources, missing = [], []
     with tempfile.TemporaryDirectory(prefix="comitia-") as folder:
         for number, upload in enumerate(batch):
+            if upload.is_ignored:
+                sources.append(Source(path="", name=upload.name, ignored=upload.problem))
+                continue
             try:
                 if upload.file is None:
                     raise NotFoundError(upload.problem)

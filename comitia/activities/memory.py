@@ -28,17 +28,23 @@ async def recall(services: Services, query: RecallQuery) -> Recalled:
     """Return cited passages, the same ones whenever this run or a resume asks again."""
 
     async def search() -> Recalled:
-        from comitia.memory import render
-
         if not (texts := await search_texts(services, query.run, query.subjects)):
             return Recalled()
         found = await with_memory(
             services,
             lambda memory: memory.recall(
-                texts[0], query.namespace, budget=query.tokens, k=PASSAGES, queries=texts[1:]
+                texts[0],
+                list(query.labels) or query.namespace,
+                budget=query.tokens,
+                k=PASSAGES,
+                queries=texts[1:],
+                labels=query.labels,
             ),
             is_private=query.is_private,
         )
+        # Imported late: `with_memory` has by now done so, off the event loop.
+        from comitia.memory import render
+
         passages = [p.model_copy(update={"number": n}) for n, p in enumerate(found.passages, query.first)]
         return Recalled(
             text=await services.pack(query.run, repaired(render(passages)) or None, INLINE_TOOL_BYTES),
@@ -47,6 +53,7 @@ async def recall(services: Services, query: RecallQuery) -> Recalled:
                     document=p.document,
                     score=round(p.score, 3),
                     excerpt=" ".join(p.text.split())[:_EXCERPT_CHARACTERS],
+                    memory=p.namespace or None,
                 )
                 for p in passages
             ],
@@ -67,7 +74,9 @@ async def remember(services: Services, note: Note) -> Nothing:
         if text.replace("\ufeff", "").strip():
             await with_memory(
                 services,
-                lambda memory: memory.remember(text, note.namespace, metadata={**metadata}),
+                lambda memory: memory.remember(
+                    text, note.namespace, metadata={**metadata}, unless_in=note.unless_in
+                ),
                 is_private=note.is_private,
             )
         return Nothing()

@@ -1,8 +1,9 @@
 """A worker's one `Memory`, used off the event loop, and the record of what runs got from it."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -28,32 +29,45 @@ _THREADS = 4
 
 class _Access:
     def __init__(self, services: Services) -> None:
-        from comitia.memory import Memory
-
-        self.memory = Memory(services.settings.home)
+        self._home = services.settings.home
+        self._memory: Memory | None = None
+        self._opening = threading.Lock()
         self.threads = ThreadPoolExecutor(_THREADS, "comitia-memory")
+
+    def use(self, work: Callable[["Memory"], T]) -> T:
+        """Do some work in one of the threads, where even the imports belong."""
+        with self._opening:
+            from comitia.memory import Memory
+
+            self._memory = self._memory or Memory(self._home)
+        return work(self._memory)
 
     def close(self) -> None:
         self.threads.shutdown(cancel_futures=True)
-        self.memory.close()
+        if self._memory:
+            self._memory.close()
 
 
 _OPEN: WeakKeyDictionary[Services, _Access] = WeakKeyDictionary()
 
 
-async def _in_thread(services: Services, work: Callable[["Memory"], T]) -> T:
+def _submit(services: Services, work: Callable[["Memory"], T]) -> Future[T]:
     if services not in _OPEN:
         _OPEN[services] = _Access(services)
         services.cleanup.push_async_callback(lambda: asyncio.to_thread(_OPEN.pop(services).close))
-    access = _OPEN[services]
-    return await asyncio.get_running_loop().run_in_executor(access.threads, work, access.memory)
+    return _OPEN[services].threads.submit(_OPEN[services].use, work)
 
 
-async def warm_memory(services: Services) -> None:
-    """Load memory's models if a served squad needs them. Later, the import would starve heartbeats."""
+def warm_memory(services: Services) -> None:
+    """Begin to load memory's models if a served squad needs them. Other runs do not wait for that."""
+
+    def report(loading: Future[None]) -> None:
+        if not loading.cancelled() and (error := loading.exception()):
+            log.warning("Memory's models did not load: %s", error)
+
     if services not in _OPEN and any("memory" in needed_extras(squad) for squad in services.squads.values()):
         log.info("Loading memory's models")
-        await _in_thread(services, lambda memory: memory.warm_up())
+        _submit(services, lambda memory: memory.warm_up()).add_done_callback(report)
 
 
 async def with_memory(services: Services, work: Callable[["Memory"], T], *, is_private: bool = False) -> T:
@@ -64,7 +78,7 @@ async def with_memory(services: Services, work: Callable[["Memory"], T], *, is_p
             told why a step failed.
     """
     try:
-        return await _in_thread(services, work)
+        return await asyncio.wrap_future(_submit(services, work))
     except ComitiaError as error:
         log.warning("Memory failed: %s", error)
         message = "This tenant's memory failed. The worker's log has the cause." if is_private else str(error)

@@ -32,6 +32,13 @@ def decode_text(name: str, data: bytes) -> str:
     return text.lstrip("\ufeff")
 
 
+def one_spelling(text: str) -> str:
+    """Give text one spelling: composed accents, Unix line ends, no NUL, BOM or lone surrogate."""
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\ufeff", "")
+    return normalized("NFC", text)
+
+
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which no encoding can hold."""
     return _SURROGATE.sub("\ufffd", text)

@@ -1,8 +1,8 @@
 """Hybrid retrieval: words, vectors and an entity graph, fused, reranked and cut to a token budget."""
 
 from comitia.memory.citations import estimate_tokens, render
-from comitia.memory.encoders import Embedder, Reranker
 from comitia.memory.memory import Memory
+from comitia.memory.models.encoders import Embedder, Reranker
 from comitia.memory.prompts import extraction_prompt, parse_facts, parse_queries, rewrite_prompt
 from comitia.memory.reading.files import read_queries
 from comitia.memory.reading.sources import list_sources

@@ -19,7 +19,12 @@ def estimate_tokens(text: str) -> int:
 
 
 def _cite(passage: Passage) -> str:
-    labels = {"source": passage.document, "section": passage.heading, "linked_by": "; ".join(passage.via)}
+    labels = {
+        "source": passage.document,
+        "memory": passage.namespace,
+        "section": passage.heading,
+        "linked_by": "; ".join(passage.via),
+    }
     attributes = "".join(f' {name}="{html.escape(value)}"' for name, value in labels.items() if value)
     text = html.escape(passage.text, quote=False)
     return f'<passage number="{passage.number}"{attributes}>\n{text}\n</passage>\n'

@@ -4,12 +4,12 @@ from collections import defaultdict
 from contextlib import suppress
 
 from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
-from comitia.memory.encoders import Embedder, Reranker, embedder_named, reranker_named
 from comitia.memory.graph.store import GraphStore, Mention, StatedRelation, entity_key
 from comitia.memory.indexes.bm25 import query_weights
 from comitia.memory.indexes.records import NamespaceRecord
 from comitia.memory.indexes.tables import Tables, Where, scan
 from comitia.memory.indexes.writing import Indexes
+from comitia.memory.models.encoders import Embedder, Reranker, embedder_named, reranker_named
 from comitia.memory.search.graph_leg import chunk_at
 from comitia.memory.search.hybrid import search
 from comitia.memory.settings import NO_RERANKER
@@ -31,6 +31,7 @@ from comitia.memory.types import (
 )
 
 _GRAPH_ROWS = 10_000
+_IDS_PER_REQUEST = 500
 
 
 class Engine:
@@ -154,6 +155,10 @@ class Engine:
         table = space and self._indexes.chunks(space)
         if not table or documents == []:
             return []
+        if documents and len(documents) > _IDS_PER_REQUEST:
+            ids = sorted(set(documents))
+            parts = (ids[at : at + _IDS_PER_REQUEST] for at in range(0, len(ids), _IDS_PER_REQUEST))
+            return [chunk for part in parts for chunk in self.unextracted(namespace, part)]
         spans = defaultdict(list)
         for done in self._records.extractions(namespace, documents):
             spans[done.document].append((done.start, done.end))

@@ -2,13 +2,22 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from comitia.errors import InputError, NotFoundError, did_you_mean, needs_extra
-from comitia.memory.citations import estimate_tokens, render, without_recalled
-from comitia.memory.encoders import Embedder, Reranker
+from comitia.errors import InputError, needs_extra
+from comitia.formats.text import one_spelling
+from comitia.memory.arguments import (
+    Namespaces,
+    checked_namespace,
+    checked_namespaces,
+    checked_query,
+    checked_question,
+    no_such_document,
+)
+from comitia.memory.citations import without_recalled
+from comitia.memory.models.encoders import Embedder, Reranker
 from comitia.memory.prompts import (
     MAX_REWRITES,
     extraction_prompt,
@@ -16,10 +25,16 @@ from comitia.memory.prompts import (
     parse_queries,
     rewrite_prompt,
 )
-from comitia.memory.reading.batches import DocumentBatches, Item, checked_document, is_under, text_id
+from comitia.memory.reading.batches import (
+    DocumentBatches,
+    Item,
+    checked_document,
+    is_under,
+    text_id,
+    with_content,
+)
 from comitia.memory.reading.sources import name_of
-from comitia.memory.search.compression import compress
-from comitia.memory.search.fusion import fuse
+from comitia.memory.search.recall import recall_from
 from comitia.memory.settings import NO_RERANKER, MemorySettings
 from comitia.memory.text.sentences import sentences
 from comitia.memory.types import (
@@ -30,42 +45,25 @@ from comitia.memory.types import (
     Facts,
     Failure,
     Graph,
-    Hit,
     Leg,
     Metadata,
     Namespace,
     Progress,
-    Query,
     Recall,
     Report,
     Results,
     Source,
-    clean,
 )
 
 if TYPE_CHECKING:
     from comitia.memory.engine import Engine
 
 DEFAULT_NAMESPACE = "default"
-MAX_K = 1000
 MIN_BUDGET = 100
-_QUERY_CHARACTERS = 2000
 _REINDEX_BATCH = 64
 
 Model = Callable[[str], str]
 OnProgress = Callable[[Progress], object]
-
-
-def _checked(namespace: str) -> str:
-    if not isinstance(namespace, str) or not (name := clean(namespace).strip()) or len(name) > 200:
-        raise InputError("A namespace needs a name of 1 to 200 characters, such as 'brand'.")
-    return name
-
-
-def _question(query: str) -> str:
-    if not (text := clean(query).strip()):
-        raise InputError("The query is blank. Say what to search for.")
-    return text[:_QUERY_CHARACTERS]
 
 
 class Memory:
@@ -145,7 +143,7 @@ class Memory:
         Returns:
             What was `read`, what was `ignored`, and under `failed` each file or page that could not be read.
         """
-        namespace = _checked(namespace)
+        namespace = checked_namespace(namespace)
         given = [items] if isinstance(items, str | os.PathLike | Source | Document) else items
         work = DocumentBatches(given, Path(root), metadata or {}, encoding)
         for batch, reached in work.batches():
@@ -178,19 +176,24 @@ class Memory:
         *,
         metadata: Metadata | None = None,
         language: str | None = None,
+        unless_in: Sequence[str] = (),
     ) -> Report:
-        """Store a note, without the sentences that the namespace already holds word for word.
+        """Store a note, without the sentences that its namespace or one of `unless_in` holds word for word.
 
         So text that was recalled and is offered back is not stored twice. A note with nothing new is
         reported as `skipped`, or as `unchanged` if it is itself stored.
         """
-        if not (text := clean(text)).strip():
+        if not (text := one_spelling(text)).strip():
             raise InputError("The text is blank. Give something to remember.")
-        namespace, id = _checked(namespace), text_id(text)
+        namespace, id = checked_namespace(namespace), text_id(text)
         text = without_recalled(text)
         found = sentences(text)
-        holders = self._engine.holders(namespace, found)
-        new = [sentence for sentence, holder in zip(found, holders, strict=True) if holder in (None, id)]
+        new = found
+        for name in checked_namespaces([namespace, *(name for name in unless_in if name != namespace)]):
+            holders = zip(new, self._engine.holders(name, new), strict=True)
+            new = [
+                sentence for sentence, holder in holders if not holder or (name, holder) == (namespace, id)
+            ]
         if not new:
             return Report(skipped=[id])
         note = Document(id=id, text=text if new == found else "\n".join(new))
@@ -204,11 +207,13 @@ class Memory:
         self, namespace: str = DEFAULT_NAMESPACE, documents: Sequence[str] | None = None
     ) -> list[Chunk]:
         """Return the chunks, of these documents or of all, that no model has read for facts."""
-        return self._engine.unextracted(_checked(namespace), None if documents is None else list(documents))
+        return self._engine.unextracted(
+            checked_namespace(namespace), None if documents is None else list(documents)
+        )
 
     def add_extracted(self, chunk: Chunk, facts: Facts, namespace: str = DEFAULT_NAMESPACE) -> bool:
         """Store the facts found in a chunk. Returns false, storing nothing, if its document has changed."""
-        return self._engine.put_extraction(_checked(namespace), chunk, facts)
+        return self._engine.put_extraction(checked_namespace(namespace), chunk, facts)
 
     def extract(
         self,
@@ -243,7 +248,7 @@ class Memory:
     def search(
         self,
         query: str,
-        namespace: str = DEFAULT_NAMESPACE,
+        namespace: Namespaces = DEFAULT_NAMESPACE,
         *,
         k: int = 10,
         where: Metadata | None = None,
@@ -255,7 +260,7 @@ class Memory:
 
         Args:
             query: Its first 2,000 characters are used.
-            namespace: The only one that is searched.
+            namespace: One, or a list whose hits are ranked together. No other is searched.
             k: How many hits at most.
             where: Metadata that a document must have.
             legs: Which of `lexical`, `dense` and `graph` to use.
@@ -265,69 +270,57 @@ class Memory:
         if not legs or not set(legs) <= set(LEGS):
             raise InputError(f"Choose the legs from: {', '.join(LEGS)}.")
         chosen = tuple(leg for leg in LEGS if leg in legs)
-        asked = self._query(query, namespace, k, where).model_copy(
+        asked = checked_query(query, namespace, k, where).model_copy(
             update={"legs": chosen, "distinct": distinct}
         )
         return self._engine.search(asked, self._embedder, self._reranker if rerank else NO_RERANKER)
 
-    def _query(self, text: str, namespace: str, k: int, where: Metadata | None) -> Query:
-        if not 1 <= k <= MAX_K:
-            raise InputError(f"k is {k}. Give a number from 1 to {MAX_K}.")
-        return Query(text=_question(text), namespace=_checked(namespace), k=k, where=where or {})
-
     def recall(
         self,
         query: str,
-        namespace: str = DEFAULT_NAMESPACE,
+        namespace: Namespaces = DEFAULT_NAMESPACE,
         *,
         budget: int = 1000,
         k: int = 6,
         where: Metadata | None = None,
         model: Model | None = None,
         queries: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Recall:
         """Return cited context for a task: search, rerank, and keep the best sentences that fit.
 
         Args:
             query: The task or question. It is always searched for as it stands.
-            namespace: The only one that is searched.
+            namespace: One, or a list whose hits are ranked together. No other is searched.
             budget: The most tokens for the whole of `Recall.text`, by `estimate_tokens`.
             k: The most passages.
             where: Metadata that a document must have.
             model: Rewrites the query into up to three more, in one call.
             queries: Rewrites that you already have, from `parse_queries`. The model is then not called.
+            labels: What to call a namespace in its passages, so that no model is shown a customer's id.
         """
-        first = self._query(query, namespace, k, where)
+        first = checked_query(query, namespace, k, where)
         if budget < MIN_BUDGET:
             raise InputError(
                 f"A budget of {budget} tokens holds no cited passage. Give at least {MIN_BUDGET}."
             )
-        language = self._engine.language(first.namespace)
+        language = next(filter(None, map(self._engine.language, first.namespaces)), None)
         if queries is None and model and language:
             queries = parse_queries(model(rewrite_prompt(query)))
-        rewrites = [_question(rewrite) for rewrite in queries or () if rewrite.strip()][:MAX_REWRITES]
+        rewrites = [checked_question(rewrite) for rewrite in queries or () if rewrite.strip()][:MAX_REWRITES]
         texts = list(dict.fromkeys([first.text, *rewrites]))
         # Each query is reranked alone: "banned words" finds what the task itself would rank last.
         asked = [first.model_copy(update={"text": text, "effort": 1 / min(2, len(texts))}) for text in texts]
-        results = [self._engine.search(query, self._embedder, self._reranker) for query in asked]
-        hits: dict[tuple[str, int], Hit] = {}
-        rankings = [[(hit.document, hit.chunk) for hit in result.hits] for result in results]
-        for hit in (hit for result in results for hit in result.hits):
-            hits.setdefault((hit.document, hit.chunk), hit)
-        # Every query's best hit comes first; agreement between queries orders the rest.
-        order = dict.fromkeys([*(ranking[0] for ranking in rankings if ranking), *fuse(rankings)])
-        passages = compress([hits[key] for key in order][:k], texts, language or "none", budget)
-        warnings = list(dict.fromkeys(warning for result in results for warning in result.warnings))
-        if hits and not passages:
-            warnings.append(f"No passage fits a budget of {budget} tokens. Raise it.")
-        text = render(passages)
-        return Recall(
-            text=text, tokens=estimate_tokens(text), passages=passages, queries=texts, warnings=warnings
-        )
+        results = {query.text: self._engine.search(query, self._embedder, self._reranker) for query in asked}
+        names = {name: name for name in first.namespaces if len(first.namespaces) > 1}
+        names |= {checked_namespace(name): label for name, label in (labels or {}).items()}
+        return recall_from(results, k, budget, language or "none", names)
 
     def similarity(self, query: str, texts: Sequence[str]) -> list[float]:
         """Return the cosine similarity of a query to each of a few short texts, storing nothing."""
-        return self._engine.similarity(_question(query), [clean(text) for text in texts], self._embedder)
+        return self._engine.similarity(
+            checked_question(query), [one_spelling(text) for text in texts], self._embedder
+        )
 
     def namespaces(self) -> list[Namespace]:
         """Return every namespace."""
@@ -335,15 +328,47 @@ class Memory:
 
     def documents(self, namespace: str = DEFAULT_NAMESPACE) -> list[DocumentInfo]:
         """Return a namespace's documents, in the order of their ids."""
-        return self._engine.documents(_checked(namespace), None)
+        return self._engine.documents(checked_namespace(namespace), None)
 
     def get(self, id: str, namespace: str = DEFAULT_NAMESPACE) -> Document | None:
         """Return a whole document as it was stored."""
-        return self._engine.content(_checked(namespace), clean(id))
+        return self._engine.content(checked_namespace(namespace), one_spelling(id))
+
+    def read(self, id: str, namespace: str = DEFAULT_NAMESPACE) -> Document:
+        """Return a whole document as `get` does, but raise `NotFoundError` if there is none."""
+        if document := self.get(id, namespace):
+            return document
+        raise no_such_document(one_spelling(id), namespace, self.documents(namespace))
 
     def graph(self, namespace: str = DEFAULT_NAMESPACE, entity: str | None = None, *, hops: int = 1) -> Graph:
         """Return a namespace's graph, or the part within `hops` relations of an entity."""
-        return self._engine.graph(_checked(namespace), entity and clean(entity), hops)
+        return self._engine.graph(checked_namespace(namespace), entity and one_spelling(entity), hops)
+
+    def replace(
+        self,
+        id: str,
+        namespace: str = DEFAULT_NAMESPACE,
+        *,
+        text: str | None = None,
+        file: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
+    ) -> Report:
+        """Give a stored document a new text, or a file's content. It keeps its id, title and metadata.
+
+        A file that cannot be read changes nothing, and is listed under `failed`.
+        """
+        if (text is None) == (file is None):
+            raise InputError("Give either the new text or a file.")
+        document, report = with_content(
+            self.read(id, namespace), Path(file or "") if text is None else text, encoding
+        )
+        if document:
+            report.include(self.add(document, namespace))
+        return report
+
+    def remove(self, id: str, namespace: str = DEFAULT_NAMESPACE) -> None:
+        """Remove the one document that has this id. To remove a file or folder by its path, see `forget`."""
+        self._remove(checked_namespace(namespace), [self.read(id, namespace).id])
 
     def forget(
         self,
@@ -357,7 +382,7 @@ class Memory:
         Raises:
             NotFoundError: Nothing has that id or came from that path.
         """
-        namespace, given = _checked(namespace), clean(os.fspath(document))
+        namespace, given = checked_namespace(namespace), one_spelling(os.fspath(document))
         if not given.strip():
             raise InputError("The document's name is blank. Give its id or its path.")
         ids = [found.id for found in self._engine.documents(namespace, [given])]
@@ -365,12 +390,7 @@ class Memory:
             stored, name = self.documents(namespace), name_of(given, Path(root))
             ids = [found.id for found in stored if is_under(found.source, name)]
             if not ids:
-                known = [found.id for found in stored if found.id.endswith(f"/{given}")] or [
-                    d.id for d in stored
-                ]
-                raise NotFoundError(
-                    f"There is no document '{given}' in '{namespace}'. {did_you_mean(given, known)}"
-                )
+                raise no_such_document(given, namespace, stored)
         self._remove(namespace, ids)
         return ids
 
@@ -380,7 +400,7 @@ class Memory:
 
     def clear(self, namespace: str) -> None:
         """Remove a namespace and everything in it."""
-        self._engine.remove(_checked(namespace), None)
+        self._engine.remove(checked_namespace(namespace), None)
 
     def reindex(
         self,
@@ -390,7 +410,7 @@ class Memory:
         progress: OnProgress | None = None,
     ) -> Report:
         """Rebuild a namespace from its stored text and facts, with this embedder. A repeat resumes."""
-        namespace, report = _checked(namespace), Report()
+        namespace, report = checked_namespace(namespace), Report()
         ids = self._engine.begin_reindex(namespace, language, self._embedder)
         for start in range(0, len(ids), _REINDEX_BATCH):
             batch = ids[start : start + _REINDEX_BATCH]

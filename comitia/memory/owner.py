@@ -20,12 +20,12 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from comitia import errors
-from comitia.memory.encoders import Embedder, Reranker
 from comitia.memory.engine import Engine
+from comitia.memory.models.encoders import Embedder, Reranker
 from comitia.memory.settings import MemorySettings
 from comitia.memory.stores import open_graph, open_tables
 
@@ -34,6 +34,7 @@ _PULSE_SECONDS = 2
 _PATIENCE_SECONDS = 120
 _RETRY_SECONDS = 0.05
 _LONGEST_SOCKET_PATH = 100
+_OTHER_VERSION = "Another version of Comitia holds the index. Restart it."
 _log = logging.getLogger(__name__)
 
 
@@ -68,15 +69,16 @@ class _CallHandler(socketserver.StreamRequestHandler):
             call = json.loads(line)
             method = call["method"]
             if method.startswith("_") or not hasattr(Engine, method):
-                raise errors.UnavailableError("Another version of Comitia holds the index. Restart it.")
+                raise errors.UnavailableError(_OTHER_VERSION)
             if call["graph"] != self.server.graph:
                 raise errors.InputError(
                     "The process that holds the embedded index has another NEO4J_URI. Give both the same one."
                 )
             adapters = _adapters(method).values()
-            arguments = [
-                a.validate_python(value) for a, value in zip(adapters, call["arguments"], strict=False)
-            ]
+            try:
+                arguments = [a.validate_python(v) for a, v in zip(adapters, call["arguments"], strict=False)]
+            except ValidationError:
+                raise errors.UnavailableError(_OTHER_VERSION) from None
             return {"result": to_jsonable_python(getattr(self.server.engine, method)(*arguments))}
         except errors.ComitiaError as error:
             return {"error": type(error).__name__, "message": str(error)}

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from comitia.errors import InputError
-from comitia.memory.types import Entity, Facts, Relation, clean
+from comitia.formats.text import one_spelling
+from comitia.memory.types import Entity, Facts, Relation
 
 MAX_REWRITES = 3
 _TASK_CHARACTERS = 6000
@@ -44,7 +45,9 @@ def rewrite_prompt(query: str) -> str:
 def parse_queries(reply: str) -> list[str]:
     """Return the queries in a reply to `rewrite_prompt`, or none if it cannot be read."""
     found = _items((_json_object(reply, {"queries"}) or {}).get("queries"))
-    queries = (" ".join(html.unescape(clean(query)).split()) for query in found if isinstance(query, str))
+    queries = (
+        " ".join(html.unescape(one_spelling(query)).split()) for query in found if isinstance(query, str)
+    )
     return list(dict.fromkeys(filter(None, queries)))[:MAX_REWRITES]
 
 

@@ -4,18 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StringConstraints
 
-from comitia.formats.text import normalized
+from comitia.formats.text import one_spelling
 
 Leg = Literal["lexical", "dense", "graph"]
 LEGS: tuple[Leg, ...] = ("lexical", "dense", "graph")
 Metadata = dict[str, JsonValue]
-
-
-def clean(text: str) -> str:
-    """Give text one spelling: composed accents, Unix line ends, no NUL, BOM or lone surrogate."""
-    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\ufeff", "")
-    return normalized("NFC", text)
 
 
 def _cleaned(value: object) -> object:
@@ -23,11 +16,11 @@ def _cleaned(value: object) -> object:
         return {_cleaned(key): _cleaned(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_cleaned(item) for item in value]
-    return clean(value) if isinstance(value, str) else value
+    return one_spelling(value) if isinstance(value, str) else value
 
 
 def _one_line(value: object) -> object:
-    return " ".join(clean(value).split()) if isinstance(value, str) else value
+    return " ".join(one_spelling(value).split()) if isinstance(value, str) else value
 
 
 Text = Annotated[str, BeforeValidator(_cleaned)]
@@ -193,7 +186,7 @@ class Chunk(FrozenValue):
 
 class Query(FrozenValue):
     text: str
-    namespace: str
+    namespaces: list[str]
     k: int
     where: Metadata = {}
     legs: tuple[Leg, ...] = LEGS
@@ -206,12 +199,14 @@ class Hit(Chunk):
     """A chunk that a search found.
 
     Attributes:
-        score: The reranker's score, or the fused score without one. Compare within one search only.
+        score: The reranker's score, less a penalty for a low fused rank; or the fused score, without a
+            reranker. Compare within one search only.
         ranks: Its place, from 1, in each leg that found it, then in `fused` and `reranked`.
         scores: Its own score in each leg: BM25 under `lexical`, cosine similarity under `dense`.
         via: The relations that lead from the query to it, if the graph found it.
     """
 
+    namespace: str = ""
     score: float = 0.0
     metadata: Metadata = {}
     ranks: dict[str, int] = {}
@@ -227,7 +222,12 @@ class Results(FrozenValue):
 
 
 class Passage(FrozenValue):
-    """The sentences of one hit that recall kept. `number` is what a model cites."""
+    """The sentences of one hit that recall kept.
+
+    Attributes:
+        number: What a model cites.
+        namespace: Its namespace, or the label for it, if several were searched. A model is shown it.
+    """
 
     number: int
     document: str
@@ -237,6 +237,7 @@ class Passage(FrozenValue):
     score: float = 0.0
     metadata: Metadata = {}
     via: list[str] = []
+    namespace: str = ""
 
 
 class Recall(FrozenValue):
@@ -266,7 +267,7 @@ class DocumentInfo(FrozenValue):
 
 
 class Namespace(FrozenValue):
-    """A collection of documents that is searched on its own."""
+    """A collection of documents, with statistics of its own."""
 
     name: str
     language: str

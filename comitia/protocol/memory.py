@@ -52,14 +52,17 @@ class RecallQuery(MemoryRequest):
     subjects: list[Value]
     tokens: int
     first: int = 1
+    # With several namespaces: each one, and what a model may be told of it.
+    labels: dict[str, str] = Field(default_factory=dict)
 
 
 class Cited(Payload):
-    """A recalled passage, as a step shows it."""
+    """A recalled passage, as a step shows it. `memory` says which of several namespaces it came from."""
 
     document: str
     score: float
     excerpt: str
+    memory: str | None = None
 
 
 class Recalled(Payload):
@@ -75,6 +78,8 @@ class Note(MemoryRequest):
 
     text: Value
     agent: str
+    # The other namespaces that the agent reads. What they hold is not news.
+    unless_in: list[str] = Field(default_factory=list)
 
 
 class Upload(Payload):
@@ -84,6 +89,7 @@ class Upload(Payload):
     file: StoredFile | None = None
     line: int = 1
     problem: str = "It was not uploaded."
+    is_ignored: bool = False
 
 
 class Unread(Payload):
@@ -101,6 +107,7 @@ class IngestionProgress(Payload):
         added: New and changed documents.
         skipped: Documents that held nothing but recalled text.
         unread: How many files and lines could not be used. `failed` names the first 200.
+        left_out: How many files and parts memory does not read. `ignored` names the first 200.
     """
 
     done: int = Field(0, ge=0)
@@ -111,6 +118,8 @@ class IngestionProgress(Payload):
     chunks: int = 0
     unread: int = 0
     failed: list[Unread] = Field(default_factory=list)
+    left_out: int = 0
+    ignored: list[Unread] = Field(default_factory=list)
 
 
 class IngestionInput(Strict):

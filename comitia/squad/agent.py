@@ -1,8 +1,9 @@
 """An agent: instructions, a model, tools and limits."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, JsonValue, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, TypeAdapter, field_validator
 
 from comitia.squad.base import Carried, Definition, Name
 from comitia.squad.budget import Budget
@@ -28,6 +29,19 @@ def _text_or_reference(value: Any) -> Any:
 
 
 Namespace = Annotated[Annotated[str, Field(pattern=r"\S")] | From | None, BeforeValidator(_text_or_reference)]
+_OneNamespace = Annotated[Annotated[str, Field(pattern=r"\S")] | From, BeforeValidator(_text_or_reference)]
+_Several = Annotated[tuple[_OneNamespace, ...], Field(min_length=1, max_length=16)]
+
+
+def _one_or_several(value: Any) -> Any:
+    # Each form is checked alone, for the same reason.
+    is_list = isinstance(value, list | tuple)
+    return _adapter(is_list).validate_python(value)
+
+
+@cache
+def _adapter(is_list: bool) -> TypeAdapter[Any]:
+    return TypeAdapter(_Several if is_list else Namespace)
 
 
 class Recall(Definition):
@@ -54,8 +68,8 @@ class Agent(Definition, Carried):
         effort: How hard the model thinks.
         tools: The tools and tool sets that it may call.
         output: A JSON schema, or the name of a pydantic model, that its reply must match.
-        memory: The namespace to recall from.
-        remember: Let the agent write to its memory.
+        memory: The namespace to recall from, or a list of them.
+        remember: Let the agent write to its memory. If it reads several namespaces, name the one.
         files: Whether the agent is shown the run's files. By default it is, except inside an `each`
             and as a delegate.
         web_search: How many of Claude's own web searches one call may make.
@@ -77,9 +91,13 @@ class Agent(Definition, Carried):
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     tools: tuple[Name, ...] = Field((), max_length=MAX_FAN_OUT)
     output: Output = None
-    memory: Namespace = None
+    memory: Annotated[Namespace | _Several, BeforeValidator(_one_or_several)] = None
     recall: Recall = Recall()
-    remember: bool = False
+    remember: Annotated[
+        bool | Annotated[str, Field(pattern=r"\S")] | From,
+        Field(union_mode="left_to_right"),
+        BeforeValidator(_text_or_reference),
+    ] = False
     files: bool | None = None
     web_search: int = Field(0, ge=0, le=50, strict=True)
     cache: bool = True
@@ -91,6 +109,11 @@ class Agent(Definition, Carried):
     if TYPE_CHECKING:
 
         def __init__(self, name: str, instructions: str, **options: Any) -> None: ...
+
+    @property
+    def namespaces(self) -> tuple[str | From, ...]:
+        """The namespaces that it recalls from."""
+        return self.memory if isinstance(self.memory, tuple) else (self.memory,) if self.memory else ()
 
     @field_validator("budget")
     @classmethod

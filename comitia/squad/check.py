@@ -41,13 +41,28 @@ def find_problems(squad: Squad, code: Code | None = None) -> list[Problem]:
     return list(problems)
 
 
+def _remembering_mistake(agent: Agent) -> str | None:
+    read = set(agent.namespaces)
+    if not agent.remember or (agent.remember is True and len(read) == 1):
+        return None
+    if not read:
+        return "There is nowhere to remember. Add 'memory: NAMESPACE'."
+    if agent.remember not in read:
+        return (
+            "An agent writes to one of the namespaces that it reads. Give that one here, as under 'memory'."
+        )
+    if isinstance(agent.remember, str) and not all(isinstance(given, str) for given in read):
+        return (
+            f"Every tenant reads '{agent.remember}', so one's notes would reach the rest. Give the reference."
+        )
+    return None
+
+
 def _problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]:
     yield from name_problems(squad, code, complete)
     for name, agent in squad.agents.items():
-        if agent.remember and agent.memory is None:
-            yield Problem(
-                "There is nowhere to remember. Add 'memory: NAMESPACE'.", ("agents", name, "remember")
-            )
+        if mistake := _remembering_mistake(agent):
+            yield Problem(mistake, ("agents", name, "remember"))
     yield from placement_problems(squad)
     unsound = set()
     for problem in output_problems(squad, code, complete):

@@ -108,7 +108,8 @@ class _Flow:
         input = UNKNOWN if node.summarize else input
         for name in [node.name] if isinstance(node, Step) else [name for _, name in node.agent_names()]:
             if agent := self._squad.agents.get(name):
-                self.fill(agent.memory, ("agents", name, "memory"), input, steps)
+                for namespace in agent.namespaces:
+                    self.fill(namespace, ("agents", name, "memory"), input, steps)
         output = self._run(node, at, input, steps, asked)
         self._latest[id(node)] = output = either(output, given) if node.when else output
         return output

@@ -107,8 +107,8 @@ async def ingest(
 def _upload_all(artifacts: Artifacts, paths: Paths, root: str | os.PathLike[str]) -> StoredFile:
     from comitia.memory import list_sources
 
-    sources = list_sources(paths, root)
-    if len(sources) > MAX_UPLOADS:
+    sources = list_sources(paths, root, ignored=True)
+    if sum(not source.ignored for source in sources) > MAX_UPLOADS:
         raise InputError(f"There are over {MAX_UPLOADS:,} files. Ingest one folder at a time.")
     lines = (_upload(artifacts, source).model_dump_json(exclude_defaults=True) for source in sources)
     return artifacts.put("listing.jsonl", "\n".join(lines).encode())
@@ -116,6 +116,8 @@ def _upload_all(artifacts: Artifacts, paths: Paths, root: str | os.PathLike[str]
 
 def _upload(artifacts: Artifacts, source: "Source") -> Upload:
     path, name = Path(source.path), source.name[-1000:]
+    if source.ignored:
+        return Upload(name=name, problem=source.ignored, is_ignored=True)
     if source.size > MAX_FILE_BYTES:
         return Upload(name=name, problem=f"It is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
     try:

@@ -18,7 +18,7 @@ PUBLIC = {"/api/health", "/api/sign-in"}
 MAX_BODY_BYTES = 2_000_000
 # 32 MB of files, a third larger in base64, and an input beside them.
 MAX_UPLOAD_BYTES = 48_000_000
-_UPLOADS = {"/api/runs", "/api/memory/documents"}
+_UPLOADS = {"/api/runs", "/api/memory/documents", "/api/memory/document"}
 
 HEADERS = {
     "Content-Security-Policy": (

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from importlib.util import find_spec
 from typing import Literal
 
@@ -191,16 +191,17 @@ def _qdrant() -> Answer:
     if not (url := os.getenv("QDRANT_URL")):
         return "skipped", "QDRANT_URL is not set, so memory uses its embedded index."
     with needs_extra("memory", "QDRANT_URL"):
-        from qdrant_client import QdrantClient
-    key = os.getenv("QDRANT_API_KEY") or None
+        from comitia.memory.indexes.qdrant import ServerTables
     try:
-        found = QdrantClient(url, api_key=key, timeout=_SECONDS, check_compatibility=False).get_collections()
+        with closing(ServerTables.connect(url, os.getenv("QDRANT_API_KEY") or None, _SECONDS)) as tables:
+            return "ok", f"Reached Qdrant {tables.check()}"
+    except InputError:
+        raise
     except Exception as error:
         raise UnavailableError(
-            f"Qdrant cannot be used ({type(error).__name__}). "
+            f"Qdrant cannot be used ({type(error.__cause__ or error).__name__}). "
             "Start it, or check QDRANT_URL and QDRANT_API_KEY."
         ) from None
-    return "ok", f"Reached, with {len(found.collections)} collections"
 
 
 def _neo4j() -> Answer:

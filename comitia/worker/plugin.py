@@ -115,7 +115,7 @@ class ComitiaPlugin(SimplePlugin):
                     if services.settings.metrics_address:
                         await services.cleanup.enter_async_context(serving_metrics(services))
                     await services.open()
-                    await warm_memory(services)
+                    warm_memory(services)
             yield
         finally:
             self._users -= 1

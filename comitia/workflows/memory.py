@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
+from comitia.formats.text import one_spelling
 from comitia.protocol.calls import Part, ToolUse
 from comitia.protocol.data import PACK_VALUE, Packing
 from comitia.protocol.failures import Fault
@@ -31,7 +32,7 @@ from comitia.workflows.runtime import Policy
 from comitia.workflows.step import Step
 from comitia.workflows.stops import StepFailedError
 
-# A worker that was not told to expect memory imports torch at first use, and can miss heartbeats for long.
+# The first use may have to download the models.
 MEMORY_POLICY = Policy(timeout=1800, heartbeat=60, attempts=8, fault=Fault.MEMORY_UNAVAILABLE)
 
 _SHOWN_PASSAGES = 12
@@ -81,7 +82,7 @@ async def recalled_parts(step: Step, agent: Agent) -> list[Part]:
     if agent.memory is None:
         return []
     # Resolved first, so that a run with no tenant pays for no rewrite.
-    await _namespace(step, agent)
+    await _namespaces(step, agent)
     brief = step.brief
     rewrites = await _rewrites(step) if agent.recall.rewrite else []
     subjects = [brief.task, *rewrites, brief.input]
@@ -97,21 +98,40 @@ def memory_offers(step: Step, agent: Agent) -> list[Offer]:
     return [recall, Offer(_REMEMBER, partial(_answer_remember, step, agent))] if agent.remember else [recall]
 
 
-async def _namespace(step: Step, agent: Agent) -> str:
-    if not isinstance(agent.memory, From):
-        return str(agent.memory)
-    value = await resolve(step, "memory", agent.memory.model_dump())
-    try:
-        return namespace_from(value.data, agent.memory.expression)
-    except ValueError as error:
-        raise StepFailedError(Fault.BROKEN_REFERENCE, str(error)) from None
+async def _namespaces(step: Step, agent: Agent) -> dict[str | From, str]:
+    """Return the name of each namespace that the agent reads."""
+    names: dict[str | From, str] = {}
+    for index, given in enumerate(agent.namespaces):
+        if not isinstance(given, From):
+            names[given] = given
+            continue
+        suffix = f"-{index}" if index else ""
+        value = await resolve(
+            step, f"memory{suffix}", given.model_dump(), in_rehearsal=f"placeholder{suffix}"
+        )
+        try:
+            names[given] = namespace_from(value.data, given.expression)
+        except ValueError as error:
+            raise StepFailedError(Fault.BROKEN_REFERENCE, str(error)) from None
+    # A customer called "handbook" would otherwise write into what every customer reads.
+    stored = [one_spelling(name).strip() for name in names.values()]
+    for given, name in zip(names, stored, strict=True):
+        if isinstance(given, From) and stored.count(name) > 1:
+            raise StepFailedError(
+                Fault.BROKEN_REFERENCE,
+                f"'{given.expression}' names a namespace that the agent already reads. "
+                "Give the run another value.",
+            )
+    return names
 
 
-async def _addressed(step: Step, agent: Agent, *asked: Any) -> dict[str, Any]:
+def _addressed(step: Step, agent: Agent, namespaces: list[str], *asked: Any) -> dict[str, Any]:
     """Return the fields that every request has."""
-    namespace = await _namespace(step, agent)
-    key = step.key(namespace, asked)
-    return {"key": key, "namespace": namespace, "is_private": isinstance(agent.memory, From)}
+    # One namespace is hashed bare, as recorded runs have it.
+    where = namespaces[0] if len(namespaces) == 1 else namespaces
+    key = step.key(where, asked)
+    is_private = any(isinstance(given, From) for given in agent.namespaces)
+    return {"key": key, "namespace": namespaces[0], "is_private": is_private}
 
 
 async def _rewrites(step: Step) -> list[Value]:
@@ -131,11 +151,18 @@ async def _recall(step: Step, agent: Agent, name: str, position: str, subjects: 
     async def search() -> Recalled:
         asked = digest([subject.fingerprint for subject in subjects], agent.recall.tokens)[:12]
         firsts = step.keep("recollections", Recollections).firsts
+        first = firsts.setdefault(asked, 1 + PASSAGES * len(firsts))
+        names = await _namespaces(step, agent)
+        # A model is told the reference, and never the tenant that it names.
+        labels = {
+            name: given.expression if isinstance(given, From) else name for given, name in names.items()
+        }
         query = RecallQuery(
             subjects=subjects,
             tokens=agent.recall.tokens,
-            first=firsts.setdefault(asked, 1 + PASSAGES * len(firsts)),
-            **await _addressed(step, agent, "recall", position, asked),
+            first=first,
+            labels=labels if len(labels) > 1 else {},
+            **_addressed(step, agent, list(labels), "recall", position, asked),
         )
         recalled = await step.run.call(RECALL, query, MEMORY_POLICY, summary=step.path)
         _show(step, recalled)
@@ -150,7 +177,7 @@ def _show(step: Step, recalled: Recalled) -> None:
     new = [passage for passage in recalled.passages if (passage.document, passage.excerpt) not in shown]
     kept.passages = [*kept.passages, *new][-_SHOWN_PASSAGES:]
     kept.warnings = list(dict.fromkeys([*kept.warnings, *recalled.warnings]))[-_SHOWN_WARNINGS:]
-    step.note(recalled=[passage.model_dump() for passage in kept.passages])
+    step.note(recalled=[passage.model_dump(exclude_none=True) for passage in kept.passages])
     if kept.warnings:
         step.note(memory_warnings=kept.warnings)
 
@@ -179,8 +206,10 @@ async def _answer_remember(step: Step, agent: Agent, use: ToolUse, position: str
         return error_result(f"Give 'text': the fact to remember, under {_ARGUMENT_BYTES:,} bytes.")
     run = step.run
     if run.manifest.purpose == "work" and not run.manifest.rehearse:
-        address = await _addressed(step, agent, "remember", text.fingerprint)
-        note = Note(text=text, agent=agent.name, **address)
+        names = await _namespaces(step, agent)
+        own = names.pop(agent.namespaces[0] if isinstance(agent.remember, bool) else agent.remember)
+        address = _addressed(step, agent, [own], "remember", text.fingerprint)
+        note = Note(text=text, agent=agent.name, unless_in=list(names.values()), **address)
         await step.once(
             f"tools/remember/{position}", Nothing, lambda: run.call(REMEMBER, note, MEMORY_POLICY)
         )

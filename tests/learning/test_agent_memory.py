@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from comitia import Agent, Approval, Budget, Pipeline, Squad
+from comitia.errors import InputError
 from comitia.memory import Memory
 from comitia.protocol.failures import RunFailedError
 from comitia.squad.loader import load_squad
@@ -97,6 +98,78 @@ async def test_each_tenant_has_its_own_memory_and_no_model_learns_its_name(comit
     assert [("are red" in text, "are blue" in text) for text in texts] == [(1, 0), (0, 1), (0, 0)]
     assert not any("acme-17" in str(r.body) or "newcomer-9" in str(r.body) for r in model.requests)
     assert (details["recalled"], "no documents" in details["memory_warnings"][0]) == ([], True)
+
+
+def supporting(**options):
+    return writing(**{"memory": ["handbook", TENANT], "remember": TENANT, **options})
+
+
+async def test_an_agent_reads_several_namespaces_and_writes_to_one(comitia, model, memory, any_history):
+    memory.add_text("Refunds take five days.", "handbook", id="refunds.md")
+    memory.add_text("They want refunds by cheque.", "acme-17", id="refunds.md")
+    memory.add_text("They want refunds in gold.", "rival-3", id="refunds.md")
+    memory.add_text("Refunds go through Porto.", "south-5", id="refunds.md")
+    model.script("writer", call("remember", text="Refunds take five days. They pay late."), "Done.")
+    squad = supporting(memory=["handbook", {"from": "context.region"}, TENANT])
+    async with comitia.serve(squad) as client:
+        run = await client.start(squad, "Explain refunds", context={"tenant": "acme-17", "region": "south-5"})
+        await run.result()
+        details = await details_of(run, "writer")
+    shown = model.requests[0].text
+    assert all(words in shown for words in ("five days", "cheque", "Porto", 'memory="context.tenant"'))
+    assert not any(word in str(r.body) for r in model.requests for word in ("acme-17", "south-5", "gold"))
+    assert {passage["memory"] for passage in details["recalled"]} == {
+        "handbook",
+        "context.region",
+        "context.tenant",
+    }
+    assert {s.name: s.documents for s in memory.namespaces() if s.documents > 1} == {"acme-17": 2}
+    assert memory.search("late", "acme-17").hits[0].text == "They pay late."
+
+
+async def test_a_tenant_cannot_take_the_name_of_the_shared_namespace(comitia, model, memory):
+    async with comitia.serve(squad := supporting()) as client:
+        for tenant in ("handbook", " hand\ufeffbook"):
+            with pytest.raises(RunFailedError, match="already reads"):
+                await client.run(squad, "Write", context={"tenant": tenant})
+    assert not model.requests
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ("memory: [handbook, notes], remember: true", "one of the namespaces that it reads"),
+        ("memory: [handbook, notes], remember: ntoes", "one of the namespaces that it reads"),
+        ("memory: [handbook, {from: context.tenant}], remember: handbook", "would reach the rest"),
+        ("memory: [handbook, {from: contxt.tenant}]", "contxt"),
+        ("memory: [handbook, ' ']", "memory.1: This is blank"),
+        ("memory: []", "at least 1"),
+    ],
+)
+def test_a_squad_file_is_told_what_is_wrong_with_its_namespaces(tmp_path, fields, message):
+    (file := tmp_path / "squad.yaml").write_text(
+        f"name: post\nagents:\n  writer: {{instructions: Write., {fields}}}\nflow: writer"
+    )
+    with pytest.raises(InputError, match=message):
+        load_squad(file)
+
+
+async def test_other_runs_go_on_while_the_models_load(comitia, model, memory, monkeypatch):
+    loading, loaded, embed = threading.Event(), threading.Event(), WordEmbedder.embed
+
+    def slow_to_load(self, texts, **options):
+        loading.set()
+        assert loaded.wait(200)
+        return embed(self, texts, **options)
+
+    monkeypatch.setattr(WordEmbedder, "embed", slow_to_load)
+    model.script("clerk", "Filed.")
+    async with comitia.serve(writing(), plain := Squad(name="plain", flow=Agent("clerk", "File."))) as client:
+        try:
+            assert await asyncio.to_thread(loading.wait, 60)
+            assert (await client.run(plain, "File it")).output == "Filed."
+        finally:
+            loaded.set()
 
 
 async def test_a_missing_or_blank_tenant_fails_before_any_call(comitia, model, memory):
@@ -208,7 +281,7 @@ def test_a_rehearsal_of_the_brand_example_cites_a_real_guideline(comitia, model,
     squad = load_squad(ROOT / "examples/brand/squad.yaml")
     result = comitia.run(squad, "Announce Dusk, the bedside lamp", rehearse=True, approve=True)
     assert 'It would cite [1] guidelines/products.md: "Dusk, model FL-20/B' in result.output
-    assert not model.requests
+    assert not model.requests and "torch" not in sys.modules
 
 
 def test_a_squad_with_no_memory_never_imports_torch(temporal_address, tmp_path):

@@ -21,6 +21,7 @@ def folder(tmp_path):
 
 async def test_it_names_what_it_cannot_read_and_indexes_the_rest(comitia, memory, folder, any_history):
     (folder / "latin.txt").write_bytes("Café".encode("cp1252"))
+    (folder / "logo.png").write_bytes(b"")
     rows = [json.dumps({"id": f"row{number}", "text": "Filler words. " * 500}) for number in range(20)]
     (folder / "rows.jsonl").write_text("\n".join([*rows, "{broken"]))
     async with comitia.serve() as client:
@@ -32,6 +33,7 @@ async def test_it_names_what_it_cannot_read_and_indexes_the_rest(comitia, memory
         "notes/rows.jsonl, line 21",
         "absent.md",
     }
+    assert [entry.source for entry in first.ignored] == ["notes/logo.png"]
     assert (first.added, first.done == first.total, again.added, again.unchanged) == (80, True, 0, 80)
     assert memory.search("number 37", "lamps", where={"a": "b"}).hits[0].document == "notes/note-37.md"
 

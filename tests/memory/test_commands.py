@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from comitia.cli.memory import app
 from comitia.errors import InputError
+from tests.memory.samples.make import FOLDER
 
 
 def run(*arguments, exit_code=0):
@@ -100,3 +101,28 @@ def test_extraction_is_opt_in_and_shows_its_cost(write, scripted_model, monkeypa
     assert "1 call and cost $" in result.stderr
     assert run("graph").stdout == "Dusk (product)  [lamp.md]\n"
     assert run_json("add", "lamp.md", "--extract")["extraction"]["calls"] == 0
+
+
+def test_add_ends_by_listing_what_it_read_skipped_and_could_not_read(write):
+    write("docs/a.csv", "a,b\n1,2")
+    write("docs/logo.png", "")
+    write("docs/plan.pptx", (FOLDER / "plan.pptx").read_bytes())
+    result = run("add", "docs", "--root", "docs", exit_code=2)
+    assert result.stdout.endswith("; 1 skipped; 1 not read.\n")
+    assert [line.split(": ")[:2] for line in result.stderr.splitlines()[-4:]] == [
+        ["Read", "a.csv"],
+        ["Read", "plan.pptx, slides 1, 3"],
+        ["Skipped", "logo.png"],
+        ["Not read", "plan.pptx, slide 2"],
+    ]
+
+
+def test_show_replace_and_search_several_namespaces(stored, write):
+    assert run("show", "docs/lamp.md", "-n", "brand").stdout == "# Lamps\nDusk fades to amber.\n"
+    run("replace", "tax", str(write("new.txt", "Tax is extra.")), "-n", "brand")
+    shown = run_json("show", "tax", "-n", "brand")
+    assert (shown["text"], shown["metadata"]) == ("Tax is extra.", {"team": "design"})
+    run("add", "docs/lamp.md")
+    run("replace", "docs/lamp.md", "--text", "We pay no tax.")
+    listing = run("search", "tax", "-n", "brand", "-n", "default", "-k", "2").stdout
+    assert ". brand: tax " in listing and ". default: docs/lamp.md " in listing

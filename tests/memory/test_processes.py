@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import socket
 import stat
 import subprocess
@@ -10,6 +12,7 @@ import pytest
 
 from comitia.errors import InputError, NotFoundError
 from comitia.memory import Memory, MemorySettings
+from comitia.memory.models.process import MODEL_PROCESS
 
 # An owner that needs no torch, and so starts at once.
 OWNER = """
@@ -117,3 +120,10 @@ def test_two_processes_cannot_split_the_graph_between_stores(memory, dead_port):
 def test_a_home_that_cannot_be_written_is_named(write):
     with Memory(write("file", "")) as memory, pytest.raises(InputError, match="COMITIA_HOME"):
         memory.namespaces()
+
+
+def test_the_models_run_in_a_child_process_which_is_replaced_if_it_dies(memory):
+    before = memory.similarity("lamp", ["A light."])
+    os.kill(first := MODEL_PROCESS.pid, signal.SIGKILL)
+    assert memory.similarity("lamp", ["A light."]) == before
+    assert MODEL_PROCESS.pid != first and "torch" not in sys.modules

@@ -149,7 +149,7 @@ def test_threads_share_one_memory(memory):
 
 
 def test_importing_is_light():
-    heavy = "{'torch', 'numpy', 'qdrant_edge', 'qdrant_client', 'neo4j', 'markitdown', 'temporalio'}"
+    heavy = "{'torch', 'numpy', 'qdrant_edge', 'qdrant_client', 'neo4j', 'pdfplumber', 'temporalio'}"
     code = f"import sys, comitia.memory; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

@@ -84,6 +84,18 @@ def test_a_pinned_token_reaches_only_its_own_on_every_route(served, routes):
     for path, body in (("documents", adding), ("recall", asking), ("search", None), ("graph", None)):
         refused = served.ask("POST" if body else "GET", f"/memory/{path}", rival, json=body, params=asking)
         assert refused.status_code == 403
+    one = {"namespace": "acme", "id": "price.md"}
+    for method, path in (
+        ("GET", "documents"),
+        ("GET", "document"),
+        ("PUT", "document"),
+        ("DELETE", "document"),
+    ):
+        body = one | {"text": "Free."} if method == "PUT" else None
+        assert served.ask(method, f"/memory/{path}", rival, json=body, params=one).status_code == 403
+    both = asking | {"namespace": ["acme", "rival"]}
+    assert served.ask("GET", "/memory/search", acme, params=both).status_code == 403
+    assert served.ask("POST", "/memory/recall", acme, json=both).status_code == 403
 
 
 def test_a_link_works_once_and_its_session_resists_other_sites(served):

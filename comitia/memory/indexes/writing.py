@@ -10,7 +10,6 @@ import threading
 from collections.abc import Sequence
 
 from comitia.errors import InputError
-from comitia.memory.encoders import Embedder
 from comitia.memory.graph.store import WHOLE_DOCUMENT, GraphStore, rows
 from comitia.memory.indexes.bm25 import document_weights
 from comitia.memory.indexes.records import (
@@ -22,6 +21,7 @@ from comitia.memory.indexes.records import (
     version_of,
 )
 from comitia.memory.indexes.tables import Point, Table, Tables, Where, point_id, scan
+from comitia.memory.models.encoders import Embedder
 from comitia.memory.reading.chunking import split
 from comitia.memory.text.analysis import analyser
 from comitia.memory.types import Chunk, Document, Facts, Metadata, Report

@@ -1,6 +1,5 @@
 """Turn what `Memory.add` is given into batches of documents."""
 
-import codecs
 import hashlib
 import json
 import os
@@ -11,11 +10,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from comitia.errors import InputError
+from comitia.formats.text import one_spelling
 from comitia.memory.citations import without_recalled
-from comitia.memory.reading.converted import MAX_DOCUMENT_CHARACTERS, TOO_LONG
+from comitia.memory.reading.converted import MAX_DOCUMENT_CHARACTERS, TOO_LONG, UnreadableError
 from comitia.memory.reading.files import read
-from comitia.memory.reading.sources import list_sources, name_of
-from comitia.memory.reading.structured import explain
+from comitia.memory.reading.sources import format_of, list_sources, name_of
+from comitia.memory.reading.structured import explain, read_facts
 from comitia.memory.types import Document, DocumentInfo, Failure, Metadata, Progress, Report, Source
 
 _MAX_METADATA_CHARACTERS = 20_000
@@ -37,6 +37,39 @@ def checked_document(**fields: Any) -> Document:
         raise InputError(f"The document cannot be stored: {explain(error)}.") from error
 
 
+def _check_encoding(encoding: str | None) -> None:
+    try:
+        # Not `codecs.lookup`, which knows codecs that are no encodings, such as base64.
+        "a".encode(encoding or "utf-8")
+    except (LookupError, ValueError) as error:
+        raise InputError(f"There is no encoding '{encoding}'. Give one such as cp1252.") from error
+
+
+def with_content(
+    stored: Document, content: str | Path, encoding: str | None
+) -> tuple[Document | None, Report]:
+    """Return a document with a new text or a file's content, and the report of reading that file."""
+    if isinstance(content, str):
+        if format_of(Path(stored.source or "")) != "facts":
+            return checked_document(**dict(stored) | {"text": content}), Report()
+        try:
+            return stored.model_copy(update={"facts": read_facts(one_spelling(content))}), Report()
+        except UnreadableError as error:
+            return None, Report(failed=[Failure(source=stored.id, reason=str(error))])
+    _check_encoding(encoding)
+    path = content.expanduser()
+    if format_of(path) == "lines" or path.is_dir():
+        raise InputError(
+            f"{path.name} can hold many documents. Add it, and each replaces the one with its id."
+        )
+    documents, report = read(Source(path=str(path), name=one_spelling(path.name)), encoding)
+    if not documents:
+        return None, report
+    [new] = documents
+    fields = {"facts": new.facts} if new.facts else {"text": new.text, "markdown": new.markdown}
+    return stored.model_copy(update=fields), report
+
+
 def is_under(name: str | None, folder: str) -> bool:
     """Tell whether a source's name is this file, or lies in this folder."""
     if name is None:
@@ -46,10 +79,7 @@ def is_under(name: str | None, folder: str) -> bool:
 
 class DocumentBatches:
     def __init__(self, items: Iterable[Item], root: Path, metadata: Metadata, encoding: str | None) -> None:
-        try:
-            codecs.lookup(encoding or "utf-8")
-        except LookupError as error:
-            raise InputError(f"There is no encoding '{encoding}'. Give one such as cp1252.") from error
+        _check_encoding(encoding)
         items = list(items)
         self.paths = [item for item in items if isinstance(item, str | os.PathLike)]
         self._work = [

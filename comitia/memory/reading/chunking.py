@@ -8,7 +8,7 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 from semantic_text_splitter import TextSplitter
 
-from comitia.memory.encoders import Embedder
+from comitia.memory.models.encoders import Embedder
 from comitia.memory.reading.tables import TableRow, find_tables
 from comitia.memory.types import Chunk, Document
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from comitia.errors import ComitiaError, InputError, needs_extra
 from comitia.formats.tables import read_rows
+from comitia.formats.text import one_spelling
 from comitia.memory.reading.converted import Converted, UnreadableError
 from comitia.memory.reading.sources import FORMATS, MAX_FILE_BYTES, format_of
 from comitia.memory.reading.structured import read_facts, read_lines
 from comitia.memory.reading.tables import markdown_table
-from comitia.memory.types import Document, Failure, Report, Source, clean
+from comitia.memory.types import Document, Failure, Report, Source
 
 _OTHER_KIND = f"Memory does not read this kind of file. It reads {FORMATS}."
 
@@ -94,7 +95,7 @@ def _decode(data: bytes, encoding: str | None) -> str:
         ) from error
     if text.count("\0") > 1 + len(text) // 10:
         raise UnreadableError("It is not a text file. Check its extension.")
-    return clean(text)
+    return one_spelling(text)
 
 
 def convert(data: bytes, kind: str, encoding: str | None = None) -> Converted:

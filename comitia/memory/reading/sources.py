@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from comitia.errors import InputError
-from comitia.memory.types import Source, clean
+from comitia.formats.text import one_spelling
+from comitia.memory.types import Source
 
 MAX_FILE_BYTES = 100_000_000
 # Long JSON Lines files are cut into sources of about this size.
@@ -33,7 +34,7 @@ def format_of(path: Path) -> str | None:
 def name_of(path: str | os.PathLike[str], root: Path) -> str:
     """Return what a file is called in memory: its path from the root, or its whole path if outside."""
     whole, root = Path(path).expanduser().resolve(), root.resolve()
-    return clean((whole.relative_to(root) if whole.is_relative_to(root) else whole).as_posix())
+    return one_spelling((whole.relative_to(root) if whole.is_relative_to(root) else whole).as_posix())
 
 
 def list_sources(paths: Paths, root: str | os.PathLike[str] = ".", *, ignored: bool = False) -> list[Source]:
@@ -59,8 +60,8 @@ def list_sources(paths: Paths, root: str | os.PathLike[str] = ".", *, ignored: b
         for file, reason in found:
             if reason and ignored:
                 # By its own name, and not that of what it may link to.
-                name = f"{name_of(file.parent, Path(root))}/{clean(file.name)}".removeprefix("./")
-                others[name] = Source(path=clean(str(file)), name=name, ignored=reason)
+                name = f"{name_of(file.parent, Path(root))}/{one_spelling(file.name)}".removeprefix("./")
+                others[name] = Source(path=one_spelling(str(file)), name=name, ignored=reason)
     sources = [source for name, file in files.items() for source in _divide(file, name)]
     return sources + [source for name, source in others.items() if name not in files]
 

@@ -96,7 +96,7 @@ def _divide(rows: list[list[str]], earlier: list[str] | None) -> tuple[list[str]
     is_grouped = len(body) > 1 and counts[at] < len(list(filter(None, body[1]))) - (not header[0])
     if is_grouped and len(body[0]) == len(header) and not has_number(body[0]) and has_number(body[1]):
         # A group's name stands over the first of its columns.
-        groups = accumulate(header, lambda left, cell: cell or left)
+        groups: Iterator[str] = accumulate(header, lambda left, cell: cell or left)
         pairs = zip(groups, body.pop(0), strict=True)
         header = [" ".join(dict.fromkeys(filter(None, (group[:100], name)))) for group, name in pairs]
     return titles, header, [row for row in body if row != header or len(header) == 1]

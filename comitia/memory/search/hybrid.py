@@ -1,66 +1,59 @@
-"""Search the three legs, fuse them, and rerank."""
+"""Search the three legs of some namespaces, fuse them, and rerank."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable
+from itertools import zip_longest
 
 from comitia.errors import UnavailableError
-from comitia.memory.encoders import Embedder, Reranker
-from comitia.memory.indexes.bm25 import query_weights
-from comitia.memory.indexes.records import NamespaceRecord
-from comitia.memory.indexes.tables import Payload, Table, Where
-from comitia.memory.indexes.writing import Indexes, check_embedder, reindex_command, tags
+from comitia.memory.indexes.writing import Indexes, check_embedder, reindex_command
+from comitia.memory.models.encoders import Embedder, Reranker
 from comitia.memory.search.fusion import fuse
-from comitia.memory.search.graph_leg import GraphLeg
+from comitia.memory.search.legs import FoundChunk, Legs
 from comitia.memory.search.relations_only import relations_about
-from comitia.memory.text.analysis import analyser, codes
-from comitia.memory.types import Hit, Query, Results
+from comitia.memory.search.reranking import rerank
+from comitia.memory.text.analysis import codes
+from comitia.memory.types import Hit, Leg, Query, Results
 
-_LEG_DEPTH = 50
-# The reranker's time follows the amount of text, so short passages let it look deeper.
-_RERANK_CHARACTERS = 8000
-_RERANK_AT_LEAST = 20
 # A code in more hits than this is a topic, like COVID-19, and not an identifier.
 _IDENTIFIER_HITS = 3
 
-Key = tuple[str, int]
-
 
 def search(indexes: Indexes, query: Query, embedder: Embedder, reranker: Reranker | None) -> Results:
+    warnings: list[str] = []
     try:
-        space = indexes.records.namespace(query.namespace)
+        searched = _open(indexes, query, embedder, warnings.append)
     except UnavailableError as error:
         # Metadata is in Qdrant too, so a filter could not be honoured.
-        if "graph" in query.legs and not query.where and (hits := relations_about(indexes.graph, query)):
-            return Results(hits=hits, warnings=[f"Only the graph's relations were searched. {error}"])
+        if "graph" in query.legs and not query.where:
+            hits = [hit for name in query.namespaces for hit in relations_about(indexes.graph, name, query)]
+            if best := sorted(hits, key=lambda hit: -hit.score)[: query.k]:
+                return Results(hits=best, warnings=[f"Only the graph's relations were searched. {error}"])
         raise
-    if space is None:
-        return Results(warnings=[f"The namespace '{query.namespace}' has no documents."])
-    check_embedder(space, embedder.name)
-    warnings = []
-    if space.rebuilding:
-        warnings.append(f"Hits may be missing until this has finished: {reindex_command(space.name)}")
-    table = indexes.chunks(space)
-    if table is None:
+    if not searched:
         return Results(warnings=warnings)
 
-    legs = _Legs(indexes, space, table, query, embedder)
-    rankings: dict[str, list[Key]] = {}
+    rankings: dict[str, list[FoundChunk]] = {}
     for leg in query.legs:
         try:
-            rankings[leg] = getattr(legs, leg)()
+            rankings[leg] = _ranking(leg, searched, query, embedder)
         except UnavailableError as error:
             warnings.append(f"The {leg} leg was left out. {error}")
     if not rankings:
         raise UnavailableError(" ".join(warnings))
 
     fused = fuse(rankings.values())
-    rankings["fused"] = list(fused)
+    for stage, ranking in {**rankings, "fused": list(fused)}.items():
+        for rank, chunk in enumerate(ranking, 1):
+            chunk.ranks[stage] = rank
     is_final = not (reranker or query.distinct or codes(query.text))
-    candidates = list(fused)[: query.k if is_final else None]
-    hits = [legs.hit(key, fused[key], rankings) for key in candidates]
+    hits = [chunk.hit(fused[chunk]) for chunk in list(fused)[: query.k if is_final else None]]
     if query.distinct:
         hits = _per_document(hits, 2)
     hits = _codes_first(query.text, hits)
     if reranker and hits:
         try:
-            hits = _codes_first(query.text, _rerank(query, hits, reranker))
+            hits = _codes_first(query.text, rerank(query, hits, reranker))
         except UnavailableError as error:
             warnings.append(f"The hits were not reranked. {error}")
     if query.distinct:
@@ -68,69 +61,34 @@ def search(indexes: Indexes, query: Query, embedder: Embedder, reranker: Reranke
     return Results(hits=hits[: query.k], warnings=warnings)
 
 
-class _Legs:
-    """Runs each leg, and keeps what it learns about each chunk."""
-
-    def __init__(
-        self, indexes: Indexes, space: NamespaceRecord, table: Table, query: Query, embedder: Embedder
-    ) -> None:
-        self._indexes, self._space, self._table = indexes, space, table
-        self._text, self._embedder = query.text, embedder
-        self._depth = max(_LEG_DEPTH, query.k * (4 if query.distinct else 1))
-        self._where: Where = [("namespace", space.name), *(("tags", tag) for tag in tags(query.where))]
-        self._chunks: dict[Key, Payload] = {}
-        self._scores: dict[str, dict[Key, float]] = {}
-        self._via: dict[Key, list[str]] = {}
-
-    def lexical(self) -> list[Key]:
-        weights = query_weights(analyser(self._space.language).terms(self._text))
-        found = self._table.matching(weights, self._where, self._space.name, self._depth) if weights else []
-        return self._ranked("lexical", found)
-
-    def dense(self) -> list[Key]:
-        [vector] = self._embedder.embed([self._text], query=True)
-        return self._ranked("dense", self._table.nearest(vector, self._where, self._depth))
-
-    def graph(self) -> list[Key]:
-        found = GraphLeg(self._indexes, self._space, self._table, self._where).search(self._text)
-        self._via = {self._keep(chunk): via for chunk, via in found}
-        return list(self._via)
-
-    def _keep(self, chunk: Payload) -> Key:
-        key = chunk["document"], chunk["chunk"]
-        self._chunks[key] = chunk
-        return key
-
-    def _ranked(self, leg: str, found: list[tuple[Payload, float]]) -> list[Key]:
-        scores = self._scores[leg] = {self._keep(chunk): score for chunk, score in found}
-        return sorted(scores, key=lambda key: (-scores[key], key))
-
-    def hit(self, key: Key, score: float, rankings: dict[str, list[Key]]) -> Hit:
-        return Hit(
-            **{field: value for field, value in self._chunks[key].items() if field in _STORED},
-            score=score,
-            ranks={stage: keys.index(key) + 1 for stage, keys in rankings.items() if key in keys},
-            scores={leg: scores[key] for leg, scores in self._scores.items() if key in scores},
-            via=self._via.get(key, []),
-        )
+def _open(indexes: Indexes, query: Query, embedder: Embedder, warn: Callable[[str], None]) -> list[Legs]:
+    searched = []
+    for name in query.namespaces:
+        if (space := indexes.records.namespace(name)) is None:
+            warn(f"The namespace '{name}' has no documents.")
+            continue
+        check_embedder(space, embedder.name)
+        if space.rebuilding:
+            warn(f"Hits may be missing until this has finished: {reindex_command(name)}")
+        if table := indexes.chunks(space):
+            searched.append(Legs(indexes, space, table, query))
+    return searched
 
 
-_STORED = frozenset(Hit.model_fields)
-
-
-def _rerank(query: Query, hits: list[Hit], reranker: Reranker) -> list[Hit]:
-    depth = max(query.k * (2 if query.distinct else 1), round(_RERANK_AT_LEAST * query.effort))
-    room = _RERANK_CHARACTERS * query.effort - sum(len(hit.text) for hit in hits[:depth])
-    while depth < min(len(hits), _LEG_DEPTH) and (room := room - len(hits[depth].text)) >= 0:
-        depth += 1
-    hits = hits[:depth]
-    # Without the relations that lead to it, a passage two steps from the query would look unrelated.
-    texts = ["".join(f"{step}. " for step in hit.via) + hit.with_heading for hit in hits]
-    scored = sorted(zip(hits, reranker.score(query.text, texts), strict=True), key=lambda pair: -pair[1])
-    return [
-        hit.model_copy(update={"score": score, "ranks": hit.ranks | {"reranked": rank}})
-        for rank, (hit, score) in enumerate(scored, 1)
-    ]
+def _ranking(leg: Leg, searched: list[Legs], query: Query, embedder: Embedder) -> list[FoundChunk]:
+    """Return one leg's ranking over all the namespaces. Each keeps its own order."""
+    if leg == "dense":
+        [vector] = embedder.embed([query.text], query=True)
+        return list(heapq.merge(*(legs.dense(vector) for legs in searched), key=lambda c: -c.scores["dense"]))
+    if leg == "graph":
+        return [
+            chunk for place in zip_longest(*(legs.graph() for legs in searched)) for chunk in place if chunk
+        ]
+    if len(searched) == 1:
+        return searched[0].lexical()
+    # BM25 cannot be compared across namespaces: every word is common in one that holds three notes.
+    covered = ([(legs.coverage(chunk), chunk) for chunk in legs.lexical()] for legs in searched)
+    return [chunk for _, chunk in heapq.merge(*covered, key=lambda pair: -pair[0])]
 
 
 def _codes_first(query: str, hits: list[Hit]) -> list[Hit]:
@@ -149,10 +107,10 @@ def _codes_first(query: str, hits: list[Hit]) -> list[Hit]:
 
 
 def _per_document(hits: list[Hit], allowed: int) -> list[Hit]:
-    seen: dict[str, int] = {}
+    seen: Counter[tuple[str, str]] = Counter()
     kept = []
     for hit in hits:
-        seen[hit.document] = seen.get(hit.document, 0) + 1
-        if seen[hit.document] <= allowed:
+        seen[hit.namespace, hit.document] += 1
+        if seen[hit.namespace, hit.document] <= allowed:
             kept.append(hit)
     return kept

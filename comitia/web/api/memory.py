@@ -1,4 +1,4 @@
-"""Adding to memory, and searching it. Memory blocks, so these routes run in threads."""
+"""Looking after memory's documents, and searching them. Memory blocks, so these routes run in threads."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +9,8 @@ from pydantic import Field
 
 from comitia.errors import InputError
 from comitia.formats import safe_name, write_files
-from comitia.memory import Graph, Memory, Namespace, Recall, Report, Results
+from comitia.memory import Document, DocumentInfo, Graph, Memory, Namespace, Recall, Report, Results
+from comitia.memory.arguments import MAX_NAMESPACES
 from comitia.store.tokens import Identity
 from comitia.web.api.access import Here, Operator, Viewer
 from comitia.web.api.bodies import Body, Upload
@@ -18,6 +19,9 @@ from comitia.web.site import Site
 router = APIRouter(prefix="/memory", tags=["Memory"])
 
 NamespaceName = Annotated[str, Query(min_length=1, max_length=200)]
+# An id may hold slashes and dots, which a path would not keep.
+DocumentId = Annotated[str, Query(min_length=1, max_length=1000)]
+_Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class NewDocuments(Body):
@@ -30,19 +34,29 @@ class NewDocuments(Body):
     language: str | None = Field(None, max_length=40)
 
 
+class NewContent(Body):
+    """What replaces a stored document's content: `text`, or a `file` of any name."""
+
+    namespace: str = Field(min_length=1, max_length=200)
+    id: str = Field(min_length=1, max_length=1000)
+    text: str | None = None
+    file: Upload | None = None
+
+
 class RecallRequest(Body):
     """A task, and up to three other wordings to search for. `budget` is in tokens."""
 
-    namespace: str = Field(min_length=1, max_length=200)
+    namespace: _Name | Annotated[list[_Name], Field(min_length=1, max_length=MAX_NAMESPACES)]
     query: str = Field(max_length=20_000)
     queries: list[Annotated[str, Field(max_length=2000)]] = Field([], max_length=3)
     budget: int = Field(1000, le=100_000)
     k: int = Field(6, ge=1, le=50)
 
 
-def _memory(site: Site, caller: Identity, namespace: str) -> Memory:
-    if not caller.may_use(namespace):
-        raise HTTPException(403, f"Your token may not use the namespace '{namespace}'. Ask for one that may.")
+def _memory(site: Site, caller: Identity, namespaces: str | list[str]) -> Memory:
+    for name in [namespaces] if isinstance(namespaces, str) else namespaces:
+        if not caller.may_use(name):
+            raise HTTPException(403, f"Your token may not use the namespace '{name}'. Ask for one that may.")
     return site.memory()
 
 
@@ -71,15 +85,53 @@ def add_documents(site: Here, caller: Operator, body: NewDocuments) -> Report:
     return report
 
 
+@router.get("/documents")
+def list_documents(
+    site: Here,
+    caller: Viewer,
+    namespace: NamespaceName,
+    after: Annotated[str, Query(max_length=1000)] = "",
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+) -> list[DocumentInfo]:
+    """List documents in the order of their ids. For the next page, give the last id as `after`."""
+    return [found for found in _memory(site, caller, namespace).documents(namespace) if found.id > after][
+        :limit
+    ]
+
+
+@router.get("/document")
+def get_document(site: Here, caller: Viewer, namespace: NamespaceName, id: DocumentId) -> Document:
+    """Return a whole document, as memory holds it."""
+    return _memory(site, caller, namespace).read(id, namespace)
+
+
+@router.put("/document")
+def replace_document(site: Here, caller: Operator, body: NewContent) -> Report:
+    """Give a document new content. An unreadable file changes nothing, and is listed under `failed`."""
+    memory = _memory(site, caller, body.namespace)
+    if body.file is None:
+        return memory.replace(body.id, body.namespace, text=body.text)
+    with TemporaryDirectory() as folder:
+        write_files(Path(folder), {(name := safe_name(body.file.name)): body.file.content()})
+        return memory.replace(body.id, body.namespace, text=body.text, file=Path(folder, name))
+
+
+@router.delete("/document")
+def remove_document(site: Here, caller: Operator, namespace: NamespaceName, id: DocumentId) -> Report:
+    """Remove a document from every index."""
+    _memory(site, caller, namespace).remove(id, namespace)
+    return Report(removed=[id])
+
+
 @router.get("/search")
 def search_memory(
     site: Here,
     caller: Viewer,
-    namespace: NamespaceName,
+    namespace: Annotated[list[_Name], Query(min_length=1, max_length=MAX_NAMESPACES)],
     query: Annotated[str, Query(max_length=2000)],
     k: Annotated[int, Query(ge=1, le=100)] = 10,
 ) -> Results:
-    """Return the best chunks, each with its rank by words, by meaning and by the graph."""
+    """Return the best chunks, each with its rank by each leg. Repeat `namespace` to search several."""
     return _memory(site, caller, namespace).search(query, namespace, k=k)
 
 

@@ -34,6 +34,8 @@ class PrintedBlock:
     lines: list[PrintedLine] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
     is_marginal: bool = False
+    # From a ruled table's first column to its last, which is the same on each of its pages.
+    width: int = 0
 
     @property
     def size(self) -> float:

@@ -62,10 +62,9 @@ def without_running_heads(pages: dict[int, list[PageItem]]) -> Iterator[PrintedB
         tops = [item.top for item in items]
         edges = min(tops, default=0), max(tops, default=0)
         for line in items if len(items) > 1 else ():
-            # Large type at the top of a page is a heading.
             if (
                 isinstance(line, PrintedLine)
-                and line.size <= 12
+                and _may_be_running(line)
                 and any(abs(line.top - e) < 2 for e in edges)
             ):
                 recurring[round(line.top), _NUMBER.sub("0", line.text)][line] = page
@@ -83,6 +82,11 @@ def without_running_heads(pages: dict[int, list[PageItem]]) -> Iterator[PrintedB
             ):
                 said.add(line.text)
                 yield PrintedBlock(page, line.top, [line], is_marginal=True)
+
+
+def _may_be_running(line: PrintedLine) -> bool:
+    """Large type is a heading, and a line that starts in lower case goes on with a sentence."""
+    return line.size <= 12 and (not line.text[0].islower() or line.text[-1].isdigit())
 
 
 def as_markdown(blocks: list[PrintedBlock]) -> str:
@@ -138,10 +142,13 @@ def _continuation(blocks: list[PrintedBlock], at: int, headings: set[int]) -> in
     for index, other in enumerate(blocks[at + 1 : at + 2 + _INTERRUPTIONS], at + 1):
         if other.is_marginal:
             continue
-        is_elsewhere = other.page > block.page or other.top < (block.lines or [block])[-1].top
+        is_elsewhere = other.page > block.page or other.top < (
+            block.lines[-1].top if block.lines else block.top
+        )
         if block.rows:
             if other.rows and is_elsewhere and len(other.rows[0]) == len(block.rows[0]):
-                is_new = has_number(block.rows[-1]) and not has_number(other.rows[0])
+                is_headed = has_number(block.rows[-1] + other.rows[-1]) and not has_number(other.rows[0])
+                is_new = is_headed or abs(other.width - block.width) > 2
                 return 0 if is_new and other.rows[0] != block.rows[0] else index
             if other.rows or len(other.lines) > 1 or id(other) in headings or other.page > block.page:
                 return 0

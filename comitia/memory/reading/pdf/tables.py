@@ -27,7 +27,10 @@ def with_tables(page: Any, lines: list[PrintedLine]) -> list[PageItem]:
         grid = _Grid(cells)
         inside = [line for line in lines if line not in tables and any(map(grid.cell_of, line.words))]
         if rows := grid.rows(inside):
-            tables |= dict.fromkeys(inside, PrintedBlock(page.page_number, grid.tops[0], rows=rows))
+            width = round(grid.lefts[-1] - grid.lefts[0])
+            tables |= dict.fromkeys(
+                inside, PrintedBlock(page.page_number, grid.tops[0], rows=rows, width=width)
+            )
     found: dict[int, PageItem] = {}
     for is_ruled, run in groupby(lines, tables.__contains__):
         for item in map(tables.__getitem__, run) if is_ruled else _aligned(list(run), page.page_number):
