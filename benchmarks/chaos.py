@@ -19,13 +19,13 @@ from sqlalchemy.exc import DBAPIError
 
 from benchmarks.rig import rig
 from comitia import ComitiaError, Usage, connect
-from comitia.squad.loader import read_squad
-from tests.production.servers import Postgres
+from comitia.squad.loading.files import read_squad
 from tests.scenarios.double import RandomModel
 from tests.scenarios.lives import Temper, draw_budget
 from tests.scenarios.nodes import squad_data
 from tests.scenarios.oracle.money import bill_of
 from tests.scenarios.trees import KINDS, Mix, TreeDrawer
+from tests.servers import Postgres
 
 TOOLS = """
 import json, pathlib

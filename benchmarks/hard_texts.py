@@ -13,11 +13,11 @@ from pypdf.generic import DictionaryObject, NameObject, StreamObject
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from comitia.activities.memory import _CITATION
-from comitia.activities.rendering import framed
-from comitia.activities.reply_json import parse_json
-from comitia.activities.schema_check import check_against
-from comitia.activities.shapes import enforceable, placeholder
+from comitia.activities.memory.recall import _CITATION
+from comitia.activities.model.requests import framed
+from comitia.claude.reply_json import parse_json
+from comitia.claude.schema_check import check_against
+from comitia.claude.schemas import enforceable, placeholder
 from comitia.cli import options, output
 from comitia.errors import did_you_mean
 from comitia.formats import inspect_attachment, read_input, render_file, safe_name, terminal_text
@@ -28,12 +28,12 @@ from comitia.protocol.wire import decode_untrusted
 from comitia.quality.evidence import _PASSAGE
 from comitia.squad.base import parse_duration
 from comitia.squad.deciding import Plan
-from comitia.squad.document import parse_document
-from comitia.squad.loader import load_squad, read_squad
+from comitia.squad.loading.files import load_squad, read_squad
+from comitia.squad.loading.yaml_document import parse_document
 from comitia.squad.references import fill
 from comitia.squad.tiers import Work, by_difficulty
 from comitia.web.api.chat import _SAID
-from comitia.workflows.task_graph import flaw_in
+from comitia.workflows.patterns.task_graph import flaw_in
 
 FOLDER = tempfile.TemporaryDirectory()
 

@@ -16,7 +16,8 @@ from sqlalchemy import select
 from benchmarks.rig import ROOT, rig
 from comitia.settings import Settings
 from comitia.stack import free_port
-from comitia.store import tables, tokens
+from comitia.store import tables
+from comitia.store.access import tokens
 from comitia.store.database import Store
 
 TARGET_MS = 200

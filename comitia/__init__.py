@@ -35,9 +35,8 @@ if TYPE_CHECKING:
     from comitia.squad.deciding import Plan as Plan
     from comitia.squad.deciding import Swarm as Swarm
     from comitia.squad.deciding import Triage as Triage
-    from comitia.squad.loader import load_squad as load_squad
-    from comitia.squad.loader import load_squads as load_squads
-    from comitia.squad.mcp import McpServer as McpServer
+    from comitia.squad.loading.files import load_squad as load_squad
+    from comitia.squad.loading.files import load_squads as load_squads
     from comitia.squad.models import Price as Price
     from comitia.squad.node import Step as Step
     from comitia.squad.patterns import Approval as Approval
@@ -54,10 +53,11 @@ if TYPE_CHECKING:
     from comitia.squad.tiers import Work as Work
     from comitia.squad.tiers import by_difficulty as by_difficulty
     from comitia.squad.tiers import tier_policy as tier_policy
-    from comitia.squad.tools import ToolContext as ToolContext
-    from comitia.squad.tools import ToolError as ToolError
-    from comitia.squad.tools import deps as deps
-    from comitia.squad.tools import tool as tool
+    from comitia.squad.tools.mcp import McpServer as McpServer
+    from comitia.squad.tools.tool import ToolContext as ToolContext
+    from comitia.squad.tools.tool import ToolError as ToolError
+    from comitia.squad.tools.tool import deps as deps
+    from comitia.squad.tools.tool import tool as tool
     from comitia.starter import Client as Client
     from comitia.starter import RunHandle as RunHandle
     from comitia.starter import connect as connect
@@ -85,15 +85,15 @@ _NAMES_BY_MODULE = {
     "squad.base": "SquadError",
     "squad.budget": "Budget",
     "squad.deciding": "Debate Orchestrator Plan Swarm Triage",
-    "squad.loader": "load_squad load_squads",
-    "squad.mcp": "McpServer",
+    "squad.loading.files": "load_squad load_squads",
+    "squad.tools.mcp": "McpServer",
     "squad.models": "Price",
     "squad.node": "Step",
     "squad.patterns": "Approval Each Parallel Pipeline Review Route ToolStep Vote",
     "squad.references": "From",
     "squad.squad": "Squad Team",
     "squad.tiers": "Work by_difficulty tier_policy",
-    "squad.tools": "ToolContext ToolError deps tool",
+    "squad.tools.tool": "ToolContext ToolError deps tool",
     "starter": "Client RunHandle connect",
     "starter.ingestion": "ingest",
     "starter.quality": "evaluate experiment_of start_comparison",

@@ -35,7 +35,7 @@ def _run_id() -> str | None:
     if workflow.in_workflow():
         return workflow.info().first_execution_run_id
     # Looked up, not imported: it loads the model SDK, and a process without it runs no activity.
-    binding = sys.modules.get("comitia.activities.binding")
+    binding = sys.modules.get("comitia.activities.registration")
     run = binding.current_run.get() if binding and hasattr(binding, "current_run") else None
     return run.run_id if run else None
 

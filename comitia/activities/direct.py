@@ -2,8 +2,8 @@
 
 import anthropic
 
-from comitia.activities.prices import price_of
-from comitia.activities.provider import completion_from, failure_from
+from comitia.claude.attempts import completion_from, failure_from
+from comitia.claude.prices import price_of
 from comitia.errors import UnavailableError
 from comitia.protocol.usage import Usage
 from comitia.settings import Settings

@@ -13,8 +13,8 @@ from sqlalchemy.exc import DBAPIError
 
 from comitia.activities.services import Services, log
 from comitia.errors import UnavailableError, needs_extra
-from comitia.protocol.calls import ToolCall, ToolResult
-from comitia.protocol.lifecycle import Closing
+from comitia.protocol.calls import ToolRequest, ToolResult
+from comitia.protocol.lifecycle import CloseRequest
 from comitia.protocol.public import OPEN_STATUSES
 from comitia.protocol.usage import COUNTS, Usage
 from comitia.store.tables import approvals, runs
@@ -119,8 +119,8 @@ def count_activity(
     if (metrics := _of_worker.get(services)) is None:
         return
     metrics.seconds.labels(name.removeprefix("comitia."), "ok" if response else "error").observe(seconds)
-    if isinstance(request, ToolCall) and isinstance(response, ToolResult) and not request.pretend:
+    if isinstance(request, ToolRequest) and isinstance(response, ToolResult) and not request.pretend:
         metrics.tools.labels(request.tool, response.status).inc()
-    elif isinstance(request, Closing) and response:
+    elif isinstance(request, CloseRequest) and response:
         reason = request.outcome.stop_reason if request.outcome else request.error and request.error.kind
         metrics.runs.labels(request.status, reason or "cancelled").inc()

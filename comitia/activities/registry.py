@@ -1,13 +1,82 @@
-"""Every activity that a worker registers. Importing a module registers its own."""
+"""Every activity that a worker registers."""
 
 from collections.abc import Callable
 from typing import Any
 
-from comitia.activities.binding import IMPLEMENTATIONS, bind
+from comitia.activities.memory.archive import archive_run
+from comitia.activities.memory.catalog import find_similar_entries, learn_entry, shortlist, update_entry
+from comitia.activities.memory.ingestion import ingest_batch
+from comitia.activities.memory.recall import recall, remember
+from comitia.activities.model.batches import advance_batches, queue_calls
+from comitia.activities.model.call import call_model, estimate_call, read_spend
+from comitia.activities.model.conversation_text import retell, split_text
+from comitia.activities.model.tiers import choose_tier
+from comitia.activities.quality.comparing import read_task_page, record_trials
+from comitia.activities.quality.judging import prepare_judging, read_ending, record_scores
+from comitia.activities.registration import Implementation, bind
+from comitia.activities.runs.child_output import read_output
+from comitia.activities.runs.open_run import open_run
+from comitia.activities.runs.records import (
+    close_run,
+    prepare_gate,
+    read_journal,
+    read_manifest,
+    write_records,
+)
+from comitia.activities.runs.traces import export_trace
+from comitia.activities.runs.webhook import send_webhook
 from comitia.activities.services import Services
-from comitia.discovery import import_all
+from comitia.activities.tools.call import call_tool
+from comitia.activities.values.operations import (
+    check_edit,
+    collect_items,
+    fill_template,
+    pack_value,
+    read_items,
+    save_file,
+    validate_value,
+)
 
-import_all("comitia.activities")
+IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
+    archive_run,
+    shortlist,
+    find_similar_entries,
+    learn_entry,
+    update_entry,
+    ingest_batch,
+    recall,
+    remember,
+    queue_calls,
+    advance_batches,
+    call_model,
+    estimate_call,
+    read_spend,
+    retell,
+    split_text,
+    choose_tier,
+    read_task_page,
+    record_trials,
+    prepare_judging,
+    read_ending,
+    record_scores,
+    read_output,
+    open_run,
+    write_records,
+    read_manifest,
+    read_journal,
+    prepare_gate,
+    close_run,
+    export_trace,
+    send_webhook,
+    call_tool,
+    pack_value,
+    fill_template,
+    save_file,
+    validate_value,
+    check_edit,
+    read_items,
+    collect_items,
+]
 
 
 def activities_for(services: Services) -> list[Callable[..., Any]]:

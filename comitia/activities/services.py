@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-from comitia.activities.transcripts import Transcripts
+from comitia.activities.model.transcripts import Transcripts
 from comitia.errors import UnavailableError
 from comitia.protocol.payload import to_json
 from comitia.protocol.public import StoredFile
@@ -23,7 +23,7 @@ from comitia.protocol.values import INLINE_BYTES, Value
 from comitia.settings import Settings
 from comitia.squad.code import Code, add_once
 from comitia.squad.squad import Squad
-from comitia.squad.tools import Deps, Tool
+from comitia.squad.tools.tool import Deps, Tool
 from comitia.store import content
 from comitia.store.database import Store
 

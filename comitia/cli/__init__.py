@@ -11,8 +11,23 @@ import typer
 from typer.core import TyperGroup
 
 from comitia.cli import memory, output
+from comitia.cli.commands import (
+    catalog,
+    compare,
+    cost,
+    evaluate,
+    history,
+    impact,
+    operating,
+    project,
+    running,
+    schedule,
+    serve,
+    steering,
+    token,
+    workers,
+)
 from comitia.cli.output import ExitCode
-from comitia.discovery import import_all
 from comitia.errors import ComitiaError, InputError
 
 # In the order of a first day's use.
@@ -56,7 +71,22 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_root)
-    for module in import_all("comitia.cli.commands"):
+    for module in (
+        catalog,
+        compare,
+        cost,
+        evaluate,
+        history,
+        impact,
+        operating,
+        project,
+        running,
+        schedule,
+        serve,
+        steering,
+        token,
+        workers,
+    ):
         module.register(app)
     app.add_typer(memory.app, name="memory")
     return app

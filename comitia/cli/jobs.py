@@ -31,8 +31,8 @@ def judging_from(own: "Judging", rubric: Path | None, judge: str | None) -> "tup
     from comitia.quality.rubrics import load_rubric
     from comitia.squad.assessment import Judging
     from comitia.squad.code import Code
+    from comitia.squad.loading.tools_file import load_code
     from comitia.squad.models import TIERS
-    from comitia.squad.tools_file import load_code
 
     fields, code = dict(own), Code()
     if rubric:

@@ -19,15 +19,15 @@ from comitia.protocol.manifest import Manifest
 from comitia.settings import Settings
 from comitia.squad.base import SquadError
 from comitia.squad.code import Code
-from comitia.squad.loader import load_squad
+from comitia.squad.loading.files import load_squad
+from comitia.squad.loading.tools_file import load_code
 from comitia.squad.squad import Squad
-from comitia.squad.tools_file import load_code
 from comitia.stack import prepare_home
 from comitia.starter import Client
 from comitia.starter.connection import explained, is_embedded
 from comitia.starter.needs import Needs
-from comitia.store import runs
-from comitia.store.runs import RunSummary
+from comitia.store.records import runs
+from comitia.store.records.runs import RunSummary
 
 _KEPT = "The run keeps the definition that it started with."
 _LOOK_SECONDS = 0.5

@@ -10,7 +10,7 @@ from comitia.errors import InputError, NotFoundError, did_you_mean
 from comitia.formats import render_file, write_files
 from comitia.protocol.public import Result, RunState
 from comitia.starter import RunHandle
-from comitia.store.reading import GateReport, RunReport, StepReport
+from comitia.store.records.reading import GateReport, RunReport, StepReport
 
 _INPUT_CHARACTERS = 300
 

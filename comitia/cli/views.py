@@ -15,7 +15,7 @@ from comitia.cli.output import count, money, text
 from comitia.protocol.public import Gate, RunState, StepState
 from comitia.protocol.usage import Usage
 from comitia.squad.budget import Budget
-from comitia.store.runs import RunSummary
+from comitia.store.records.runs import RunSummary
 
 REHEARSAL = "rehearsal: placeholder replies, no tool runs"
 

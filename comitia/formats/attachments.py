@@ -39,7 +39,7 @@ logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
-class Attachment:
+class InspectedFile:
     """What a file is, as far as Claude is concerned.
 
     Attributes:
@@ -55,7 +55,7 @@ class Attachment:
     text: str | None = field(default=None, repr=False)
 
 
-def inspect_attachment(name: str, data: bytes) -> Attachment:
+def inspect_attachment(name: str, data: bytes) -> InspectedFile:
     """Tell a file's type from its content, and check it against the API's limits.
 
     Raises:
@@ -78,7 +78,7 @@ def _check_size(name: str, data: bytes, limit: int, remedy: str) -> None:
         )
 
 
-def _pdf(name: str, data: bytes) -> Attachment:
+def _pdf(name: str, data: bytes) -> InspectedFile:
     from pypdf import PdfReader
 
     _check_size(name, data, MAX_PDF_BYTES, "Split or compress it.")
@@ -100,10 +100,10 @@ def _pdf(name: str, data: bytes) -> Attachment:
         raise
     except Exception as error:  # A damaged file can make pypdf raise almost anything.
         raise InputError(f"{name} is a damaged or encrypted PDF ({error}). Export it again.") from None
-    return Attachment("pdf", "application/pdf", pages, min(tokens, CONTEXT_TOKENS))
+    return InspectedFile("pdf", "application/pdf", pages, min(tokens, CONTEXT_TOKENS))
 
 
-def _image(name: str, data: bytes, media_type: str) -> Attachment:
+def _image(name: str, data: bytes, media_type: str) -> InspectedFile:
     from PIL import Image
 
     _check_size(name, data, MAX_IMAGE_BYTES, "Scale it down, or save it as JPEG.")
@@ -123,12 +123,12 @@ def _image(name: str, data: bytes, media_type: str) -> Attachment:
         raise InputError(f"{name} is a damaged image. Export it again.") from None
     # Newer models bill patches of 28 pixels square, older ones a token for 750 pixels.
     tokens = max(math.ceil(width / 28) * math.ceil(height / 28), math.ceil(width * height / 750))
-    return Attachment(
+    return InspectedFile(
         "image", media_type, 1, min(max(tokens, SMALL_IMAGE_TOKENS), IMAGE_TOKENS) + FRAMING_TOKENS
     )
 
 
-def _text(name: str, data: bytes) -> Attachment:
+def _text(name: str, data: bytes) -> InspectedFile:
     try:
         text = decode_text(name, data)
     except InputError:
@@ -139,4 +139,4 @@ def _text(name: str, data: bytes) -> Attachment:
         raise InputError(f"{name} is empty. Attach a file with content.")
     _check_size(name, data, MAX_TEXT_BYTES, "Split it, or add it to memory.")
     tokens = most_tokens(text) + FRAMING_TOKENS
-    return Attachment("text", "text/plain", 1, min(tokens, CONTEXT_TOKENS), text)
+    return InspectedFile("text", "text/plain", 1, min(tokens, CONTEXT_TOKENS), text)

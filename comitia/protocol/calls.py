@@ -127,7 +127,7 @@ class ToolUse(Payload):
     arguments: Value
 
 
-class Reply(Payload):
+class ModelReply(Payload):
     """What a workflow needs of a model's reply.
 
     Attributes:
@@ -162,7 +162,7 @@ class Spend(Payload):
 
     usage: Usage = Usage()
     attempts: int = 0
-    reply: Reply | None = None
+    reply: ModelReply | None = None
     bound: InputCount | None = None
 
 
@@ -181,12 +181,12 @@ class Estimate(Payload):
     """
 
     input_tokens: int | None = None
-    reply: Reply | None = None
+    reply: ModelReply | None = None
     bound: InputCount | None = None
     is_in_batch: bool = False
 
 
-class ToolCall(RunRequest):
+class ToolRequest(RunRequest):
     """One call of a tool.
 
     Attributes:
@@ -263,4 +263,4 @@ def outcome_unknown(tool: str, raised: str | None = None) -> str:
 CALL_MODEL = Activity("comitia.call_model", ModelCall, Spend)
 ESTIMATE_CALL = Activity("comitia.estimate_call", ModelCall, Estimate)
 READ_SPEND = Activity("comitia.read_spend", SpendQuery, Spend)
-CALL_TOOL = Activity("comitia.call_tool", ToolCall, ToolResult)
+CALL_TOOL = Activity("comitia.call_tool", ToolRequest, ToolResult)

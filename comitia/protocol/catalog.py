@@ -35,7 +35,7 @@ def signature_of(tasks: list[Task]) -> str:
     return digest(sorted(hashes.values()))
 
 
-class Flow(Payload):
+class CatalogFlow(Payload):
     """What one version of an entry says.
 
     Attributes:
@@ -51,7 +51,7 @@ class Flow(Payload):
     definition: Any = None
 
 
-class Entry(Flow):
+class Entry(CatalogFlow):
     """One version of a catalog entry, with its record.
 
     Attributes:
@@ -102,7 +102,7 @@ class ShortlistQuery(RunRequest):
 
     Attributes:
         key: The same key gets the same answer, in this run or a resume.
-        declared: A list of `Flow`s, from the triage's `pipelines`.
+        declared: A list of `CatalogFlow`s, from the triage's `pipelines`.
         executors: A learned entry that needs any other is left out.
     """
 
@@ -121,7 +121,7 @@ class Shortlist(Payload):
     warnings: list[str] = Field(default_factory=list)
 
 
-class KinQuery(RunRequest):
+class SimilarEntriesQuery(RunRequest):
     """Asks which entries have a plan's structure."""
 
     key: str
@@ -129,14 +129,14 @@ class KinQuery(RunRequest):
     seen: int
 
 
-class Kin(Payload):
+class SimilarEntries(Payload):
     """Their descriptions by name, and the one that another run has learned meanwhile."""
 
     descriptions: dict[str, str] = Field(default_factory=dict)
     meanwhile: str | None = None
 
 
-class Lesson(RunRequest):
+class LearnRequest(RunRequest):
     """A plan to enter in the catalog.
 
     Attributes:
@@ -144,7 +144,7 @@ class Lesson(RunRequest):
     """
 
     path: str
-    flow: Flow
+    flow: CatalogFlow
     seen: int
     same_as: str | None = None
     needs_approval: bool = False
@@ -158,7 +158,7 @@ class Learned(Payload):
     is_new: bool = False
 
 
-class EntryNews(RunRequest):
+class EntryEvent(RunRequest):
     """What became of an entry at the step `path`. `by` is the person who approved it."""
 
     id: str
@@ -169,6 +169,6 @@ class EntryNews(RunRequest):
 
 
 SHORTLIST = Activity("comitia.shortlist", ShortlistQuery, Shortlist)
-FIND_KIN = Activity("comitia.find_kin", KinQuery, Kin)
-LEARN_ENTRY = Activity("comitia.learn_entry", Lesson, Learned)
-UPDATE_ENTRY = Activity("comitia.update_entry", EntryNews, Nothing)
+FIND_SIMILAR_ENTRIES = Activity("comitia.find_kin", SimilarEntriesQuery, SimilarEntries)
+LEARN_ENTRY = Activity("comitia.learn_entry", LearnRequest, Learned)
+UPDATE_ENTRY = Activity("comitia.update_entry", EntryEvent, Nothing)

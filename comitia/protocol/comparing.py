@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from comitia.protocol.judging import Ending, EvaluationInput
+from comitia.protocol.judging import ChildEnding, EvaluationInput
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import RunInput, StoredFile, Strict
 from comitia.protocol.records import Nothing
@@ -75,7 +75,7 @@ class ComparisonInput(Strict):
     progress: ComparisonProgress = ComparisonProgress()
 
 
-class Wave(Payload):
+class TaskPage(Payload):
     """The next tasks to run together. Each of `runs` still lacks its squad, and `judge` its run."""
 
     total: int
@@ -96,7 +96,7 @@ class Trial(Payload):
 
     task: int
     variant: Variant
-    ending: Ending
+    ending: ChildEnding
     is_cut: bool = False
     quality: float | None = None
     judge_error: str | None = None
@@ -109,5 +109,5 @@ class Trials(Payload):
     trials: list[Trial]
 
 
-READ_WAVE = Activity("comitia.read_wave", ComparisonInput, Wave)
+READ_TASK_PAGE = Activity("comitia.read_wave", ComparisonInput, TaskPage)
 RECORD_TRIALS = Activity("comitia.record_trials", Trials, Nothing)

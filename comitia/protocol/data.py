@@ -15,14 +15,14 @@ from comitia.protocol.wire import Activity
 PAGE_BYTES = 512 * 1024
 
 
-class Packing(RunRequest):
+class PackRequest(RunRequest):
     """Asks for a value inline if it is within `limit` bytes, and as a reference if not."""
 
     value: Value
     limit: int = INLINE_BYTES
 
 
-class Filling(RunRequest):
+class FillRequest(RunRequest):
     """Asks for a template with its references replaced from `scope`."""
 
     template: Any
@@ -30,14 +30,14 @@ class Filling(RunRequest):
     limit: int = INLINE_BYTES
 
 
-class Saving(RunRequest):
+class SaveRequest(RunRequest):
     """Asks for a value to be kept as a file."""
 
     name: str
     value: Value
 
 
-class Validation(RunRequest):
+class ValidateRequest(RunRequest):
     """Asks whether a value matches a shape."""
 
     value: Value
@@ -53,7 +53,7 @@ class EditCheck(RunRequest):
     tool: str | None = None
 
 
-class Checked(Payload):
+class CheckedValue(Payload):
     """The value in its final form, or why it does not fit."""
 
     value: Value = Value()
@@ -92,17 +92,17 @@ class Items(Payload):
     slots: dict[int, Slot] = Field(default_factory=dict)
 
 
-class Collecting(RunRequest):
+class CollectRequest(RunRequest):
     """Asks for the output of the `each` at `path`, made from the rows of its finished items."""
 
     path: str
     items: Value
 
 
-PACK_VALUE = Activity("comitia.pack_value", Packing, Value)
-FILL_TEMPLATE = Activity("comitia.fill_template", Filling, Value)
-SAVE_FILE = Activity("comitia.save_file", Saving, StoredFile)
-VALIDATE_VALUE = Activity("comitia.validate_value", Validation, Checked)
-CHECK_EDIT = Activity("comitia.check_edit", EditCheck, Checked)
+PACK_VALUE = Activity("comitia.pack_value", PackRequest, Value)
+FILL_TEMPLATE = Activity("comitia.fill_template", FillRequest, Value)
+SAVE_FILE = Activity("comitia.save_file", SaveRequest, StoredFile)
+VALIDATE_VALUE = Activity("comitia.validate_value", ValidateRequest, CheckedValue)
+CHECK_EDIT = Activity("comitia.check_edit", EditCheck, CheckedValue)
 READ_ITEMS = Activity("comitia.read_items", ItemsQuery, Items)
-COLLECT_ITEMS = Activity("comitia.collect_items", Collecting, Value)
+COLLECT_ITEMS = Activity("comitia.collect_items", CollectRequest, Value)

@@ -32,7 +32,7 @@ class EvaluationInput(Strict):
     store: str | None = None
 
 
-class Hearing(Payload):
+class JudgingSetup(Payload):
     """A run made ready for its judge.
 
     Attributes:
@@ -49,7 +49,7 @@ class Hearing(Payload):
     error: str | None = None
 
 
-class Ending(Payload):
+class ChildEnding(Payload):
     """How a child run ended. `usage` and `seconds` include the runs that it resumed.
 
     Attributes:
@@ -65,15 +65,15 @@ class Ending(Payload):
     seconds: float = 0
 
 
-class Ruling(Payload):
+class JudgeResult(Payload):
     """Asks for a hearing's scores to be worked out and stored."""
 
     id: str
     at: datetime
-    hearing: Hearing
-    ending: Ending | None = None
+    hearing: JudgingSetup
+    ending: ChildEnding | None = None
 
 
-PREPARE_HEARING = Activity("comitia.prepare_hearing", EvaluationInput, Hearing)
-READ_ENDING = Activity("comitia.read_ending", Ending, Ending)
-RECORD_RULING = Activity("comitia.record_ruling", Ruling, Evaluation)
+PREPARE_JUDGING = Activity("comitia.prepare_hearing", EvaluationInput, JudgingSetup)
+READ_ENDING = Activity("comitia.read_ending", ChildEnding, ChildEnding)
+RECORD_SCORES = Activity("comitia.record_ruling", JudgeResult, Evaluation)

@@ -12,7 +12,7 @@ from comitia.protocol.values import Value
 from comitia.protocol.wire import Activity
 
 
-class Opening(Payload):
+class OpenRequest(Payload):
     """A new run. `kind` is the kind of root that its workflow type takes, if only one."""
 
     run_id: str
@@ -24,7 +24,7 @@ class Opening(Payload):
     has_cron: bool = False
 
 
-class Closing(RunRequest):
+class CloseRequest(RunRequest):
     """A run's end."""
 
     seq: int
@@ -83,9 +83,9 @@ def gate_id_of(run_id: str, path: str) -> str:
     return digest(run_id, path)[:10]
 
 
-OPEN_RUN = Activity("comitia.open_run", Opening, Manifest)
+OPEN_RUN = Activity("comitia.open_run", OpenRequest, Manifest)
 READ_MANIFEST = Activity("comitia.read_manifest", ManifestQuery, Manifest)
 WRITE_RECORDS = Activity("comitia.write_records", RunRequest, Nothing)
 READ_JOURNAL = Activity("comitia.read_journal", JournalQuery, JournalEntries)
 PREPARE_GATE = Activity("comitia.prepare_gate", GateQuery, GateBackground)
-CLOSE_RUN = Activity("comitia.close_run", Closing, Result)
+CLOSE_RUN = Activity("comitia.close_run", CloseRequest, Result)

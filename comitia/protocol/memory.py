@@ -82,7 +82,7 @@ class Note(MemoryRequest):
     unless_in: list[str] = Field(default_factory=list)
 
 
-class Upload(Payload):
+class UploadedDocument(Payload):
     """One line of an ingestion's listing: a file, part of one from `line`, or why it was not uploaded."""
 
     name: str = Field(min_length=1, max_length=1000)
@@ -126,7 +126,7 @@ class IngestionInput(Strict):
     """Starts an ingestion.
 
     Attributes:
-        listing: An uploaded JSON Lines file of `Upload`s.
+        listing: An uploaded JSON Lines file of `UploadedDocument`s.
         store: The id of the store that the caller uses, which the worker must share.
         progress: Where to go on from, after a continue-as-new.
     """

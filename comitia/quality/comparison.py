@@ -14,7 +14,8 @@ from comitia.quality.evidence import work_of
 from comitia.quality.intervals import Difference, mean_difference, rate_difference, ratio_difference
 from comitia.quality.judges import version_of
 from comitia.quality.rubrics import DEFAULT_RUBRIC, grain
-from comitia.store import reading, runs, scores, trials
+from comitia.store.quality import scores, trials
+from comitia.store.records import reading, runs
 
 MeasureName = Literal["quality", "success_rate", "usd_per_completed_task", "seconds"]
 Verdict = Literal["B is better", "A is better", "no clear difference", "not measured"]

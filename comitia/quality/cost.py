@@ -8,11 +8,11 @@ from sqlalchemy import Connection, Select, func, select
 
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Purpose
-from comitia.quality.scope import Scope, Tally, Task, ended_tasks
+from comitia.quality.scope import Scope, Tally, TaskRuns, ended_tasks
 from comitia.quality.spend import Cost, Sums, Tiers, added, summed
 from comitia.quality.waste import Waste, find_waste
-from comitia.store.quality_tables import evaluations
 from comitia.store.tables import calls, runs
+from comitia.store.tables.quality_tables import evaluations
 
 Dimension = Literal["run", "agent", "model", "squad", "day"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
@@ -105,7 +105,7 @@ def _without_days(cells: Sequence[Sums]) -> list[Sums]:
     return [{**parts[0], **added(parts)} for parts in _grouped(cells, "squad", "agent", "model").values()]
 
 
-def _rows(cells: Sequence[Sums], dimension: Dimension, tasks: list[Task]) -> list[CostRow]:
+def _rows(cells: Sequence[Sums], dimension: Dimension, tasks: list[TaskRuns]) -> list[CostRow]:
     # An agent or a model is set against the tasks of the squads that it worked in.
     unit = "day" if dimension == "day" else "squad"
     completed = Counter(getattr(task, unit) for task in tasks if task.completed)

@@ -11,9 +11,10 @@ from comitia.errors import InputError
 from comitia.formats.text import unescaped
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import StoredFile
-from comitia.store import content, reading, runs
-from comitia.store.reading import StepReport
-from comitia.store.runs import RunSummary
+from comitia.store import content
+from comitia.store.records import reading, runs
+from comitia.store.records.reading import StepReport
+from comitia.store.records.runs import RunSummary
 from comitia.store.tables import calls
 
 MEMORY_STEPS = 8

@@ -7,10 +7,10 @@ from typing import Any
 from comitia.errors import InputError, did_you_mean
 from comitia.protocol.comparing import MAX_TASK_BYTES, MAX_TASKS, Case, Experiment
 from comitia.protocol.payload import to_json
-from comitia.squad.check import require_sound
+from comitia.squad.checks.soundness import require_sound
 from comitia.squad.code import Code
 from comitia.squad.deciding import Swarm
-from comitia.squad.loader import read_squad
+from comitia.squad.loading.files import read_squad
 from comitia.squad.node import Step
 from comitia.squad.patterns import Approval
 from comitia.squad.squad import Squad

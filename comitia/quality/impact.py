@@ -7,7 +7,7 @@ from statistics import fmean, median
 from sqlalchemy import Connection, case, func, or_, select
 
 from comitia.protocol.payload import Payload
-from comitia.quality.scope import Scope, Task, ended_tasks
+from comitia.quality.scope import Scope, TaskRuns, ended_tasks
 from comitia.quality.spend import Cost, Tiers, summed
 from comitia.squad.assessment import ManualWork
 from comitia.store.tables import approvals, run_details, runs, status_changes
@@ -68,7 +68,7 @@ class ImpactReport(Payload):
 def impact_report(db: Connection, scope: Scope | None = None) -> ImpactReport:
     """Report each squad's cost, success and need of people."""
     scope = scope or Scope()
-    tasks: dict[str, list[Task]] = defaultdict(list)
+    tasks: dict[str, list[TaskRuns]] = defaultdict(list)
     for task in ended_tasks(db, scope):
         tasks[task.squad].append(task)
     query = summed(scope, Tiers(), runs.c.squad).where(runs.c.purpose == "work")

@@ -12,8 +12,8 @@ from comitia.formats import decode_text
 from comitia.protocol.scores import Score
 from comitia.squad.assessment import Rubric
 from comitia.squad.base import SquadError, problems_of
-from comitia.squad.document import parse_document
 from comitia.squad.limits import MAX_FILE_BYTES
+from comitia.squad.loading.yaml_document import parse_document
 
 GRADES = (1, 2, 3, 4, 5)
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from comitia.protocol.payload import Payload
-from comitia.store.runs import with_context
+from comitia.store.records.runs import with_context
 from comitia.store.tables import runs
 
 
@@ -41,7 +41,7 @@ class Scope(Payload):
         ]
 
 
-class Task(NamedTuple):
+class TaskRuns(NamedTuple):
     """A run and its resumes, once none of them is open. It is completed if any ended `ok`."""
 
     lineage: str
@@ -57,13 +57,13 @@ class Tally(Payload):
     completed: int = 0
 
     @classmethod
-    def of(cls, tasks: Iterable[Task]) -> "Tally":
+    def of(cls, tasks: Iterable[TaskRuns]) -> "Tally":
         """Count tasks."""
         verdicts = [task.completed for task in tasks]
         return cls(ended=len(verdicts), completed=sum(verdicts))
 
 
-def ended_tasks(db: Connection, scope: Scope) -> list[Task]:
+def ended_tasks(db: Connection, scope: Scope) -> list[TaskRuns]:
     """Return the tasks of real work that ended in the period."""
     ended_at = func.max(runs.c.ended_at)
     query = (
@@ -77,4 +77,4 @@ def ended_tasks(db: Connection, scope: Scope) -> list[Task]:
         .group_by(runs.c.lineage)
         .having(func.count() == func.count(runs.c.ended_at), *scope.during(ended_at))
     )
-    return [Task(lineage, squad, bool(ok), str(day)) for lineage, squad, ok, day in db.execute(query)]
+    return [TaskRuns(lineage, squad, bool(ok), str(day)) for lineage, squad, ok, day in db.execute(query)]

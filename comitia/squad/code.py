@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from comitia.squad.base import Problem, SquadError
 from comitia.squad.tiers import TierPolicy
-from comitia.squad.tools import Deps, Tool, ToolSet
+from comitia.squad.tools.tool import Deps, Tool, ToolSet
 
 
 @dataclass

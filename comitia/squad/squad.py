@@ -64,7 +64,7 @@ class Squad(Definition):
 
     def __init__(self, *, name: str, flow: NodeLike, **fields: Any) -> None:
         """Take agents, teams and tools from the flow itself, or from `agents`, `teams` and `tools`."""
-        from comitia.squad.check import require_sound
+        from comitia.squad.checks.soundness import require_sound
 
         members = [fields.pop("tools", ()), fields.pop("agents", ()), fields.pop("teams", ())]
         carried = list(carried_by([flow, members, fields.get("output"), fields.get("judging")]))

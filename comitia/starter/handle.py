@@ -30,11 +30,11 @@ from comitia.squad.budget import Budget
 from comitia.squad.typed.adapter import explain, typed_as
 from comitia.starter.connection import Connection, explained
 from comitia.starter.run_workflow import RunWorkflow
-from comitia.store import reading, runs
 from comitia.store.database import Store
-from comitia.store.reading import RunReport
-from comitia.store.reconciling import Ending, Standing
-from comitia.store.runs import RunSummary
+from comitia.store.records import reading, runs
+from comitia.store.records.reading import RunReport
+from comitia.store.records.reconciling import Standing, WorkflowEnding
+from comitia.store.records.runs import RunSummary
 
 T = TypeVar("T")
 Sent = TypeVar("Sent", bound=BaseModel)
@@ -101,7 +101,7 @@ class RunHandle(Generic[T]):
                 run_id=self.run_id, trace_id=trace_id_of(self.run_id), workflow_id=self.workflow_id
             )
             # A run that was refused as it opened has no rows; only Temporal knows why.
-            if isinstance(standing, Ending):
+            if isinstance(standing, WorkflowEnding):
                 state.status, state.error, state.ok = standing.status, standing.error, False
                 if standing.status != "failed" and standing.error:
                     state.status, state.error = "failed", Failure(kind=Fault.WRONG_STORE, message=_UNRECORDED)
@@ -295,7 +295,7 @@ class RunHandle(Generic[T]):
         run = await self._store.read(runs.get, self.run_id)
         if run is None or not run.is_open:
             return False
-        return isinstance(await self._workflow.standing(assume_lost=assume_lost), Ending)
+        return isinstance(await self._workflow.standing(assume_lost=assume_lost), WorkflowEnding)
 
     async def _require_open(self) -> RunState:
         state = await self.recorded_state(reconcile=True)

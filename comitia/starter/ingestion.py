@@ -15,14 +15,14 @@ from comitia.protocol.memory import (
     MAX_NAMESPACE_LENGTH,
     IngestionInput,
     IngestionProgress,
-    Upload,
+    UploadedDocument,
 )
 from comitia.protocol.payload import digest, repaired
 from comitia.protocol.public import StoredFile
 from comitia.protocol.wire import decode, encode
 from comitia.starter.client import Client
 from comitia.starter.connection import explained
-from comitia.store.artifacts import Artifacts
+from comitia.store.files.artifacts import Artifacts
 
 if TYPE_CHECKING:
     from temporalio.client import WorkflowHandle
@@ -114,18 +114,20 @@ def _upload_all(artifacts: Artifacts, paths: Paths, root: str | os.PathLike[str]
     return artifacts.put("listing.jsonl", "\n".join(lines).encode())
 
 
-def _upload(artifacts: Artifacts, source: "Source") -> Upload:
+def _upload(artifacts: Artifacts, source: "Source") -> UploadedDocument:
     path, name = Path(source.path), source.name[-1000:]
     if source.ignored:
         return Upload(name=name, problem=source.ignored, is_ignored=True)
     if source.size > MAX_FILE_BYTES:
-        return Upload(name=name, problem=f"It is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
+        return UploadedDocument(
+            name=name, problem=f"It is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it."
+        )
     try:
         if path.exists() and not path.is_file():
-            return Upload(name=name, problem="It is not a file, and holds none that memory reads.")
+            return UploadedDocument(name=name, problem="It is not a file, and holds none that memory reads.")
         with path.open("rb") as file:
             file.seek(source.start)
             data = file.read(source.size)
     except OSError as error:
-        return Upload(name=name, problem=f"{error.strerror}. Check the path.")
-    return Upload(name=name, file=artifacts.put(name, data), line=source.line)
+        return UploadedDocument(name=name, problem=f"{error.strerror}. Check the path.")
+    return UploadedDocument(name=name, file=artifacts.put(name, data), line=source.line)

@@ -5,9 +5,9 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from comitia.protocol.public import Action, Gate
-from comitia.squad.loader import read_squad
+from comitia.squad.loading.files import read_squad
 from comitia.squad.patterns import Approval, Pipeline
-from comitia.store import reading, runs
+from comitia.store.records import reading, runs
 
 # What a run is about to use. With `models`, a missing key is an error; with `maybe models`, a warning.
 Needs = Literal["nothing", "tools", "maybe models", "models"]

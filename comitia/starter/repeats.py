@@ -11,8 +11,9 @@ from comitia.protocol.public import RunInput
 from comitia.protocol.wire import decode_untrusted
 from comitia.starter.connection import Connection, explained
 from comitia.starter.handle import RunHandle
-from comitia.store import content, runs
+from comitia.store import content
 from comitia.store.database import Store
+from comitia.store.records import runs
 
 
 async def first_request(connection: Connection, run: RunHandle[Any]) -> RunInput | None:

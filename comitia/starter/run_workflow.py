@@ -11,9 +11,9 @@ from comitia.protocol.public import Failure, RunState
 from comitia.protocol.records import RunRef
 from comitia.protocol.wire import decode
 from comitia.starter.connection import Connection, explained
-from comitia.store import ownership, reconciling, runs
 from comitia.store.database import Store
-from comitia.store.reconciling import BRIEFLY, Ending, Standing
+from comitia.store.records import ownership, reconciling, runs
+from comitia.store.records.reconciling import BRIEFLY, Standing, WorkflowEnding
 
 if TYPE_CHECKING:
     from temporalio.client import WorkflowHandle
@@ -102,7 +102,7 @@ class RunWorkflow:
             if await self.live_state():
                 return True
             if (standing := await self.standing()) != "open":
-                return isinstance(standing, Ending)
+                return isinstance(standing, WorkflowEnding)
             await asyncio.sleep(0.2)
         return False
 
@@ -113,7 +113,7 @@ class RunWorkflow:
         try:
             while not (await asyncio.wait([waiting], timeout=pause))[0]:
                 pause = min(1.5 * pause, _LONGEST_LOOK_SECONDS)
-                if isinstance(await self.standing(), Ending):
+                if isinstance(await self.standing(), WorkflowEnding):
                     return
                 if await self._has_ended() and (await self._is_abandoned() or not await self._is_served()):
                     return
@@ -166,7 +166,7 @@ class RunWorkflow:
         """Close the run in the store, after which nothing can spend or act for it, and end its workflow."""
         from temporalio.service import RPCError
 
-        was_open = await self._store.write(reconciling.close, self._run_id, Ending("cancelled"))
+        was_open = await self._store.write(reconciling.close, self._run_id, WorkflowEnding("cancelled"))
         if was_open or not await self._has_ended():
             # With its rows closed, a workflow that Temporal could not end fails at its next activity.
             with explained("end the run"), suppress(*(UnavailableError, RPCError) if was_open else ()):

@@ -13,7 +13,7 @@ from comitia.squad.base import parse_duration
 from comitia.squad.squad import Squad
 from comitia.starter.client import Client, StartOptions
 from comitia.starter.connection import explained
-from comitia.store import retention
+from comitia.store.records import retention
 
 if TYPE_CHECKING:
     from temporalio.client import ScheduleDescription, ScheduleHandle, ScheduleSpec

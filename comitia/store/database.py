@@ -21,7 +21,7 @@ from comitia.protocol.payload import to_json
 from comitia.settings import Settings
 from comitia.stack import prepare_home
 from comitia.store import schema, tables
-from comitia.store.artifacts import open_artifacts
+from comitia.store.files.artifacts import open_artifacts
 
 P = ParamSpec("P")
 T = TypeVar("T")

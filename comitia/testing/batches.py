@@ -17,7 +17,7 @@ _CUSTOM_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 @dataclass
-class Batch:
+class ScriptedBatch:
     """One batch: its requests, and once it has ended, their results by `custom_id`."""
 
     id: str
@@ -57,7 +57,7 @@ class Batches:
     """Answers each batch from the script as it is created, unless batches are held."""
 
     def __init__(self, script: Script) -> None:
-        self.by_id: dict[str, Batch] = {}
+        self.by_id: dict[str, ScriptedBatch] = {}
         self.held = False
         self._script = script
         self._lock = threading.RLock()
@@ -72,7 +72,7 @@ class Batches:
             Request(_agent_of(entry["params"]), "", entry["custom_id"], entry["params"], headers)
             for entry in entries
         ]
-        batch = Batch(new_id("msgbatch"), requests)
+        batch = ScriptedBatch(new_id("msgbatch"), requests)
         description = batch.describe(url)
         with self._lock:
             self.by_id[batch.id] = batch
@@ -93,7 +93,7 @@ class Batches:
             "last_id": shown[-1] if shown else None,
         }
 
-    def cancel(self, batch: Batch, url: str) -> dict[str, Any]:
+    def cancel(self, batch: ScriptedBatch, url: str) -> dict[str, Any]:
         """Cancel a batch in progress, unbilled. The answer says `canceling`; the next look finds it ended."""
         with self._lock:
             if batch.status == "ended":
@@ -111,7 +111,7 @@ class Batches:
                 if batch.status != "ended":
                     self._end(batch, "expired" if expire else None)
 
-    def _end(self, batch: Batch, unanswered: str | None = None) -> None:
+    def _end(self, batch: ScriptedBatch, unanswered: str | None = None) -> None:
         for request in batch.requests:
             batch.results[request.call_id] = {"type": unanswered} if unanswered else self._answer(request)
         batch.ended_at, batch.status = datetime.now(UTC), "ended"

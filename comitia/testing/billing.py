@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from comitia.testing.prompt import Prompt
+from comitia.testing.prompt import BilledPrompt
 
 LOOKBACK_BLOCKS = 20
 _SECONDS = {"5m": 300, "1h": 3_600}
@@ -50,7 +50,7 @@ class PromptCache:
         self.seconds_skipped = 0.0
         self._entries: dict[_Key, tuple[float, str]] = {}
 
-    def bill(self, prompt: Prompt) -> Bill:
+    def bill(self, prompt: BilledPrompt) -> Bill:
         """Price a request as it arrives. What it writes is unreadable until `write`."""
         prefixes = prompt.prefixes
         marks = [
@@ -83,7 +83,7 @@ class PromptCache:
         return time.monotonic() + self.seconds_skipped
 
 
-def _keys(prompt: Prompt) -> list[_Key]:
+def _keys(prompt: BilledPrompt) -> list[_Key]:
     """Key each prefix by its content and by the settings whose change invalidates its level."""
     body = prompt.body
     output = body.get("output_config") or {}

@@ -7,14 +7,14 @@ from collections import Counter
 from functools import partial
 from typing import Self
 
-from comitia.testing.batches import Batch, Batches
+from comitia.testing.batches import Batches, ScriptedBatch
 from comitia.testing.prompt import Tokenizer, text_tokens
 from comitia.testing.replies import Scripted
 from comitia.testing.request import Request
 from comitia.testing.script import ANY_AGENT, ANY_MODEL, Script
 from comitia.testing.server import POLL_SECONDS, ModelServer
 
-__all__ = ["Batch", "Request", "ScriptedModel"]
+__all__ = ["Request", "ScriptedBatch", "ScriptedModel"]
 
 
 class ScriptedModel:
@@ -132,7 +132,7 @@ class ScriptedModel:
         return self.wait_for(agent, count, timeout=0)
 
     @property
-    def batches(self) -> list[Batch]:
+    def batches(self) -> list[ScriptedBatch]:
         """Every batch so far. Its requests join `requests` when they are answered."""
         return list(self._batches.by_id.values())
 

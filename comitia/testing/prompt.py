@@ -59,7 +59,7 @@ def _bare(block: Block) -> Block:
     return bare
 
 
-class Prompt:
+class BilledPrompt:
     """The blocks of a request in the order that the API reads them: tools, system, messages."""
 
     def __init__(self, body: dict[str, Any], tokenizer: Tokenizer = text_tokens) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Container
 from itertools import groupby
 from typing import Any
 
-from comitia.testing.prompt import Prompt, Tokenizer, sign, text_tokens
+from comitia.testing.prompt import BilledPrompt, Tokenizer, sign, text_tokens
 from comitia.testing.request import Block, blocks_of
 
 MAX_CACHE_MARKERS = 4
@@ -34,7 +34,7 @@ def checked_prompt(
     *,
     counting: bool = False,
     tokenizer: Tokenizer = text_tokens,
-) -> Prompt:
+) -> BilledPrompt:
     """Read a request, or raise `BrokenRuleError`.
 
     Args:
@@ -46,7 +46,7 @@ def checked_prompt(
         _check_tools(body.get("tools") or [])
         _check_content(body)
         _check_tool_rounds(body["messages"])
-        prompt = Prompt(body, tokenizer)
+        prompt = BilledPrompt(body, tokenizer)
         _check_ending(prompt, paused)
         _check_thinking(prompt)
         _check_cache_markers(prompt)
@@ -153,14 +153,14 @@ def _check_tool_rounds(messages: list[dict[str, Any]]) -> None:
     _require(not asked, f"messages: no tool_result follows the tool_use {asked}")
 
 
-def _check_ending(prompt: Prompt, paused: Container[str]) -> None:
+def _check_ending(prompt: BilledPrompt, paused: Container[str]) -> None:
     if prompt.prefixes[-1].role != "assistant":
         return
     before = next((prefix.digest for prefix in reversed(prompt.prefixes) if prefix.role != "assistant"), "")
     _require(before in paused, "messages: the conversation must not end on an assistant turn")
 
 
-def _check_thinking(prompt: Prompt) -> None:
+def _check_thinking(prompt: BilledPrompt) -> None:
     digest = ""
     for prefix in prompt.prefixes:
         if prefix.block.get("type") == "thinking":
@@ -172,7 +172,7 @@ def _check_thinking(prompt: Prompt) -> None:
         digest = prefix.digest
 
 
-def _check_cache_markers(prompt: Prompt) -> None:
+def _check_cache_markers(prompt: BilledPrompt) -> None:
     marked = [prefix for prefix in prompt.prefixes if prefix.lifetime]
     _require(len(marked) <= MAX_CACHE_MARKERS, f"cache_control: at most {MAX_CACHE_MARKERS} markers")
     _require(all(p.block.get("type") != "thinking" for p in marked), "cache_control: not allowed on thinking")

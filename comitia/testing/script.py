@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from comitia.testing import wire
 from comitia.testing.billing import Bill, PromptCache
-from comitia.testing.prompt import Prompt, Tokenizer, text_tokens
+from comitia.testing.prompt import BilledPrompt, Tokenizer, text_tokens
 from comitia.testing.replies import Fault, HttpError, Reply, Scripted, ToolCall
 from comitia.testing.request import Request
 from comitia.testing.rules import BrokenRuleError, checked_prompt
@@ -24,7 +24,7 @@ class Turn:
     """An accepted request, and the answer chosen for it."""
 
     request: Request
-    prompt: Prompt
+    prompt: BilledPrompt
     bill: Bill
     answer: Reply | Fault
 
@@ -90,7 +90,7 @@ class Script:
         self.problems.append(problem)
         return HttpError(status, message=problem)
 
-    def _prompt(self, body: dict[str, Any], *, counting: bool = False) -> Prompt:
+    def _prompt(self, body: dict[str, Any], *, counting: bool = False) -> BilledPrompt:
         tokenizer = self.tokenizers.get(str(body.get("model")), self.tokenizers[ANY_MODEL])
         return checked_prompt(body, self._paused, counting=counting, tokenizer=tokenizer)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from comitia.testing.billing import Bill
-from comitia.testing.prompt import Prompt, Tokenizer, block_tokens, extend, sign
+from comitia.testing.prompt import BilledPrompt, Tokenizer, block_tokens, extend, sign
 from comitia.testing.replies import Reply
 from comitia.testing.request import Block
 
@@ -18,7 +18,7 @@ def new_id(kind: str) -> str:
     return f"{kind}_{uuid.uuid4().hex[:24]}"
 
 
-def compose(reply: Reply, prompt: Prompt, bill: Bill) -> dict[str, Any]:
+def compose(reply: Reply, prompt: BilledPrompt, bill: Bill) -> dict[str, Any]:
     """Return the message for a reply, cut to the request's `max_tokens`."""
     content = _content(reply)
     measured = max(1, sum(block_tokens(block, prompt.tokenizer) for block in content))

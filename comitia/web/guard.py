@@ -8,8 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from comitia.store import tokens
-from comitia.store.tokens import Identity
+from comitia.store.access import tokens
+from comitia.store.access.tokens import Identity
 from comitia.web.problems import response_for
 from comitia.web.site import Site
 

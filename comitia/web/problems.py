@@ -44,7 +44,7 @@ _STOCK_MESSAGES = {
 }
 
 
-class Problem(BaseModel):
+class ProblemDetails(BaseModel):
     """`code` is for programs; `message` names the cause and the remedy."""
 
     code: str
@@ -54,7 +54,7 @@ class Problem(BaseModel):
 class ErrorBody(BaseModel):
     """The body of every response with a status of 400 or more."""
 
-    error: Problem
+    error: ProblemDetails
 
 
 def problem(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:

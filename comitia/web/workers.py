@@ -15,11 +15,11 @@ from temporalio.service import RPCError
 
 from comitia.errors import ComitiaError, UnavailableError
 from comitia.settings import Settings
-from comitia.squad.loader import load_squads
+from comitia.squad.loading.files import load_squads
 from comitia.starter import Client
 from comitia.starter.connection import is_embedded
-from comitia.store import runs
-from comitia.store.runs import RunSummary
+from comitia.store.records import runs
+from comitia.store.records.runs import RunSummary
 
 log = logging.getLogger("comitia")
 

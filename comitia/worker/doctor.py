@@ -10,18 +10,18 @@ from typing import Literal
 import anthropic
 from temporalio.service import RPCError
 
-from comitia.activities.prices import price_of
-from comitia.activities.provider import failure_from
+from comitia.claude.attempts import failure_from
+from comitia.claude.prices import price_of
 from comitia.errors import ComitiaError, InputError, UnavailableError, needs_extra
 from comitia.protocol.identity import workers_on
 from comitia.protocol.payload import Payload
 from comitia.settings import Settings
-from comitia.squad.check import needed_extras
+from comitia.squad.checks.soundness import needed_extras
 from comitia.squad.squad import Squad
 from comitia.stack import running_server
 from comitia.starter.connection import Connection, explained, is_embedded
-from comitia.store import tracing
 from comitia.store.database import Store
+from comitia.telemetry import tracing
 from comitia.worker.model_client import chosen_model_client
 from comitia.worker.plugin import SEARCH_ATTRIBUTES, has_search_attributes
 

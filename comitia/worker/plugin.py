@@ -17,9 +17,9 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from comitia.activities.binding import HEARTBEAT_SECONDS
-from comitia.activities.memory_access import warm_memory
+from comitia.activities.memory.access import warm_memory
 from comitia.activities.metrics import serving_metrics
+from comitia.activities.registration import HEARTBEAT_SECONDS
 from comitia.activities.registry import activities_for
 from comitia.activities.services import Services, log
 from comitia.errors import needs_extra
@@ -27,12 +27,12 @@ from comitia.protocol.identity import with_store, workers_on
 from comitia.protocol.payload import Payload
 from comitia.settings import Settings
 from comitia.squad.base import Definition
-from comitia.squad.check import needed_extras, require_sound
+from comitia.squad.checks.soundness import needed_extras, require_sound
 from comitia.squad.code import Code
 from comitia.squad.squad import Squad
-from comitia.squad.tools import Deps
-from comitia.store import tracing
+from comitia.squad.tools.tool import Deps
 from comitia.store.database import Store
+from comitia.telemetry import tracing
 from comitia.worker.model_client import chosen_model_client
 from comitia.workflows.registry import WORKFLOWS
 

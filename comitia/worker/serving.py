@@ -15,7 +15,7 @@ from comitia.protocol.payload import digest
 from comitia.protocol.public import DEFAULT_TASK_QUEUE
 from comitia.settings import Settings
 from comitia.squad.squad import Squad
-from comitia.squad.tools import Deps
+from comitia.squad.tools.tool import Deps
 from comitia.starter import Client, connect
 from comitia.worker.plugin import ComitiaPlugin
 

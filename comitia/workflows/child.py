@@ -22,7 +22,7 @@ from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
 from comitia.squad.squad import Squad
 from comitia.squad.typed.adapter import explain, typed_as
-from comitia.workflows.runtime import Policy
+from comitia.workflows.engine.runtime import ActivityPolicy
 
 T = TypeVar("T")
 Sent = TypeVar("Sent", bound=BaseModel)
@@ -99,8 +99,8 @@ class ChildRun(Generic[T]):
                 encode(OutputQuery(run=RunRef(run_id=self.run_id), start=len(text))),
                 result_type=RawValue,
                 task_queue=self._task_queue,
-                start_to_close_timeout=timedelta(seconds=Policy().timeout),
-                retry_policy=Policy().retries,
+                start_to_close_timeout=timedelta(seconds=ActivityPolicy().timeout),
+                retry_policy=ActivityPolicy().retries,
             )
             piece = decode(READ_OUTPUT.response, raw)
             text += piece.text

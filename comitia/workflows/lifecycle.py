@@ -5,21 +5,30 @@ import json
 
 from temporalio import workflow
 
-from comitia.protocol.data import PACK_VALUE, PAGE_BYTES, VALIDATE_VALUE, Packing, Validation
+from comitia.protocol.data import PACK_VALUE, PAGE_BYTES, VALIDATE_VALUE, PackRequest, ValidateRequest
 from comitia.protocol.failures import Fault
-from comitia.protocol.lifecycle import CLOSE_RUN, OPEN_RUN, READ_MANIFEST, Closing, ManifestQuery, Opening
+from comitia.protocol.lifecycle import (
+    CLOSE_RUN,
+    OPEN_RUN,
+    READ_MANIFEST,
+    CloseRequest,
+    ManifestQuery,
+    OpenRequest,
+)
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import Result, RunInput, Status
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
-from comitia.workflows.batching import close_batches
-from comitia.workflows.board import Board
-from comitia.workflows.brief import Brief
-from comitia.workflows.budget import Purse
-from comitia.workflows.place import Place
-from comitia.workflows.run import Carried, Run
-from comitia.workflows.step import run_step
-from comitia.workflows.stops import AbandonedError, OverBudgetError, StepFailedError
+from comitia.workflows.agent.batching import close_batches
+from comitia.workflows.agent.compaction import shortened_input
+from comitia.workflows.engine.brief import Brief
+from comitia.workflows.engine.budget import Spending
+from comitia.workflows.engine.checkpoint import Checkpoint
+from comitia.workflows.engine.place import Place
+from comitia.workflows.engine.run import Continuation, Run
+from comitia.workflows.engine.step import run_step
+from comitia.workflows.engine.stops import AbandonedError, OverBudgetError, StepFailedError
+from comitia.workflows.people.gates import withdraw_all
 
 # The pieces are ASCII, and quoting one as JSON at most doubles it.
 _PIECE_CHARACTERS = PAGE_BYTES // 2
@@ -31,7 +40,7 @@ _OVERDUE_BYTES = 25 * 1024 * 1024
 async def open_run(run: Run, request: RunInput, kind: str | None) -> None:
     """Have the worker check the request, and fix the run's manifest."""
     info = workflow.info()
-    opening = Opening(
+    opening = OpenRequest(
         run_id=run.ref.run_id,
         workflow_id=info.workflow_id,
         task_queue=info.task_queue,
@@ -40,21 +49,21 @@ async def open_run(run: Run, request: RunInput, kind: str | None) -> None:
         request=request,
         has_cron=bool(info.cron_schedule),
     )
-    manifest = await run.call_alone(OPEN_RUN, opening)
-    run.purse = Purse(budget=manifest.budget, usage=manifest.usage)
+    manifest = await run.call_locally(OPEN_RUN, opening)
+    run.spending = Spending(budget=manifest.budget, usage=manifest.usage)
     _adopt(run, manifest)
     run.show_status("running")
 
 
-async def restore_run(run: Run, carried: Carried) -> None:
+async def restore_run(run: Run, carried: Continuation) -> None:
     """Read back the manifest and the checkpoint."""
     info = workflow.info()
     is_repeat = info.attempt > 1 or info.run_id != info.original_execution_run_id
     query = ManifestQuery(run=run.ref, previous=None if is_repeat else info.continued_run_id)
-    manifest = await run.call_alone(READ_MANIFEST, query)
-    requests = (Packing(value=Value(ref=ref), limit=2 * PAGE_BYTES) for ref in carried.checkpoint)
-    pieces = [await run.call(PACK_VALUE, request, regardless=True) for request in requests]
-    run.board = Board.model_validate(json.loads("".join(piece.data for piece in pieces)))
+    manifest = await run.call_locally(READ_MANIFEST, query)
+    requests = (PackRequest(value=Value(ref=ref), limit=2 * PAGE_BYTES) for ref in carried.checkpoint)
+    pieces = [await run.call(PACK_VALUE, request, even_if_stopped=True) for request in requests]
+    run.checkpoint = Checkpoint.model_validate(json.loads("".join(piece.data for piece in pieces)))
     _adopt(run, manifest)
 
 
@@ -91,13 +100,13 @@ def _is_overdue() -> bool:
     )
 
 
-async def work(run: Run) -> Carried | None:
+async def work(run: Run) -> Continuation | None:
     """Run the tree until it ends, or until history is long; then return what the next history needs."""
     tree = asyncio.create_task(_run_tree(run))
 
     def must_hand_over() -> bool:
         is_stopping = run.root.is_closed or run.is_over_budget
-        return is_history_long(run) and not is_stopping and (not run.inbox.waiting or _is_overdue())
+        return is_history_long(run) and not is_stopping and (not run.messages.waiting or _is_overdue())
 
     def must_flush() -> bool:
         # Rows normally ride on the next call. With none in flight, no next call is coming soon.
@@ -117,16 +126,18 @@ async def work(run: Run) -> Carried | None:
 async def _run_tree(run: Run) -> None:
     manifest, flow = run.manifest, run.squad.flow
     try:
-        ending = await run_step(run, Place.root(flow.label), None, flow, Brief(manifest.task, manifest.input))
+        ending = await run_step(
+            run, Place.root(flow.label), None, flow, Brief(manifest.task, manifest.input), shortened_input
+        )
         run.outcome, run.error = ending.outcome, ending.error
     except OverBudgetError:
-        run.outcome = Outcome.stopped("budget_exceeded", run.board.best)
+        run.outcome = Outcome.stopped("budget_exceeded", run.checkpoint.best)
     except AbandonedError:
         return
     shape = manifest.shapes.get("squad")
     if run.outcome and run.outcome.ok and shape and not manifest.rehearse:
         checked = await run.call(
-            VALIDATE_VALUE, Validation(value=run.outcome.output, shape=shape), regardless=True
+            VALIDATE_VALUE, ValidateRequest(value=run.outcome.output, shape=shape), even_if_stopped=True
         )
         if checked.problem:
             run.outcome = None
@@ -134,31 +145,31 @@ async def _run_tree(run: Run) -> None:
         run.outcome = run.outcome.model_copy(update={"output": checked.value})
 
 
-async def _hand_over(run: Run, tree: "asyncio.Task[None]") -> Carried | None:
+async def _hand_over(run: Run, tree: "asyncio.Task[None]") -> Continuation | None:
     def is_called_off() -> bool:
         return tree.done() or run.root.is_closed or run.is_over_budget
 
     run.is_parked = True
-    run.inbox.release("The run is still working on it. The reply will be in its record.")
+    run.messages.release("The run is still working on it. The reply will be in its record.")
     await quiet(run)
     checkpoint = []
     if not is_called_off():
-        text = json.dumps(run.board.model_dump(mode="json", exclude_defaults=True))
+        text = json.dumps(run.checkpoint.model_dump(mode="json", exclude_defaults=True))
         for start in range(0, len(text), _PIECE_CHARACTERS):
-            piece = Packing(value=Value(data=text[start : start + _PIECE_CHARACTERS]), limit=0)
-            checkpoint.append(str((await run.call(PACK_VALUE, piece, regardless=True)).ref))
+            piece = PackRequest(value=Value(data=text[start : start + _PIECE_CHARACTERS]), limit=0)
+            checkpoint.append(str((await run.call(PACK_VALUE, piece, even_if_stopped=True)).ref))
         await quiet(run)
     if is_called_off():
         run.is_parked = False
         return None
-    return run.carried(checkpoint)
+    return run.continuation(checkpoint)
 
 
 async def quiet(run: Run, *, spare_rows: bool = False) -> None:
     """Return when no activity, handler or chore is under way and, unless spared, every row is written."""
 
     def is_still() -> bool:
-        return not (run.in_flight or run.chores()) and workflow.all_handlers_finished()
+        return not (run.in_flight or run.background_tasks()) and workflow.all_handlers_finished()
 
     while True:
         await workflow.wait_condition(lambda: is_still() or run.outbox.is_urgent)
@@ -174,14 +185,14 @@ async def close_run(run: Run) -> Result[object]:
         run.outcome, run.error = None, run.disowned
     status: Status = "completed" if run.outcome else "failed" if run.error else "cancelled"
     run.root.is_closed, run.is_parked = True, False
-    run.gates.withdraw_all()
-    run.inbox.release(f"The run {status} before it replied.")
-    for letter in run.inbox.unread:
-        run.refuse("message", f"The run {status} before it answered: {letter.text[:200]}")
+    withdraw_all(run)
+    run.messages.release(f"The run {status} before it replied.")
+    for message in run.messages.unread:
+        run.refuse("message", f"The run {status} before it answered: {message.text[:200]}")
     run.outbox.is_urgent = False
     await quiet(run, spare_rows=True)
     await close_batches(run)
-    closing = Closing(
+    closing = CloseRequest(
         run=run.ref,
         records=run.outbox.take(),
         seq=run.outbox.next_seq(),
@@ -190,8 +201,8 @@ async def close_run(run: Run) -> Result[object]:
         outcome=run.outcome,
         error=run.error,
     )
-    result = await run.call_alone(CLOSE_RUN, closing)
-    run.purse.usage, result.rehearsal = result.usage, run.manifest.rehearse
+    result = await run.call_locally(CLOSE_RUN, closing)
+    run.spending.usage, result.rehearsal = result.usage, run.manifest.rehearse
     run.show_status(status)
     await run.announce("run_ended")
     await quiet(run)

@@ -1,11 +1,12 @@
 """Every workflow type that a worker registers."""
 
-from comitia.discovery import import_all
+from comitia.workflows.jobs.comparing import Compare
+from comitia.workflows.jobs.deliveries import Trace, Webhook
+from comitia.workflows.jobs.judging import Evaluate, Sample
+from comitia.workflows.jobs.memory import Archive, Ingest
+from comitia.workflows.patterns import registry as patterns
 from comitia.workflows.squad_workflow import SQUAD_WORKFLOWS
 
-import_all("comitia.workflows.patterns")
+__all__ = ["WORKFLOWS", "patterns"]
 
-WORKFLOWS: list[type] = [
-    *SQUAD_WORKFLOWS,
-    *(job for module in import_all("comitia.workflows.jobs") for job in module.WORKFLOWS),
-]
+WORKFLOWS: list[type] = [*SQUAD_WORKFLOWS, Compare, Webhook, Trace, Evaluate, Sample, Ingest, Archive]

@@ -22,9 +22,10 @@ from comitia.protocol.records import RunRef
 from comitia.protocol.wire import decode_untrusted, encode
 from comitia.squad.base import problems_of
 from comitia.workflows import lifecycle
-from comitia.workflows.decisions import Decisions
-from comitia.workflows.run import Carried, Run
-from comitia.workflows.stops import StepFailedError
+from comitia.workflows.engine.run import Continuation, Run
+from comitia.workflows.engine.stops import StepFailedError
+from comitia.workflows.people import messages
+from comitia.workflows.people.decisions import Decisions
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -72,11 +73,11 @@ class SquadWorkflow:
     def __init__(self, raws: Sequence[RawValue]) -> None:
         info = workflow.info()
         self._raws = raws
-        self._carried: Carried | None = None
+        self._carried: Continuation | None = None
         if info.continued_run_id and len(raws) == 1 and raws[0].payload.data.startswith(b'{"run":'):
-            self._carried = _parse(Carried, raws)
+            self._carried = _parse(Continuation, raws)
         # Temporal's own run id changes at continue-as-new, and a workflow id can be used again.
-        self._run = Run(self._carried or Carried(run=RunRef(run_id=info.first_execution_run_id)))
+        self._run = Run(self._carried or Continuation(run=RunRef(run_id=info.first_execution_run_id)))
         self._decisions = Decisions(self._run)
 
     async def execute(self) -> RawValue:
@@ -90,7 +91,7 @@ class SquadWorkflow:
                 self._run.root.is_closed = True
         watch.cancel()
         ending = life.result()
-        if isinstance(ending, Carried):
+        if isinstance(ending, Continuation):
             workflow.continue_as_new(encode(ending))
         if self._run.error:
             raise ApplicationError(self._run.error.message, type=self._run.error.kind, non_retryable=True)
@@ -98,7 +99,7 @@ class SquadWorkflow:
             raise asyncio.CancelledError
         return encode(ending, whole=True)
 
-    async def _live(self) -> Carried | Result[object] | None:
+    async def _live(self) -> Continuation | Result[object] | None:
         run = self._run
         with self._faults_noted():
             if self._carried:
@@ -112,7 +113,7 @@ class SquadWorkflow:
                 return await lifecycle.close_run(run)
         run.status = "failed"
         run.gates.open.clear()
-        run.inbox.release("The run failed before it replied.")
+        run.messages.release("The run failed before it replied.")
         await workflow.wait_condition(workflow.all_handlers_finished)
         return None
 
@@ -171,7 +172,7 @@ class SquadWorkflow:
         gate_id = None
         try:
             if name == "message":
-                self._run.inbox.post(_parse(Message, raws))
+                messages.post(self._run, _parse(Message, raws))
             else:
                 decision = _parse(Decision, raws, action=name)
                 gate_id = decision.id
@@ -201,21 +202,21 @@ class SquadWorkflow:
         """Send `text` to an interactive swarm, and return its reply."""
         with _refusals_as_failures():
             self._check_listening()
-            return encode(await self._run.inbox.post_and_wait(_parse(Message, raws)), whole=True)
+            return encode(await messages.post_and_wait(self._run, _parse(Message, raws)), whole=True)
 
     @say.validator
     @_takes_raw
     def _check_message(self, *raws: RawValue) -> None:
         with _refusals_as_failures():
             self._check_listening()
-            self._run.inbox.check(_parse(Message, raws))
+            messages.check(self._run, _parse(Message, raws))
 
     def _check_listening(self) -> None:
         run = self._run
         if run.root.is_closed:
             raise RefusedError("The run has ended. Start a new one.")
         # A reply cannot cross into the next history, so no new sender may wait while one is due.
-        if run.is_parked or (run.is_open and run.inbox.waiting and lifecycle.is_history_long(run)):
+        if run.is_parked or (run.is_open and run.messages.waiting and lifecycle.is_history_long(run)):
             raise ApplicationError("The run is continuing as new. Send it again.", type=BUSY)
 
 

@@ -15,7 +15,7 @@ from comitia.memory import Memory
 from comitia.testing import ScriptedModel
 from tests.compatibility import squads
 from tests.compatibility.internals import embedded_server
-from tests.production.receiver import Receiver
+from tests.end_to_end.production.receiver import Receiver
 
 # A step's key includes its models, so a later default must not reach these runs.
 MODELS = {

@@ -1,6 +1,6 @@
 """All that these tests take from Comitia's private modules. When one moves, mend its import here."""
 
-from comitia.activities.binding import IMPLEMENTATIONS
+from comitia.activities.registry import IMPLEMENTATIONS
 from comitia.cli import build_app
 from comitia.protocol.payload import Payload
 from comitia.quality.judges import is_sampled
@@ -11,7 +11,7 @@ __all__ = ["WORKFLOWS", "Payload", "activities", "build_app", "embedded_server",
 
 
 def activities():
-    """Return the request's and the response's model for each activity that has been imported, by name."""
+    """Return the request's and the response's model for each activity, by name."""
     return {
         each.signature.name: (each.signature.request, each.signature.response) for each in IMPLEMENTATIONS
     }

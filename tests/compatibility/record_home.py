@@ -19,7 +19,7 @@ from temporalio.service import RPCError
 from comitia import Budget, RefusedError
 from comitia.protocol.public import WORKFLOW_TYPES
 from comitia.stack import DevServer
-from comitia.store import tokens
+from comitia.store.access import tokens
 from comitia.testing import HttpError
 from tests.compatibility import squads, visits
 from tests.compatibility.home import opened, unpacked

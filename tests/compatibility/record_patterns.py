@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from comitia import RefusedError, Settings, tool
-from comitia.squad.loader import read_squad
+from comitia.squad.loading.files import read_squad
 from comitia.stack import DevServer
 from comitia.testing import ScriptedModel
 from comitia.testing.harness import Harness
 from tests.compatibility.recordings import write_history
-from tests.runs.helpers import histories
+from tests.helpers import histories
 from tests.scenarios.double import RandomModel
 from tests.scenarios.lives import Temper
 from tests.scenarios.nodes import squad_data

@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, TextStringObject
+from tests.learning.conftest import WordEmbedder
 
 from comitia.memory import Document, Facts, Memory, Source
 from comitia.memory.reading.chunking import split
 from comitia.memory.reading.files import read
-from tests.learning.conftest import WordEmbedder
 from tests.memory.samples.make import FOLDER, article
 
 

@@ -8,7 +8,8 @@ from comitia.protocol.calls import ModelCall
 from comitia.protocol.records import RunRef
 from comitia.protocol.usage import Usage
 from comitia.squad.models import TIER_MODELS, TIER_PRICES
-from comitia.store import ledger, tables
+from comitia.store import tables
+from comitia.store.calls import ledger
 
 DAY = datetime(2027, 1, 10, 12, tzinfo=UTC)
 FAST, STANDARD, PREMIUM = TIER_MODELS.values()

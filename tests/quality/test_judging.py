@@ -11,7 +11,7 @@ from comitia.quality.scope import Scope
 from comitia.squad.assessment import Judging, Rubric
 from comitia.squad.models import TIER_MODELS
 from comitia.starter.quality import evaluate
-from comitia.store.scores import evaluations_of
+from comitia.store.quality.scores import evaluations_of
 from comitia.testing.replies import HttpError
 from tests.quality.judges import grading, record_in
 

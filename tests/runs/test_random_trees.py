@@ -10,9 +10,9 @@ import pytest
 from temporalio.worker import Replayer
 
 from comitia import Budget, RefusedError, RunFailedError, ToolContext, Usage, tool
-from comitia.squad.loader import read_squad
+from comitia.squad.loading.files import read_squad
 from comitia.workflows.registry import WORKFLOWS
-from tests.runs.helpers import histories, workflow_of
+from tests.helpers import histories, workflow_of
 from tests.runs.random_squads import KINDS, RandomModel, billed, random_squad
 
 SEEDS = range(int(os.environ.get("RANDOM_TREES", 2 * len(KINDS))))

@@ -3,7 +3,7 @@ from textwrap import dedent
 import pytest
 
 from comitia.squad.base import SquadError
-from comitia.squad.loader import load_squad
+from comitia.squad.loading.files import load_squad
 
 AGENTS = """\
 agents:
@@ -16,7 +16,7 @@ agents:
 """
 TOOLS = """\
 from pydantic import BaseModel
-from comitia.squad.tools import ToolSet, tool
+from comitia.squad.tools.tool import ToolSet, tool
 
 class Clause(BaseModel):
     text: str

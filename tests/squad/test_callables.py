@@ -11,9 +11,9 @@ import pytest
 from pydantic import Field
 
 from comitia import Agent, McpServer, Review, Squad, SquadError, ToolContext, tool
+from comitia.squad.loading.json_schema import squad_schema
 from comitia.squad.node import Node, read_node
-from comitia.squad.schema import squad_schema
-from comitia.squad.tools import Tool
+from comitia.squad.tools.tool import Tool
 
 
 def wire(account: str, cents: int) -> str:

@@ -2,9 +2,9 @@ import pytest
 
 from comitia.squad import roles
 from comitia.squad.agent import Agent
-from comitia.squad.check import find_problems, find_warnings, needed_extras
+from comitia.squad.checks.soundness import find_problems, find_warnings, needed_extras
 from comitia.squad.code import Code
-from comitia.squad.loader import read_squad
+from comitia.squad.loading.files import read_squad
 from comitia.squad.patterns import Parallel, Pipeline
 from comitia.squad.squad import Squad
 

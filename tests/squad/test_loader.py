@@ -7,12 +7,12 @@ import pytest
 from comitia.squad.agent import Agent
 from comitia.squad.base import SquadError
 from comitia.squad.budget import Budget
-from comitia.squad.check import find_warnings
+from comitia.squad.checks.soundness import find_warnings
 from comitia.squad.limits import MAX_FILE_BYTES
-from comitia.squad.loader import load_squad, load_squads, locate, read_squad
+from comitia.squad.loading.files import load_squad, load_squads, locate, read_squad
 from comitia.squad.patterns import Approval, Parallel, Pipeline, Review
 from comitia.squad.squad import Squad
-from comitia.squad.tools import tool
+from comitia.squad.tools.tool import tool
 
 LAUNCH_POST = """\
 name: launch-post

@@ -13,10 +13,10 @@ from comitia.squad.agent import Agent
 from comitia.squad.base import SquadError
 from comitia.squad.draw import draw_text
 from comitia.squad.estimate import call_range
-from comitia.squad.loader import load_squad, read_squad
+from comitia.squad.loading.files import load_squad, read_squad
+from comitia.squad.loading.json_schema import squad_schema
 from comitia.squad.node import NODE_TYPES, Step
 from comitia.squad.references import From
-from comitia.squad.schema import squad_schema
 from comitia.squad.squad import Squad, Team
 
 ROOT = Path(__file__).parents[2]
@@ -118,7 +118,7 @@ def test_a_damaged_squad_is_read_or_refused_and_never_crashes():
 
 def test_the_published_schema_is_current():
     published = json.loads((ROOT / "schema/squad.schema.json").read_text())
-    assert published == SCHEMA, "Run: python -m comitia.squad.schema > schema/squad.schema.json"
+    assert published == SCHEMA, "Run: python -m comitia.squad.loading.json_schema > schema/squad.schema.json"
 
 
 def test_the_schema_is_valid_and_described():

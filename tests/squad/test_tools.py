@@ -6,7 +6,7 @@ import pytest
 
 from comitia.errors import InputError
 from comitia.squad.base import SquadError
-from comitia.squad.tools import ToolContext, api_name, deps, tool
+from comitia.squad.tools.tool import ToolContext, api_name, deps, tool
 
 
 @tool(approval=lambda amount, ctx: amount > ctx.context["limit"])

@@ -14,9 +14,9 @@ import httpx
 
 from comitia.settings import Settings
 from comitia.stack import free_port
-from comitia.store import tokens
+from comitia.store.access import tokens
 from comitia.store.database import Store
-from comitia.store.learning_tables import catalog_entries
+from comitia.store.tables.learning_tables import catalog_entries
 
 SQUADS = Path(__file__).parent / "squads"
 COMMAND = [sys.executable, "-m", "comitia"]

@@ -5,7 +5,7 @@ import re
 import httpx
 import pytest
 
-from comitia.store import tokens
+from comitia.store.access import tokens
 
 PUBLIC = {"health", "sign_in"}
 NEEDS = {

@@ -1,11 +1,11 @@
 import httpx
 
 from comitia import Agent, Approval, Pipeline, tool
-from comitia.store import tokens
+from comitia.store.access import tokens
 from comitia.testing import call
 from comitia.web import create_app
 from comitia.web.site import Site
-from tests.runs.helpers import gates, squad
+from tests.helpers import gates, squad
 
 
 async def test_with_no_key_only_a_decision_that_leads_to_no_model_call_is_taken(comitia, model):

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from comitia.protocol.public import StepState
 from comitia.protocol.records import Records, RunRef, StepRecord
-from comitia.store import live_text, recording
+from comitia.store.calls import live_text
+from comitia.store.records import recording
 from comitia.testing import StreamError, call
 from tests.web.served import SQUADS
 

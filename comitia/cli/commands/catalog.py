@@ -57,7 +57,7 @@ def list_entries(
     squad: SquadName = None, tenant: Tenant = None, retired: Retired = False, as_json: AsJson = False
 ) -> None:
     """List entries, with their success rate and mean cost."""
-    from comitia.store import catalog
+    from comitia.store.learning import catalog
 
     entries = _in_store(catalog.list_entries, squad=squad, scope=tenant, retired=retired)
     if as_json:
@@ -82,7 +82,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show an entry's steps, and the record of each version."""
-    from comitia.store import catalog
+    from comitia.store.learning import catalog
 
     entry = _in_store(catalog.get, name, version=version, squad=squad, scope=tenant)
     versions = _in_store(catalog.versions, entry.id)
@@ -123,7 +123,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Print an entry as a team, to paste into its squad's file."""
-    from comitia.store import catalog
+    from comitia.store.learning import catalog
 
     entry = _in_store(catalog.get, name, version=version, squad=squad, scope=tenant)
     team = {"teams": {entry.name: {"description": entry.description, "flow": entry.definition}}}
@@ -155,7 +155,7 @@ def retire(
     as_json: AsJson = False,
 ) -> None:
     """Stop offering an entry. Retiring one version goes back to the one before."""
-    from comitia.store import catalog
+    from comitia.store.learning import catalog
 
     entry = _in_store(catalog.retire, name, writes=True, version=version, squad=squad, scope=tenant)
     if as_json:
@@ -175,7 +175,7 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Let a pending or retired entry be used."""
-    from comitia.store import catalog
+    from comitia.store.learning import catalog
 
     entry = _in_store(
         catalog.approve, name, decider(by), writes=True, version=version, squad=squad, scope=tenant

@@ -98,7 +98,7 @@ def compare(
 
 def _variants(files: list[Path], baseline: str | None) -> "tuple[Squad, Squad]":
     from comitia.quality.experiments import single_agent
-    from comitia.squad.loader import load_squad
+    from comitia.squad.loading.files import load_squad
 
     if baseline not in (None, "single"):
         raise InputError(f"The only baseline is 'single', not '{baseline}'. To compare two files, name both.")

@@ -42,8 +42,8 @@ def cost(
     from comitia.quality.cost import cost_report
     from comitia.quality.spend import Tiers
     from comitia.settings import Settings
-    from comitia.store import runs
     from comitia.store.database import Store
+    from comitia.store.records import runs
 
     periods.require_one_format(as_json, as_csv)
     # Two kinds of row in one sheet would be summed twice.

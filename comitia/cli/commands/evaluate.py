@@ -46,7 +46,8 @@ def evaluate(
 
 async def _stored(name: str) -> "Evaluation":
     from comitia.starter import connect
-    from comitia.store import runs, scores
+    from comitia.store.quality import scores
+    from comitia.store.records import runs
 
     async with connect() as client:
         run = await client.store.read(runs.find, name)
@@ -63,7 +64,7 @@ async def _judged(
     from comitia.cli.session import private_queue
     from comitia.quality.evidence import gather
     from comitia.squad.assessment import Judging
-    from comitia.squad.loader import load_squads
+    from comitia.squad.loading.files import load_squads
     from comitia.starter import connect
     from comitia.starter.quality import evaluate
 

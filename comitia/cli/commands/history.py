@@ -42,7 +42,7 @@ def list_runs(
     from comitia.cli import views
     from comitia.protocol.public import Status
     from comitia.starter import connect
-    from comitia.store.runs import RunSummary
+    from comitia.store.records.runs import RunSummary
 
     wanted, values = (
         [word.strip() for s in statuses or () for word in s.split(",")],

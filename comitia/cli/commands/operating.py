@@ -29,7 +29,7 @@ def doctor(
 ) -> None:
     """Check every dependency, and name the remedy. It spends nothing."""
     from comitia.settings import Settings
-    from comitia.squad.loader import load_squads
+    from comitia.squad.loading.files import load_squads
     from comitia.worker.doctor import diagnose
 
     findings = asyncio.run(diagnose(Settings.load(), task_queue, load_squads(files) if files else ()))
@@ -52,8 +52,8 @@ def prune(
     """Delete runs that ended long ago, and files that nothing else needs."""
     from comitia.settings import Settings
     from comitia.squad.base import parse_duration
-    from comitia.store import retention
     from comitia.store.database import Store
+    from comitia.store.records import retention
 
     try:
         age = parse_duration(older_than)
@@ -77,7 +77,7 @@ def trace(run: options.Run, as_json: options.AsJson = False) -> None:
     """Send an ended run's trace to the OTLP endpoint, as workers do by themselves."""
     from comitia.settings import Settings
     from comitia.starter import connect
-    from comitia.store import tracing
+    from comitia.telemetry import tracing
 
     if not tracing.is_tracing():
         raise InputError("There is nowhere to send a trace. Set OTEL_EXPORTER_OTLP_ENDPOINT.")

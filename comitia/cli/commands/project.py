@@ -35,7 +35,7 @@ def init(
     """
     from importlib.resources import files
 
-    from comitia.squad.schema import squad_schema
+    from comitia.squad.loading.json_schema import squad_schema
 
     contents = {name: (files("comitia.cli") / "scaffold" / f"{name}.txt").read_text() for name in _SCAFFOLD}
     name = "-".join(re.findall(r"\w+", folder.resolve().name[:_NAME_CHARACTERS])) or "announcement"
@@ -75,8 +75,8 @@ def check(
     as_json: options.AsJson = False,
 ) -> None:
     """Find a squad's mistakes and draw it, at no cost."""
-    from comitia.squad.loader import load_squads, squad_files
-    from comitia.squad.schema import squad_schema
+    from comitia.squad.loading.files import load_squads, squad_files
+    from comitia.squad.loading.json_schema import squad_schema
 
     if schema:
         output.print_json(squad_schema())
@@ -103,10 +103,10 @@ def check(
 
 
 def _examine(file: Path, squad: "Squad", mermaid: bool) -> dict[str, Any]:
-    from comitia.squad.check import find_warnings, needed_extras
+    from comitia.squad.checks.soundness import find_warnings, needed_extras
     from comitia.squad.draw import draw_mermaid, draw_text
     from comitia.squad.estimate import call_range
-    from comitia.squad.loader import locate
+    from comitia.squad.loading.files import locate
 
     least, most = call_range(squad)
     return {

@@ -11,7 +11,7 @@ from comitia.cli import options, output
 from comitia.errors import InputError, UnavailableError
 
 if TYPE_CHECKING:
-    from comitia.cli.driving import Driver
+    from comitia.cli.run_control import RunControl
     from comitia.squad.squad import Squad
     from comitia.starter.client import StartOptions
 
@@ -34,7 +34,7 @@ def register(app: typer.Typer) -> None:
 
 
 def _load(file: Path, model: str | None, price: str | None) -> "Squad":
-    from comitia.squad.loader import load_squad
+    from comitia.squad.loading.files import load_squad
 
     with redirect_stdout(sys.stderr):
         return options.priced(load_squad(file), model, price)
@@ -84,12 +84,12 @@ def run(
     """
     squad = _load(file, model, price)
     given = _given(task, input, files, context, budget)
-    from comitia.cli import driving, queues, session, views
+    from comitia.cli import queues, run_control, session, views
 
     if squad.agents and not rehearse:
         session.require_key()
 
-    async def opening(driver: "Driver") -> None:
+    async def opening(driver: "RunControl") -> None:
         queue = await driver.held.enter_async_context(queues.own_queue(driver.client, [file], [squad]))
         chosen: StartOptions = {**given, "id": id, "model": model, "rehearse": rehearse, "task_queue": queue}
         chosen["strict"] = strict
@@ -105,7 +105,7 @@ def run(
         _warn_of_differences(handle.differs)
         await driver.attend(earlier, "models")
 
-    driving.finish(driving.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
+    run_control.finish(run_control.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
 
 
 def start(
@@ -131,7 +131,7 @@ def start(
 
     squad = _load(file, model, price)
     given = _given(task, input, files, context, budget)
-    from comitia.cli import driving, queues, views
+    from comitia.cli import queues, run_control, views
     from comitia.settings import Settings
     from comitia.stack import kept_up, running_server
     from comitia.starter import connect
@@ -156,7 +156,7 @@ def start(
                     break
                 await asyncio.sleep(0.1)
         if state.error and not state.squad:
-            driving.finish(driving.Ending(state), as_json=as_json)
+            run_control.finish(run_control.CommandEnding(state), as_json=as_json)
         if as_json:
             output.print_json(state)
         else:
@@ -195,11 +195,11 @@ def resume(
     """
     caps = options.parse_budget(budget)
     edited = _load(squad_file, model, price) if squad_file else None
-    from comitia.cli import driving, queues, session
-    from comitia.squad.loader import read_squad
-    from comitia.store import runs
+    from comitia.cli import queues, run_control, session
+    from comitia.squad.loading.files import read_squad
+    from comitia.store.records import runs
 
-    async def opening(driver: "Driver") -> None:
+    async def opening(driver: "RunControl") -> None:
         client, earlier = driver.client, await driver.reconciled(run, assume_lost=True)
         is_changed = any((budget, squad_file, from_step, model, price))
         if earlier.is_open:
@@ -236,4 +236,4 @@ def resume(
         output.note(f"Run {handle.run_id} resumes {earlier.run_id}", "dim")
         driver.follow(handle)
 
-    driving.finish(driving.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
+    run_control.finish(run_control.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)

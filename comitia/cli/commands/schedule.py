@@ -68,7 +68,7 @@ def create(
 ) -> None:
     """Make a schedule. Each run has its own budget."""
     from comitia.formats import read_input
-    from comitia.squad.loader import load_squad
+    from comitia.squad.loading.files import load_squad
 
     is_file = Path(squad).suffix in (".yaml", ".yml", ".json") or "/" in squad
     definition = load_squad(squad) if is_file else squad

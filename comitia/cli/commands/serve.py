@@ -49,7 +49,7 @@ def serve(
 
     from comitia.cli import session
     from comitia.settings import Settings
-    from comitia.squad.loader import load_squads
+    from comitia.squad.loading.files import load_squads
     from comitia.starter import connect
     from comitia.web import Site, listen, run_server
 
@@ -88,7 +88,7 @@ def _own_link(db: "Connection") -> str:
     from contextlib import suppress
 
     from comitia.errors import InputError
-    from comitia.store import tokens
+    from comitia.store.access import tokens
 
     # The login, as the other commands sign decisions. A container's user may have none.
     with suppress(KeyError, OSError, InputError):

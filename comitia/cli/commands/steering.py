@@ -10,10 +10,10 @@ from comitia.cli import options, output
 from comitia.errors import InputError, UnavailableError, did_you_mean
 
 if TYPE_CHECKING:
-    from comitia.cli.driving import Driver
+    from comitia.cli.run_control import RunControl
     from comitia.protocol.public import Action, Gate
     from comitia.squad.budget import Budget
-    from comitia.store.runs import RunSummary
+    from comitia.store.records.runs import RunSummary
 
 GateId = Annotated[str | None, typer.Argument(metavar="[ID]", help="The approval, if several are pending.")]
 Comment = Annotated[str | None, typer.Option("--comment", "-m", metavar="TEXT", help="Why, for the record.")]
@@ -89,18 +89,18 @@ def say(
     as_json: options.AsJson = False,
 ) -> None:
     """Send a message to an interactive swarm, and print its reply."""
-    from comitia.cli import driving
+    from comitia.cli import run_control
 
     if message is None and not end:
         raise InputError("Give a message, or --end.")
 
-    async def opening(driver: "Driver") -> None:
+    async def opening(driver: "RunControl") -> None:
         follower = await driver.attend(await _open_run(driver, run), "models" if message else "maybe models")
         await follower.say(message, end=end)
 
-    ending = driving.drive(opening, as_json=as_json, asks=False)
+    ending = run_control.drive(opening, as_json=as_json, asks=False)
     if ending.reply is None or ending.is_interrupted or not ending.state.is_open:
-        driving.finish(ending, as_json=as_json)
+        run_control.finish(ending, as_json=as_json)
     if as_json:
         output.print_json(ending.reply)
     else:
@@ -119,10 +119,10 @@ def cancel(
 
     A run that no worker takes up, or whose workflow is stuck or lost, is closed without one.
     """
-    from comitia.cli import driving
-    from comitia.store import runs
+    from comitia.cli import run_control
+    from comitia.store.records import runs
 
-    async def opening(driver: "Driver") -> None:
+    async def opening(driver: "RunControl") -> None:
         handle, is_forced = await driver.client.handle(run), force
         # A run that no worker has opened has no row, and nothing to settle.
         if await driver.client.store.read(runs.get, handle.run_id):
@@ -137,9 +137,9 @@ def cancel(
         if driver.follower is None:
             driver.follow(handle)
 
-    ending = driving.drive(opening, as_json=as_json, asks=False)
+    ending = run_control.drive(opening, as_json=as_json, asks=False)
     if ending.state.status != "cancelled":
-        driving.finish(ending, as_json=as_json)
+        run_control.finish(ending, as_json=as_json)
     if as_json:
         output.print_json(ending.state)
     else:
@@ -158,16 +158,16 @@ def _decide(
     budget: "Budget | None" = None,
     out: Path | None = None,
 ) -> None:
-    from comitia.cli import asking, driving
+    from comitia.cli import gate_dialogue, run_control
     from comitia.starter.needs import decision_needs
-    from comitia.store import reading
+    from comitia.store.records import reading
 
     decider = options.decider(by)
 
-    async def opening(driver: "Driver") -> None:
+    async def opening(driver: "RunControl") -> None:
         run, store = await _open_run(driver, name), driver.client.store
         gate = _chosen(await store.read(reading.gates, run_id=run.run_id), id, run)
-        replacement = None if edit is None else asking.as_edit(edit, gate.subject)
+        replacement = None if edit is None else gate_dialogue.as_edit(edit, gate.subject)
         follower = await driver.attend(run, await store.read(decision_needs, run.run_id, gate, action))
         follower.decided(
             await follower.run.decide(
@@ -175,10 +175,10 @@ def _decide(
             )
         )
 
-    driving.finish(driving.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
+    run_control.finish(run_control.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
 
 
-async def _open_run(driver: "Driver", name: str) -> "RunSummary":
+async def _open_run(driver: "RunControl", name: str) -> "RunSummary":
     run = await driver.reconciled(name)
     if not run.is_open:
         raise InputError(

@@ -46,7 +46,7 @@ def issue(
     as_json: options.AsJson = False,
 ) -> None:
     """Print a new token. With --context, it sees and starts only runs with those values."""
-    from comitia.store import tokens
+    from comitia.store.access import tokens
 
     with _store() as db:
         secret = tokens.issue(db, name, role, options.parse_context(context), namespace or ())
@@ -59,7 +59,7 @@ def issue(
 
 def link(name: Name, public_url: PublicUrl = None, as_json: options.AsJson = False) -> None:
     """Print a link that signs a token's holder in once, within an hour."""
-    from comitia.store import tokens
+    from comitia.store.access import tokens
     from comitia.web.site import origin_of, sign_in_link
 
     url = origin_of(public_url or f"http://127.0.0.1:{DEFAULT_PORT}")
@@ -73,7 +73,7 @@ def link(name: Name, public_url: PublicUrl = None, as_json: options.AsJson = Fal
 
 def list_tokens(as_json: options.AsJson = False) -> None:
     """List the tokens, without their secrets."""
-    from comitia.store import tokens
+    from comitia.store.access import tokens
 
     with _store() as db:
         found = tokens.everyone(db)
@@ -97,7 +97,7 @@ def list_tokens(as_json: options.AsJson = False) -> None:
 
 def revoke(name: Name, as_json: options.AsJson = False) -> None:
     """End a token at once, with its links and browser sessions."""
-    from comitia.store import tokens
+    from comitia.store.access import tokens
 
     with _store() as db:
         tokens.revoke(db, name)

@@ -51,7 +51,7 @@ def _serve(paths: list[Path], task_queue: str, as_json: bool) -> None:
     from comitia.cli.interrupts import on_interrupt
     from comitia.logs import configure_logging
     from comitia.settings import Settings
-    from comitia.squad.loader import load_squads, squad_files
+    from comitia.squad.loading.files import load_squads, squad_files
     from comitia.stack import embedded_server
     from comitia.starter import connect
     from comitia.starter.connection import configured, is_embedded

@@ -12,9 +12,10 @@ from sqlalchemy import Connection
 from comitia.errors import InputError, NotFoundError
 from comitia.protocol.failures import RefusedError
 from comitia.starter import RunHandle
-from comitia.store import api_starts, runs
-from comitia.store.runs import RunSummary
-from comitia.store.tokens import Identity, Role
+from comitia.store.access import api_starts
+from comitia.store.access.tokens import Identity, Role
+from comitia.store.records import runs
+from comitia.store.records.runs import RunSummary
 from comitia.web.site import Site
 
 # It only puts the scheme into the API's description. The guard has checked the token already.

@@ -10,8 +10,8 @@ from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Action, Gate
 from comitia.squad.budget import Budget
 from comitia.starter.needs import decision_needs
-from comitia.store import inbox
-from comitia.store.inbox import Inbox, InboxItem
+from comitia.store.records import inbox
+from comitia.store.records.inbox import Inbox, InboxItem
 from comitia.web.api.access import Approver, ContextFilter, Here, Limit, Offset, Run, Viewer
 from comitia.web.api.bodies import Body
 

@@ -7,9 +7,9 @@ from sqlalchemy import Connection
 
 from comitia.errors import NotFoundError
 from comitia.protocol.catalog import Entry
-from comitia.store import catalog
-from comitia.store.learning_tables import catalog_entries
-from comitia.store.tokens import Identity
+from comitia.store.access.tokens import Identity
+from comitia.store.learning import catalog
+from comitia.store.tables.learning_tables import catalog_entries
 from comitia.web.api.access import Approver, Here, Operator, Viewer
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])

@@ -13,7 +13,7 @@ from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Answer
 from comitia.protocol.records import Outcome
 from comitia.store import content
-from comitia.store.runs import RunSummary
+from comitia.store.records.runs import RunSummary
 from comitia.store.tables import calls, steps
 from comitia.web.api.access import Here, Operator, Run
 from comitia.web.api.bodies import Body

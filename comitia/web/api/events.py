@@ -16,8 +16,9 @@ from sqlalchemy.exc import IntegrityError
 from starlette.exceptions import HTTPException
 
 from comitia.starter import RunHandle
-from comitia.store import events, live_text, runs
-from comitia.store.live_text import Piece
+from comitia.store.calls import live_text
+from comitia.store.calls.live_text import Piece
+from comitia.store.records import events, runs
 from comitia.web.api.access import Here, Run
 from comitia.web.guard import require_identity
 from comitia.web.site import Site

@@ -11,7 +11,7 @@ from comitia.errors import InputError
 from comitia.formats import safe_name, write_files
 from comitia.memory import Document, DocumentInfo, Graph, Memory, Namespace, Recall, Report, Results
 from comitia.memory.arguments import MAX_NAMESPACES
-from comitia.store.tokens import Identity
+from comitia.store.access.tokens import Identity
 from comitia.web.api.access import Here, Operator, Viewer
 from comitia.web.api.bodies import Body, Upload
 from comitia.web.site import Site

@@ -11,7 +11,7 @@ from comitia.quality.cost import CostReport, Dimension, cost_report
 from comitia.quality.impact import ImpactReport, impact_report
 from comitia.quality.scope import Scope
 from comitia.quality.spend import Tiers
-from comitia.store import scores
+from comitia.store.quality import scores
 from comitia.web.api.access import ContextFilter, Here, Limit, Run
 
 router = APIRouter(tags=["Reports"])

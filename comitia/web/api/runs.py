@@ -13,15 +13,17 @@ from comitia.errors import NotFoundError, UnavailableError
 from comitia.formats import render_file
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Purpose, Result, RunState, Status, StoredFile
-from comitia.squad.loader import read_squad
+from comitia.squad.loading.files import read_squad
 from comitia.squad.node import Node, labels
 from comitia.squad.patterns import Pipeline
 from comitia.squad.squad import Squad
-from comitia.store import content, inbox, ledger, reading, runs
-from comitia.store.inbox import InboxItem
-from comitia.store.ledger import LedgerEntry
-from comitia.store.reading import RunReport, StatusChange, StepReport, ToolReport
-from comitia.store.runs import RunSummary
+from comitia.store import content
+from comitia.store.calls import ledger
+from comitia.store.calls.ledger import LedgerEntry
+from comitia.store.records import inbox, reading, runs
+from comitia.store.records.inbox import InboxItem
+from comitia.store.records.reading import RunReport, StatusChange, StepReport, ToolReport
+from comitia.store.records.runs import RunSummary
 from comitia.web.api.access import ContextFilter, Here, Limit, Offset, Operator, Run
 
 router = APIRouter(tags=["Runs"])

@@ -4,8 +4,8 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from comitia.store import tokens
-from comitia.store.tokens import Identity
+from comitia.store.access import tokens
+from comitia.store.access.tokens import Identity
 from comitia.web.api.access import Here, Viewer
 from comitia.web.api.bodies import Body
 

@@ -16,8 +16,9 @@ from comitia.squad.budget import Budget
 from comitia.squad.draw import draw_text
 from comitia.squad.estimate import call_range
 from comitia.starter import RunHandle
-from comitia.store import api_starts, runs
-from comitia.store.api_starts import Start
+from comitia.store.access import api_starts
+from comitia.store.access.api_starts import Start
+from comitia.store.records import runs
 from comitia.web.api.access import Here, Operator, Run, Viewer, with_pins
 from comitia.web.api.bodies import Body, Upload
 from comitia.web.site import Site

@@ -14,21 +14,21 @@ from temporalio.exceptions import ApplicationError
 
 from comitia.protocol.comparing import (
     COMPARE_WORKFLOW,
-    READ_WAVE,
+    READ_TASK_PAGE,
     RECORD_TRIALS,
     VARIANTS,
     ComparisonInput,
     ComparisonProgress,
+    TaskPage,
     Trial,
     Trials,
-    Wave,
 )
-from comitia.protocol.judging import RECORD_RULING, Ending, Hearing, Ruling
+from comitia.protocol.judging import RECORD_SCORES, ChildEnding, JudgeResult, JudgingSetup
 from comitia.protocol.public import RunInput
 from comitia.protocol.usage import Usage
 from comitia.protocol.wire import encode
 from comitia.squad.budget import DEFAULT_CAPS, Budget
-from comitia.workflows.job_tools import UNDECODABLE, call, hearing_if_any, read_request, run_child
+from comitia.workflows.jobs.common import UNDECODABLE, call, judging_setup_if_any, read_request, run_child
 
 Caps = dict[str, float]
 
@@ -47,7 +47,7 @@ def _granted(own: Caps, room: Caps) -> Budget:
     return Budget.model_validate({name: cap if name == "usd" else int(cap) for name, cap in caps.items()})
 
 
-def was_cut(ending: Ending, own: Caps, granted: Caps) -> bool:
+def was_cut(ending: ChildEnding, own: Caps, granted: Caps) -> bool:
     """Tell whether a run was stopped by a cap tighter than its own, taking the fullest cap as the cause."""
     if ending.stop_reason != "budget_exceeded":
         return False
@@ -63,7 +63,7 @@ def was_cut(ending: Ending, own: Caps, granted: Caps) -> bool:
 
 @dataclass
 class _Funded:
-    ending: Ending
+    ending: ChildEnding
     is_cut: bool
 
 
@@ -82,7 +82,7 @@ class Compare:
         request = read_request(ComparisonInput, raw)
         progress = self._progress = request.progress = request.progress.model_copy()
         while True:
-            wave = await call(READ_WAVE, request)
+            wave = await call(READ_TASK_PAGE, request)
             progress.total, self._caps = wave.total, wave.caps
             trials = await self._try(wave)
             await self._judge(wave, trials)
@@ -103,7 +103,7 @@ class Compare:
         """Return how many tasks are done, and what has been spent."""
         return encode(self._progress, whole=True)
 
-    async def _try(self, wave: Wave) -> list[Trial]:
+    async def _try(self, wave: TaskPage) -> list[Trial]:
         planned = [
             (task, variant, run.model_copy(update={"squad": wave.squads[variant]}))
             for task, run in enumerate(wave.runs, self._progress.done)
@@ -116,17 +116,19 @@ class Compare:
             for (task, variant, _), run in zip(planned, funded.values(), strict=True)
         ]
 
-    async def _judge(self, wave: Wave, trials: list[Trial]) -> None:
+    async def _judge(self, wave: TaskPage, trials: list[Trial]) -> None:
         dropped = {trial.task for trial in trials if trial.is_cut}
         waiting = {f"{t.task}/{t.variant}/judging": t for t in trials if t.task not in dropped}
         requests = (wave.judge.model_copy(update={"run_id": t.ending.run_id}) for t in waiting.values())
-        prepared = await asyncio.gather(*map(hearing_if_any, requests))
+        prepared = await asyncio.gather(*map(judging_setup_if_any, requests))
         hearings = {name: hearing for name, hearing in zip(waiting, prepared, strict=True) if hearing}
         funded = await self._run_all({name: each.judge for name, each in hearings.items() if each.judge})
 
-        async def rule(trial: Trial, hearing: Hearing, judge: _Funded | None) -> None:
-            ruling = Ruling(id=self._id, at=workflow.now(), hearing=hearing, ending=judge and judge.ending)
-            evaluation = await call(RECORD_RULING, ruling)
+        async def rule(trial: Trial, hearing: JudgingSetup, judge: _Funded | None) -> None:
+            ruling = JudgeResult(
+                id=self._id, at=workflow.now(), hearing=hearing, ending=judge and judge.ending
+            )
+            evaluation = await call(RECORD_SCORES, ruling)
             trial.quality, trial.judge_error = evaluation.overall, evaluation.error
             trial.is_cut = bool(judge and judge.is_cut)
 
@@ -160,6 +162,3 @@ class Compare:
             raise ApplicationError(ending.error.message, type=ending.error.kind, non_retryable=True)
         self._progress.usage = self._progress.usage.plus(ending.usage.plus(earlier, -1))
         return _Funded(ending, was_cut(ending, own, budget.caps))
-
-
-WORKFLOWS = [Compare]

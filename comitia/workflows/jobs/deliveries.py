@@ -65,6 +65,3 @@ class Trace:
     @workflow.run
     async def run(self, raw: RawValue) -> None:
         await _deliver(EXPORT_TRACE.name, raw)
-
-
-WORKFLOWS = [Webhook, Trace]

@@ -5,23 +5,25 @@ from temporalio.common import RawValue
 
 from comitia.protocol.judging import (
     EVALUATE_WORKFLOW,
-    PREPARE_HEARING,
-    RECORD_RULING,
+    PREPARE_JUDGING,
+    RECORD_SCORES,
     SAMPLE_WORKFLOW,
     EvaluationInput,
-    Hearing,
-    Ruling,
+    JudgeResult,
+    JudgingSetup,
 )
 from comitia.protocol.manifest import RunEvent
 from comitia.protocol.scores import Evaluation
 from comitia.protocol.wire import encode
-from comitia.workflows.job_tools import UNDECODABLE, call, hearing_if_any, read_request, run_child
+from comitia.workflows.jobs.common import UNDECODABLE, call, judging_setup_if_any, read_request, run_child
 
 
-async def _judge(hearing: Hearing) -> Evaluation:
+async def _judge(hearing: JudgingSetup) -> Evaluation:
     own_id = workflow.info().first_execution_run_id
     ending = await run_child(hearing.judge, f"judging-{own_id}") if hearing.judge else None
-    return await call(RECORD_RULING, Ruling(id=own_id, at=workflow.now(), hearing=hearing, ending=ending))
+    return await call(
+        RECORD_SCORES, JudgeResult(id=own_id, at=workflow.now(), hearing=hearing, ending=ending)
+    )
 
 
 @workflow.defn(name=EVALUATE_WORKFLOW, sandboxed=False, failure_exception_types=UNDECODABLE)
@@ -31,7 +33,7 @@ class Evaluate:
     @workflow.run
     async def run(self, raw: RawValue) -> RawValue:
         """Take an `EvaluationInput`, and give the `Evaluation`."""
-        hearing = await call(PREPARE_HEARING, read_request(EvaluationInput, raw))
+        hearing = await call(PREPARE_JUDGING, read_request(EvaluationInput, raw))
         return encode(await _judge(hearing), whole=True)
 
 
@@ -43,8 +45,5 @@ class Sample:
     async def run(self, raw: RawValue) -> None:
         """Take a `RunEvent`."""
         run = read_request(RunEvent, raw).run
-        if hearing := await hearing_if_any(EvaluationInput(run_id=run.run_id, store=run.store)):
+        if hearing := await judging_setup_if_any(EvaluationInput(run_id=run.run_id, store=run.store)):
             await _judge(hearing)
-
-
-WORKFLOWS = [Evaluate, Sample]

@@ -15,8 +15,8 @@ from comitia.protocol.memory import (
     IngestionProgress,
 )
 from comitia.protocol.wire import encode
-from comitia.workflows.job_tools import UNDECODABLE, call, read_request
-from comitia.workflows.memory import MEMORY_POLICY
+from comitia.workflows.agent.recall import MEMORY_POLICY
+from comitia.workflows.jobs.common import UNDECODABLE, call, read_request
 
 # A large file takes long to embed, and nobody is kept waiting by another attempt.
 _INGESTING = replace(MEMORY_POLICY, timeout=6 * 3600, attempts=20)
@@ -58,6 +58,3 @@ class Archive:
     async def run(self, raw: RawValue) -> None:
         """Take a `RunEvent`."""
         await call(ARCHIVE_RUN, read_request(RunEvent, raw), MEMORY_POLICY)
-
-
-WORKFLOWS = [Ingest, Archive]

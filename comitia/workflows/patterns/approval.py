@@ -3,19 +3,18 @@
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
 from comitia.squad.patterns import Approval
-from comitia.workflows.gates import Question
-from comitia.workflows.roles import Verdict, wants_verdict
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.tool_call import ask_person
+from comitia.workflows.engine.roles import Verdict, wants_verdict
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.people.gates import GateRequest, ask_person
 
 
 @pattern("approval")
-async def approval(step: Step, node: Approval) -> Outcome:
+async def approval(step: StepContext, node: Approval) -> Outcome:
     """Give the input, or the edit, once a person approves. As a reviewer, give their verdict."""
     brief = step.brief
     subject = brief.task if brief.input.is_null and brief.source is None else brief.input
     is_reviewer = wants_verdict(step)
-    question = Question(
+    question = GateRequest(
         path=step.path,
         prompt=node.prompt,
         subject=subject,

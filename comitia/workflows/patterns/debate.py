@@ -9,9 +9,9 @@ from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
 from comitia.squad.deciding import Debate
 from comitia.squad.node import labels
-from comitia.workflows.prompting import text
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.stops import StepFailedError
+from comitia.workflows.agent.prompting import text
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.engine.stops import StepFailedError
 
 _REBUT = (
     "Others have answered the same task. Rebut what is wrong in their answers, and accept what is right. "
@@ -24,7 +24,7 @@ _JUDGE = (
 
 
 @pattern("debate")
-async def debate(step: Step, node: Debate) -> Outcome:
+async def debate(step: StepContext, node: Debate) -> Outcome:
     """Give the judge's reply. A debater who fails drops out, and any earlier answer of theirs stands."""
     brief = step.brief
     debaters = dict(zip(labels(node.debaters), node.debaters, strict=True))
@@ -82,7 +82,7 @@ async def debate(step: Step, node: Debate) -> Outcome:
     )
 
 
-def _rebuttal_notes(step: Step, name: str, answers: dict[str, Value]) -> list[Part]:
+def _rebuttal_notes(step: StepContext, name: str, answers: dict[str, Value]) -> list[Part]:
     if not answers:
         return []
     rivals = [rival for rival in _shuffled(step, answers, name) if rival != name]
@@ -93,6 +93,6 @@ def _rebuttal_notes(step: Step, name: str, answers: dict[str, Value]) -> list[Pa
     ]
 
 
-def _shuffled(step: Step, names: Iterable[str], reader: str) -> list[str]:
+def _shuffled(step: StepContext, names: Iterable[str], reader: str) -> list[str]:
     """Order names differently in each run, and the same in its resumes, which then pay for nothing twice."""
     return sorted(names, key=lambda name: digest(step.run.ref.lineage, step.place.identity, reader, name))

@@ -4,20 +4,20 @@ from typing import Any
 
 from pydantic import Field
 
-from comitia.protocol.data import COLLECT_ITEMS, READ_ITEMS, Collecting, ItemsQuery, Slot
+from comitia.protocol.data import COLLECT_ITEMS, READ_ITEMS, CollectRequest, ItemsQuery, Slot
 from comitia.protocol.payload import Payload
 from comitia.protocol.records import Outcome, RefusalReason
 from comitia.protocol.values import Value
 from comitia.squad.limits import MAX_FAN_OUT
 from comitia.squad.patterns import Each
-from comitia.workflows.place import Listing
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.stops import OverBudgetError, StepFailedError
+from comitia.workflows.engine.place import Listing
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.engine.stops import OverBudgetError, StepFailedError
 
 _CONCURRENCY = 8
 
 
-class Progress(Payload):
+class EachProgress(Payload):
     """How far the list has got.
 
     Attributes:
@@ -37,17 +37,17 @@ class Progress(Payload):
 
 
 @pattern("each")
-async def each(step: Step, node: Each) -> Outcome:
+async def each(step: StepContext, node: Each) -> Outcome:
     """Give `{item, output, ok, stop_reason}` for every item, in order."""
-    progress = step.keep("progress", Progress)
+    progress = step.keep("progress", EachProgress)
     try:
-        await _Crew(step, node, progress).work()
+        await _ItemWorkers(step, node, progress).work()
         output = await step.once("collected", Value, lambda: _collect(step))
     except OverBudgetError:
         if progress.finished:
-            step.run.board.best = await _collect(step, regardless=True)
+            step.run.checkpoint.best = await _collect(step, even_if_stopped=True)
             if node.save:
-                await step.save(node.save, step.run.board.best, regardless=True)
+                await step.save(node.save, step.run.checkpoint.best, even_if_stopped=True)
         raise
     if not progress.not_ok:
         return Outcome(output=output, unverified=progress.unverified)
@@ -59,18 +59,18 @@ async def each(step: Step, node: Each) -> Outcome:
     )
 
 
-async def _collect(step: Step, *, regardless: bool = False) -> Value:
+async def _collect(step: StepContext, *, even_if_stopped: bool = False) -> Value:
     run = step.run
     await run.settle_records()
     return await run.call(
-        COLLECT_ITEMS, Collecting(path=step.path, items=step.brief.input), regardless=regardless
+        COLLECT_ITEMS, CollectRequest(path=step.path, items=step.brief.input), even_if_stopped=even_if_stopped
     )
 
 
-class _Crew:
-    """A fixed number of hands, each taking the next free item."""
+class _ItemWorkers:
+    """A fixed number of jobs, each of which takes the next free item until none is left."""
 
-    def __init__(self, step: Step, node: Each, progress: Progress) -> None:
+    def __init__(self, step: StepContext, node: Each, progress: EachProgress) -> None:
         self.step = step
         self.node = node
         self.progress = progress
@@ -79,10 +79,10 @@ class _Crew:
         self.layout = step.brief.input.fingerprint
 
     async def work(self) -> None:
-        hands = self.node.concurrency or (MAX_FAN_OUT if self.node.batch else _CONCURRENCY)
-        await self.step.together([self._hand] * hands)
+        concurrency = self.node.concurrency or (MAX_FAN_OUT if self.node.batch else _CONCURRENCY)
+        await self.step.together([self._work_on_items] * concurrency)
 
-    async def _hand(self) -> None:
+    async def _work_on_items(self) -> None:
         progress = self.progress
         while True:
             number = next((number for number in progress.waiting if number not in self.taken), None)
@@ -92,7 +92,7 @@ class _Crew:
             elif progress.read == progress.total:
                 return
             elif self.is_reading:
-                await self.step.run.wait(lambda: not self.is_reading)
+                await self.step.wait(lambda: not self.is_reading)
             else:
                 await self._read_page()
 
@@ -115,21 +115,21 @@ class _Crew:
         step, progress, child = self.step, self.progress, self.node.node
         self.is_reading = True
         query = ItemsQuery(value=step.brief.input, start=progress.read, place=step.place.identity)
-        page = await step.run.call(READ_ITEMS, query)
+        page = await step.call(READ_ITEMS, query)
         items = dict(enumerate(page.items, progress.read + 1))
         progress.total, progress.read = page.total, progress.read + len(items)
         step.run.progress += 1
         step.note(total=page.total, finished=progress.finished)
         progress.waiting |= items
         progress.slots |= page.slots
-        if step.run.manifest.parent_run_id:
+        if step.manifest.parent_run_id:
             self.taken |= items.keys()
             briefs = {
                 step.place.below(n, child.label, self._listing(n)): step.brief_for(**self._changes(n, item))
                 for n, item in items.items()
             }
             await step.run.journal.fetch(
-                [step.run.journal.key(place, child, brief) for place, brief in briefs.items()]
+                step.run, [step.run.journal.key(place, child, brief) for place, brief in briefs.items()]
             )
             self.taken -= items.keys()
         self.is_reading = False

@@ -9,17 +9,16 @@ from comitia.protocol.payload import Payload, digest
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
 from comitia.squad.deciding import Orchestrator
-from comitia.squad.node import Node
-from comitia.squad.node import Step as Named
+from comitia.squad.node import Node, Step
 from comitia.squad.squad import Squad
-from comitia.squad.tools import api_name
-from comitia.workflows.agent_loop import AgentLoop
-from comitia.workflows.agent_tools import Offer, error_result
-from comitia.workflows.place import Listing
-from comitia.workflows.references import pick
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.stops import StepFailedError
-from comitia.workflows.thread import Thread
+from comitia.squad.tools.tool import api_name
+from comitia.workflows.agent.conversation import Thread
+from comitia.workflows.agent.loop import AgentLoop
+from comitia.workflows.agent.tool_turn import PatternTool, error_result
+from comitia.workflows.engine.place import Listing
+from comitia.workflows.engine.references import pick
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.engine.stops import StepFailedError
 
 _GUIDANCE = (
     "You lead workers, whom you call as tools. A worker sees only the task that you write: not your own "
@@ -52,14 +51,14 @@ class Delegations(Payload):
 
 
 @pattern("orchestrator")
-async def orchestrator(step: Step, node: Orchestrator) -> Outcome:
+async def orchestrator(step: StepContext, node: Orchestrator) -> Outcome:
     """Give the lead's synthesis."""
-    squad = step.run.squad
+    squad = step.squad
     delegations = step.keep("delegations", Delegations)
 
-    async def lead(child: Step, _: Node) -> Outcome:
+    async def lead(child: StepContext, _: Node) -> Outcome:
         offers = [
-            Offer(
+            PatternTool(
                 {
                     "name": api_name(worker.label),
                     "description": _about(squad, worker),
@@ -73,7 +72,7 @@ async def orchestrator(step: Step, node: Orchestrator) -> Outcome:
         guidance = _GUIDANCE.format(limit=node.max_delegations)
         return await AgentLoop(child, squad.agents[node.lead], offers=offers, guidance=guidance).finish()
 
-    outcome = await step.child(Named(node.lead), work=lead, role=step.brief.role)
+    outcome = await step.child(Step(node.lead), work=lead, role=step.brief.role)
     return outcome.model_copy(update={"unverified": delegations.unverified})
 
 
@@ -84,7 +83,7 @@ def _about(squad: Squad, worker: Node) -> str:
 
 
 async def _delegate(
-    step: Step, lead: Step, node: Orchestrator, worker: Node, use: ToolUse, position: str
+    step: StepContext, lead: StepContext, node: Orchestrator, worker: Node, use: ToolUse, position: str
 ) -> Part:
     # Nothing is awaited before a call is counted, so the cap falls on the last calls of a turn.
     delegations = step.keep("delegations", Delegations)
@@ -92,7 +91,7 @@ async def _delegate(
     if not (isinstance(asked, str) and asked.strip()):
         return error_result(_NO_TASK)
     key = digest(worker.label, asked.strip())[:16]
-    is_spent = len(delegations.positions) >= node.max_delegations and not step.run.manifest.rehearse
+    is_spent = len(delegations.positions) >= node.max_delegations and not step.manifest.rehearse
     if key not in delegations.positions and is_spent:
         return error_result(
             f"Not delegated: all {node.max_delegations} delegations are used. Answer with what you have."
@@ -106,12 +105,12 @@ async def _delegate(
         step.forget(f"reference/{position}")
         step.forget(f"pack/{position}")
     while key not in delegations.results:
-        await step.run.wait(lambda: key in delegations.results)
+        await step.wait(lambda: key in delegations.results)
     return delegations.results[key]
 
 
 async def _result_of(
-    step: Step, worker: Node, use: ToolUse, position: str, listing: Listing, delegations: Delegations
+    step: StepContext, worker: Node, use: ToolUse, position: str, listing: Listing, delegations: Delegations
 ) -> Part:
     task = await pick(step, position, "type(input.task) == 'string' && input.task || ''", use.arguments)
     if task.data == "":
@@ -122,7 +121,7 @@ async def _result_of(
         )
     except StepFailedError as error:
         # A rehearsal is there to show such faults.
-        if step.run.manifest.rehearse:
+        if step.manifest.rehearse:
             raise
         return error_result(
             f"{worker.label} failed with {error.kind}. Do not ask it the same again. {error.message}"

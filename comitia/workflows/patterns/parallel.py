@@ -8,13 +8,13 @@ from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
 from comitia.squad.node import Node, labels
 from comitia.squad.patterns import Parallel
-from comitia.workflows.roles import Verdict, read_verdict, wants_verdict
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.stops import StepFailedError
+from comitia.workflows.engine.roles import Verdict, read_verdict, wants_verdict
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.engine.stops import StepFailedError
 
 
 async def fan_out(
-    step: Step, nodes: Sequence[Node], *, tolerant: bool, **changes: Any
+    step: StepContext, nodes: Sequence[Node], *, tolerant: bool, **changes: Any
 ) -> dict[str, Outcome | StepFailedError]:
     """Run nodes blind to each other, and return each one's outcome, or if `tolerant` its failure."""
 
@@ -34,7 +34,7 @@ async def fan_out(
 
 
 @pattern("parallel")
-async def parallel(step: Step, node: Parallel) -> Outcome:
+async def parallel(step: StepContext, node: Parallel) -> Outcome:
     """Give a map from branch to output, or what `merge` makes of it. A branch that failed gives null."""
     tolerant = node.on_failure == "continue"
     is_panel = wants_verdict(step) and node.merge is None

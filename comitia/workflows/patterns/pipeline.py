@@ -8,11 +8,11 @@ from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
 from comitia.squad.node import Node, labels
 from comitia.squad.patterns import Approval, Pipeline
-from comitia.workflows.step import Step, pattern
+from comitia.workflows.engine.step import StepContext, pattern
 
 
 @pattern("pipeline")
-async def pipeline(step: Step, node: Pipeline) -> Outcome:
+async def pipeline(step: StepContext, node: Pipeline) -> Outcome:
     """Run each stage on the output of the one before, until one ends without `ok`."""
     stages, names = node.stages, labels(node.stages)
     done: list[Outcome] = []
@@ -34,7 +34,7 @@ async def pipeline(step: Step, node: Pipeline) -> Outcome:
             role=step.brief.role if index == len(stages) - 1 else None,
             revisable=step.brief.revisable
             if target is None
-            else step.run.squad.kind_of(stages[target]) != "tool",
+            else step.squad.kind_of(stages[target]) != "tool",
             **changes,
         )
         if outcome.revision is not None and target is not None:
@@ -57,7 +57,7 @@ async def pipeline(step: Step, node: Pipeline) -> Outcome:
     )
 
 
-def _handed_on(step: Step, stages: Sequence[Node], done: list[Outcome]) -> dict[str, Any]:
+def _handed_on(step: StepContext, stages: Sequence[Node], done: list[Outcome]) -> dict[str, Any]:
     if not done:
         return {}
     outputs = dict(step.brief.steps)
@@ -73,7 +73,9 @@ def _handed_on(step: Step, stages: Sequence[Node], done: list[Outcome]) -> dict[
     }
 
 
-def _rules_passed(step: Step, stages: Sequence[Node], paths: list[str]) -> list[tuple[tuple[str, ...], int]]:
+def _rules_passed(
+    step: StepContext, stages: Sequence[Node], paths: list[str]
+) -> list[tuple[tuple[str, ...], int]]:
     """Return each passed approval's approvers and their number. Deputies count if it cannot do without."""
     return [
         (
@@ -85,14 +87,14 @@ def _rules_passed(step: Step, stages: Sequence[Node], paths: list[str]) -> list[
     ]
 
 
-def _stage_to_revise(step: Step, stages: Sequence[Node], paths: list[str]) -> int | None:
+def _stage_to_revise(step: StepContext, stages: Sequence[Node], paths: list[str]) -> int | None:
     earlier = [
         i for i, path in enumerate(paths) if not (isinstance(stages[i], Approval) or step.was_skipped(path))
     ]
     return earlier[-1] if earlier else None
 
 
-def _is_unverified(step: Step, stages: Sequence[Node], done: list[Outcome], paths: list[str]) -> bool:
+def _is_unverified(step: StepContext, stages: Sequence[Node], done: list[Outcome], paths: list[str]) -> bool:
     """Work built on an unverified draft stays so, until a person approves it."""
     unverified = False
     for stage, outcome, path in zip(stages, done, paths, strict=True):

@@ -11,12 +11,12 @@ from comitia.protocol.values import Value
 from comitia.squad.deciding import Plan
 from comitia.squad.node import Node
 from comitia.squad.squad import Squad
-from comitia.workflows.brief import Role
-from comitia.workflows.references import load
-from comitia.workflows.roles import object_shape
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.stops import StepFailedError
-from comitia.workflows.task_graph import TaskGraph, flaw_in
+from comitia.workflows.engine.brief import Role
+from comitia.workflows.engine.references import load
+from comitia.workflows.engine.roles import object_shape
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.engine.stops import StepFailedError
+from comitia.workflows.patterns.task_graph import TaskGraph, flaw_in
 
 _PLAN_BYTES = 256 * 1024
 _REPLAN = (
@@ -50,7 +50,7 @@ def _planner_role(squad: Squad, node: Plan) -> Role:
 
 
 @pattern("plan")
-async def plan(step: Step, node: Plan) -> Outcome:
+async def plan(step: StepContext, node: Plan) -> Outcome:
     """Give a map from task id to output. At a limit, it holds the tasks that were finished."""
     return await plan_and_execute(TaskGraph(step, node))
 
@@ -58,7 +58,7 @@ async def plan(step: Step, node: Plan) -> Outcome:
 async def plan_and_execute(graph: TaskGraph) -> Outcome:
     """Have plans written and carried out, until one succeeds or a limit is met."""
     step, node, brief = graph.step, graph.node, graph.step.brief
-    role = _planner_role(step.run.squad, node)
+    role = _planner_role(step.squad, node)
     requests = tuple(note for note in brief.notes if note.label == "revision_request")
     so_far: tuple[Part, ...] = ()
     correction: tuple[Part, ...] = ()
@@ -90,9 +90,9 @@ async def plan_and_execute(graph: TaskGraph) -> Outcome:
     return graph.outcome()
 
 
-async def _read(step: Step, node: Plan, number: int, output: Value) -> list[Task] | str:
+async def _read(step: StepContext, node: Plan, number: int, output: Value) -> list[Task] | str:
     """Return a plan's tasks, or why they cannot be read."""
-    if step.run.manifest.rehearse:
+    if step.manifest.rehearse:
         names = [executor.label for executor in node.executors[: node.max_tasks]]
         return [Task(id=name, agent=name, task="A placeholder task.") for name in names]
     if output.size > _PLAN_BYTES:

@@ -8,10 +8,10 @@ from comitia.protocol.calls import Part
 from comitia.protocol.records import Outcome
 from comitia.squad.node import Node, labels
 from comitia.squad.patterns import Review
-from comitia.workflows.brief import Role
-from comitia.workflows.refusals import refusals_are_final
-from comitia.workflows.roles import REVIEWER, SKEPTIC, excerpt, read_verdict
-from comitia.workflows.step import Step, pattern
+from comitia.workflows.engine.brief import Role
+from comitia.workflows.engine.refusals import refusals_are_final
+from comitia.workflows.engine.roles import REVIEWER, SKEPTIC, excerpt, read_verdict
+from comitia.workflows.engine.step import StepContext, pattern
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Objection:
 
 
 async def objection_to(
-    step: Step, judges: Sequence[tuple[Node, str, Role]], at: str | int, **changes: Any
+    step: StepContext, judges: Sequence[tuple[Node, str, Role]], at: str | int, **changes: Any
 ) -> Objection | Outcome | None:
     """Ask each judge in turn. Return the first objection, or a judge's own stop, or None if all accept."""
     for judge, label, role in judges:
@@ -39,7 +39,7 @@ async def objection_to(
 
 
 @pattern("review")
-async def review(step: Step, node: Review) -> Outcome:
+async def review(step: StepContext, node: Review) -> Outcome:
     """Give the first draft that every judge accepts, or at the limit the last."""
     brief = step.brief
     members = [member for member in (node.producer, node.reviewer, node.skeptic) if member]

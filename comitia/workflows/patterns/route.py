@@ -3,32 +3,32 @@
 from comitia.errors import did_you_mean
 from comitia.protocol.failures import Fault
 from comitia.protocol.records import Outcome
-from comitia.squad.node import Step as Named
+from comitia.squad.node import Step
 from comitia.squad.patterns import Route
 from comitia.squad.references import From
-from comitia.workflows.references import resolve
-from comitia.workflows.roles import read_choice, voter
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.stops import StepFailedError
+from comitia.workflows.engine.references import resolve
+from comitia.workflows.engine.roles import read_choice, voter
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.engine.stops import StepFailedError
 
 _NONE_OF_THESE = "none of these"
 
 
 @pattern("route")
-async def route(step: Step, node: Route) -> Outcome:
+async def route(step: StepContext, node: Route) -> Outcome:
     """Run the case that `by` names, on the route's own input."""
     if isinstance(node.by, From):
         named = await resolve(step, "by", node.by.model_dump())
     else:
-        agent = step.run.squad.agents.get(node.by.name) if isinstance(node.by, Named) else None
+        agent = step.squad.agents.get(node.by.name) if isinstance(node.by, Step) else None
         choices = [*node.cases, *([_NONE_OF_THESE] if node.default else [])]
         role = None if agent and agent.output is not None else voter(choices)
-        chooser = await step.child(node.by, at="by", role=role, is_aside=True)
+        chooser = await step.child(node.by, at="by", role=role, is_intermediate=True)
         if not chooser.ok:
             return Outcome.stopped(chooser.stop_reason, step.brief.input)
         named = chooser.output
     choice = await read_choice(step, "by", named)
-    if choice not in node.cases and step.run.manifest.rehearse:
+    if choice not in node.cases and step.manifest.rehearse:
         choice = next(iter(node.cases))
     if choice is None:
         # A default is for other values. It must not hide a chooser that gives no value at all.

@@ -7,25 +7,25 @@ from pydantic import Field
 from temporalio import workflow
 
 from comitia.protocol.calls import Part
+from comitia.protocol.conversations import MESSAGE
 from comitia.protocol.data import PAGE_BYTES
-from comitia.protocol.deciding import MESSAGE
 from comitia.protocol.payload import Payload, digest
 from comitia.protocol.public import Answer, Failure, StepState
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value, as_text
 from comitia.squad.deciding import Swarm
-from comitia.squad.node import Node
-from comitia.squad.node import Step as Named
-from comitia.workflows.agent_loop import AgentLoop
-from comitia.workflows.board import Ending, record
-from comitia.workflows.compaction import SUMMARY_TOKENS, retold, summarised
-from comitia.workflows.handoffs import Handoff, handoff_offers
-from comitia.workflows.prompting import opening_parts, text
-from comitia.workflows.references import load
-from comitia.workflows.roles import excerpt
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.stops import OverBudgetError, StepFailedError
-from comitia.workflows.thread import Past, Thread
+from comitia.squad.node import Node, Step
+from comitia.workflows.agent.compaction import SUMMARY_TOKENS, retold, summarised
+from comitia.workflows.agent.conversation import Past, Thread
+from comitia.workflows.agent.loop import AgentLoop
+from comitia.workflows.agent.prompting import opening_parts, text
+from comitia.workflows.engine.checkpoint import StepEnding, record
+from comitia.workflows.engine.references import load
+from comitia.workflows.engine.roles import excerpt
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.engine.stops import OverBudgetError, StepFailedError
+from comitia.workflows.patterns.handoffs import Handoff, handoff_offers
+from comitia.workflows.people.messages import next_message
 
 # This many handoffs in a row that bring nothing new are a loop.
 _STALE_HANDOFFS = 3
@@ -45,7 +45,7 @@ _CUT_SHORT = {
 }
 
 
-class Exchange(Payload):
+class MessageProgress(Payload):
     """The work on one message.
 
     Attributes:
@@ -62,10 +62,10 @@ class Exchange(Payload):
     seen: list[str] = Field(default_factory=list)
     stale: int = 0
     last_words: Value = Value()
-    ending: Ending | None = None
+    ending: StepEnding | None = None
 
 
-class Talk(Payload):
+class SwarmState(Payload):
     """All that a swarm remembers. Its size does not grow with the conversation, which is in the store.
 
     Attributes:
@@ -76,7 +76,7 @@ class Talk(Payload):
 
     holder: str
     messages: int = 1
-    exchange: Exchange | None = None
+    exchange: MessageProgress | None = None
     speaker: str = ""
     thread: Thread | None = None
     setup: str | None = None
@@ -86,11 +86,11 @@ class Talk(Payload):
 
 
 @pattern("swarm")
-async def swarm(step: Step, node: Swarm) -> Outcome:
+async def swarm(step: StepContext, node: Swarm) -> Outcome:
     """Give the last reply."""
     # Nobody is there to talk to a comparison.
-    listens = node.interactive and step.run.manifest.purpose != "comparison"
-    talk = await step.once("talk", Talk, lambda: _begin(step, node))
+    listens = node.interactive and step.manifest.purpose != "comparison"
+    talk = await step.once("talk", SwarmState, lambda: _begin(step, node))
     while True:
         exchange = talk.exchange or await _next_exchange(step, node, talk)
         if exchange is None:
@@ -108,11 +108,11 @@ async def swarm(step: Step, node: Swarm) -> Outcome:
             return outcome
 
 
-async def _begin(step: Step, node: Swarm) -> Talk:
-    found = await step.run.journal.find(_bookmark_key(step)) if node.interactive else None
+async def _begin(step: StepContext, node: Swarm) -> SwarmState:
+    found = await step.run.journal.find(step.run, _bookmark_key(step)) if node.interactive else None
     if found is None:
-        return Talk(holder=node.entry, exchange=Exchange())
-    talk = Talk.model_validate(found.output.data)
+        return SwarmState(holder=node.entry, exchange=MessageProgress())
+    talk = SwarmState.model_validate(found.output.data)
     if talk.holder not in (name for _, name in node.agent_names()):
         talk.holder = node.entry
     if talk.exchange:
@@ -120,12 +120,12 @@ async def _begin(step: Step, node: Swarm) -> Talk:
     return talk
 
 
-def _bookmark_key(step: Step) -> str:
+def _bookmark_key(step: StepContext) -> str:
     identity = step.place.identity
     return digest(step.run.ref.lineage, identity, step.run.journal.salt(identity), step.brief.fingerprint)
 
 
-def _bookmark(step: Step, talk: Talk) -> None:
+def _bookmark(step: StepContext, talk: SwarmState) -> None:
     """Enter the conversation in the journal, where a resume finds it. One row is written over and over."""
     now = workflow.now()
     state = StepState(
@@ -140,46 +140,50 @@ def _bookmark(step: Step, talk: Talk) -> None:
     record(step.run.outbox, state, Outcome(output=Value(data=talk.compact())), _bookmark_key(step))
 
 
-async def _next_exchange(step: Step, node: Swarm, talk: Talk) -> Exchange | None:
+async def _next_exchange(step: StepContext, node: Swarm, talk: SwarmState) -> MessageProgress | None:
     """Wait for a message, and return None if the conversation ends instead."""
     if node.idle_timeout and talk.idle_until is None:
         talk.idle_until = workflow.now() + node.idle_timeout
-    letter = await step.run.inbox.next(talk.idle_until)
+    letter = await next_message(step.run, talk.idle_until)
     if letter is None:
         step.note(ended="idle")
         return None
     if not letter.text:
-        step.run.inbox.answer(letter.number, Answer(text="The conversation has ended."))
+        step.run.messages.answer(letter.number, Answer(text="The conversation has ended."))
         return None
     words = await step.pack(Value(data=letter.text), "message")
     step.forget("pack")
     talk.messages, talk.idle_until = talk.messages + 1, None
-    talk.exchange = Exchange(letter=letter.number, text=words, is_last=letter.end)
+    talk.exchange = MessageProgress(letter=letter.number, text=words, is_last=letter.end)
     talk.thread = talk.thread or Thread(model="")
     talk.thread.parts = [*talk.thread.parts, Part(value=words, label=MESSAGE, source="user")]
     return talk.exchange
 
 
-async def _reply(step: Step, node: Swarm, talk: Talk, exchange: Exchange) -> None:
+async def _reply(step: StepContext, node: Swarm, talk: SwarmState, exchange: MessageProgress) -> None:
     """Answer one message. A limit or a fault ends that message, and the conversation goes on."""
     try:
         while exchange.ending is None:
             try:
                 if outcome := await _take_turn(step, node, talk, exchange):
-                    exchange.ending = Ending(outcome=outcome)
+                    exchange.ending = StepEnding(outcome=outcome)
             except StepFailedError as error:
-                exchange.ending = Ending(error=error.failure)
+                exchange.ending = StepEnding(error=error.failure)
         answer = await _answer(step, talk, exchange.ending.outcome, exchange.ending.error)
     except OverBudgetError:
-        step.run.inbox.answer(exchange.letter, await _answer(step, talk, Outcome.stopped("budget_exceeded")))
+        step.run.messages.answer(
+            exchange.letter, await _answer(step, talk, Outcome.stopped("budget_exceeded"))
+        )
         raise
     step.forget("load")
     step.note(messages=talk.messages, agent=talk.holder, reply=excerpt(Value(data=answer.text)))
-    step.run.inbox.answer(exchange.letter, answer)
+    step.run.messages.answer(exchange.letter, answer)
     talk.exchange = None
 
 
-async def _answer(step: Step, talk: Talk, outcome: Outcome | None, error: Failure | None = None) -> Answer:
+async def _answer(
+    step: StepContext, talk: SwarmState, outcome: Outcome | None, error: Failure | None = None
+) -> Answer:
     if outcome and outcome.ok:
         talk.last_reply = outcome.output
         words = outcome.output.inline()
@@ -196,7 +200,9 @@ async def _answer(step: Step, talk: Talk, outcome: Outcome | None, error: Failur
     )
 
 
-async def _take_turn(step: Step, node: Swarm, talk: Talk, exchange: Exchange) -> Outcome | None:
+async def _take_turn(
+    step: StepContext, node: Swarm, talk: SwarmState, exchange: MessageProgress
+) -> Outcome | None:
     """Let the holder work until it answers or hands over. Return how the message ended, if it has."""
     hop, name = len(exchange.seen) + 1, talk.holder
     at = f"{talk.messages}.{hop}" if node.interactive else hop
@@ -204,12 +210,12 @@ async def _take_turn(step: Step, node: Swarm, talk: Talk, exchange: Exchange) ->
     try:
         # A turn's task is the message at hand, so that tiers and recall follow the conversation.
         task = exchange.text or step.brief.task
-        outcome = await step.child(Named(name), at=at, work=turn.work, task=task, role=step.brief.role)
+        outcome = await step.child(Step(name), at=at, work=turn.work, task=task, role=step.brief.role)
     except StepFailedError:
         turn.put_away(None)
         raise
     finally:
-        step.forget(step.path_of(Named(name), at))
+        step.forget(step.path_of(Step(name), at))
     turn.put_away(outcome)
     if not outcome.output.is_null:
         exchange.last_words = outcome.output
@@ -218,7 +224,7 @@ async def _take_turn(step: Step, node: Swarm, talk: Talk, exchange: Exchange) ->
     handoff = turn.handoff or _rehearsed_handoff(step, node, talk, exchange)
     if handoff is None:
         return outcome
-    if hop > node.max_handoffs and not step.run.manifest.rehearse:
+    if hop > node.max_handoffs and not step.manifest.rehearse:
         return Outcome.stopped("max_handoffs", exchange.last_words)
     # The reason is left out, because models that pass work back and forth word it anew each time.
     work_done = sorted(talk.thread.tools.occurrences) if talk.thread else []
@@ -232,9 +238,11 @@ async def _take_turn(step: Step, node: Swarm, talk: Talk, exchange: Exchange) ->
     return None
 
 
-def _rehearsed_handoff(step: Step, node: Swarm, talk: Talk, exchange: Exchange) -> Handoff | None:
+def _rehearsed_handoff(
+    step: StepContext, node: Swarm, talk: SwarmState, exchange: MessageProgress
+) -> Handoff | None:
     """Walk every peer once."""
-    if not step.run.manifest.rehearse or exchange.text:
+    if not step.manifest.rehearse or exchange.text:
         return None
     peers = list(dict.fromkeys(name for _, name in node.agent_names()))[len(exchange.seen) + 1 :]
     return Handoff(giver=talk.holder, receiver=peers[0]) if peers else None
@@ -243,7 +251,9 @@ def _rehearsed_handoff(step: Step, node: Swarm, talk: Talk, exchange: Exchange) 
 class _Turn:
     """One agent's part in one message. It changes the talk only once its step has ended."""
 
-    def __init__(self, swarm_step: Step, node: Swarm, talk: Talk, exchange: Exchange) -> None:
+    def __init__(
+        self, swarm_step: StepContext, node: Swarm, talk: SwarmState, exchange: MessageProgress
+    ) -> None:
         self._swarm_step = swarm_step
         self._node = node
         self._talk = talk
@@ -252,9 +262,9 @@ class _Turn:
         self._setup = ""
         self.handoff: Handoff | None = None
 
-    async def work(self, step: Step, _: Node) -> Outcome:
+    async def work(self, step: StepContext, _: Node) -> Outcome:
         talk, message = self._talk, self._exchange.text
-        agent = step.run.squad.agents[talk.holder]
+        agent = step.squad.agents[talk.holder]
         peers = self._node.handoffs.get(talk.holder, ())
         loop = AgentLoop(
             step,

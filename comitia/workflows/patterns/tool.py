@@ -5,18 +5,18 @@ from temporalio import workflow
 from comitia.protocol.failures import Fault
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
-from comitia.squad.node import Step as Named
+from comitia.squad.node import Step
 from comitia.squad.patterns import ToolStep
-from comitia.workflows.gates import Question
-from comitia.workflows.references import resolve
-from comitia.workflows.roles import excerpt
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.stops import StepFailedError
-from comitia.workflows.tool_call import Denial, ask_person, repeat_prompt, tool_call, use_tool
+from comitia.workflows.agent.tool_call import Denial, repeat_prompt, tool_call, use_tool
+from comitia.workflows.engine.references import resolve
+from comitia.workflows.engine.roles import excerpt
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.engine.stops import StepFailedError
+from comitia.workflows.people.gates import GateRequest, ask_person
 
 
 @pattern("tool")
-async def tool(step: Step, node: ToolStep | Named) -> Outcome:
+async def tool(step: StepContext, node: ToolStep | Step) -> Outcome:
     """Call the tool with its `arguments`, or with the input (at the root, the task) as its first."""
     run, brief = step.run, step.brief
     template = node.arguments if isinstance(node, ToolStep) else None
@@ -51,11 +51,11 @@ def _said(error: Value) -> str:
     return error.data if isinstance(error.data, str) else excerpt(error)
 
 
-async def _refusal_to_repeat(step: Step, name: str, arguments: Value) -> Outcome | None:
+async def _refusal_to_repeat(step: StepContext, name: str, arguments: Value) -> Outcome | None:
     """Ask about a tool that has no gate of its own, under the rule of each approval that led to it."""
     for number, (approvers, required) in enumerate(_rules_to_repeat(step), 1):
         suffix = "" if number == 1 else f"#{number}"
-        question = Question(
+        question = GateRequest(
             path=f"{step.path}/repeat{suffix}",
             prompt=repeat_prompt(name),
             subject=arguments,
@@ -69,7 +69,7 @@ async def _refusal_to_repeat(step: Step, name: str, arguments: Value) -> Outcome
     return None
 
 
-def _rules_to_repeat(step: Step) -> list[tuple[tuple[str, ...], int]]:
+def _rules_to_repeat(step: StepContext) -> list[tuple[tuple[str, ...], int]]:
     rules = [rule for rule in dict.fromkeys(step.brief.approved_under) if rule != ((), 1)]
     # A history of 0.1.0 let anyone decide.
     return rules if rules and workflow.patched("repeats-follow-the-rule") else [((), 1)]

@@ -9,8 +9,8 @@ from comitia.protocol.catalog import (
     SHORTLIST,
     UPDATE_ENTRY,
     Candidate,
-    EntryNews,
-    Flow,
+    CatalogFlow,
+    EntryEvent,
     Shortlist,
     ShortlistQuery,
     Task,
@@ -20,21 +20,19 @@ from comitia.protocol.payload import Payload, digest
 from comitia.protocol.records import Nothing, Outcome
 from comitia.protocol.values import Value
 from comitia.squad.deciding import Plan, Triage
-from comitia.squad.node import Node, write_node
-from comitia.squad.node import Step as Named
+from comitia.squad.node import Node, Step, write_node
 from comitia.squad.squad import Squad
 from comitia.squad.tree import team_of
-from comitia.workflows.brief import Role
-from comitia.workflows.gates import Question
-from comitia.workflows.learning import learn
-from comitia.workflows.memory import MEMORY_POLICY
+from comitia.workflows.agent.recall import MEMORY_POLICY
+from comitia.workflows.engine.brief import Role
+from comitia.workflows.engine.references import load
+from comitia.workflows.engine.roles import object_shape
+from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.engine.stops import StepFailedError
+from comitia.workflows.patterns.learning import learn
 from comitia.workflows.patterns.plan import description_of, plan_and_execute
-from comitia.workflows.references import load
-from comitia.workflows.roles import object_shape
-from comitia.workflows.step import Step, pattern
-from comitia.workflows.stops import StepFailedError
-from comitia.workflows.task_graph import TaskGraph
-from comitia.workflows.tool_call import ask_person
+from comitia.workflows.patterns.task_graph import TaskGraph
+from comitia.workflows.people.gates import GateRequest, ask_person
 
 _NOTHING = "none of these"
 _ROUTING = (
@@ -60,7 +58,7 @@ class Proven(Payload):
 
 
 @pattern("triage")
-async def triage(step: Step, node: Triage) -> Outcome:
+async def triage(step: StepContext, node: Triage) -> Outcome:
     """Give what the chosen route gives, and learn a fresh plan that succeeds."""
     assert isinstance(node.ad_hoc, Plan)
     shortlist = await step.once("shortlist", Shortlist, lambda: _shortlist(step, node))
@@ -80,7 +78,7 @@ async def triage(step: Step, node: Triage) -> Outcome:
         step.note(route="DIRECT", reason=reason, choice=chosen.id)
         earlier = (Part(value=chosen.body, label="archived"), Part(value=Value(data=_ADAPTING)))
         material = (*step.brief.material, *earlier)
-        return await step.child(Named(node.adapter), at="direct", material=material, role=step.brief.role)
+        return await step.child(Step(node.adapter), at="direct", material=material, role=step.brief.role)
     step.note(route="PIPELINE", reason=reason, choice=chosen.name, version=chosen.version)
     try:
         outcome = await _follow(step, node, chosen)
@@ -91,19 +89,19 @@ async def triage(step: Step, node: Triage) -> Outcome:
     return outcome
 
 
-def _is_real(step: Step) -> bool:
-    return step.run.manifest.purpose == "work" and not step.run.manifest.rehearse
+def _is_real(step: StepContext) -> bool:
+    return step.manifest.purpose == "work" and not step.manifest.rehearse
 
 
-def _declared(squad: Squad, node: Node) -> Flow:
+def _declared(squad: Squad, node: Node) -> CatalogFlow:
     team = team_of(squad, node)
     definition = write_node(team.flow if team else node)
     description = description_of(squad, node) or f"The work of {', '.join(squad.agents_under(node))}."
     signature = digest(description, definition)
-    return Flow(name=node.label, description=description, signature=signature, definition=definition)
+    return CatalogFlow(name=node.label, description=description, signature=signature, definition=definition)
 
 
-async def _shortlist(step: Step, node: Triage) -> Shortlist:
+async def _shortlist(step: StepContext, node: Triage) -> Shortlist:
     assert isinstance(node.ad_hoc, Plan)
     run, brief = step.run, step.brief
     declared = Value(data=[_declared(run.squad, pipeline).compact() for pipeline in node.pipelines])
@@ -120,7 +118,7 @@ async def _shortlist(step: Step, node: Triage) -> Shortlist:
 
 
 async def _decide(
-    step: Step, node: Triage, candidates: list[Candidate]
+    step: StepContext, node: Triage, candidates: list[Candidate]
 ) -> tuple[Candidate | None, str] | Outcome:
     """Return the router's choice and its reason, or its own stop. With no choice to make it is not asked."""
     if not candidates:
@@ -134,7 +132,7 @@ async def _decide(
     )
     listed = [{"name": c.name, "route": routes[c.name], **c.summary} for c in candidates]
     routed = await step.child(
-        Named(node.router),
+        Step(node.router),
         role=Role("router", shape, _ROUTING),
         material=(*step.brief.material, Part(value=Value(data=listed), label="catalog")),
     )
@@ -153,11 +151,11 @@ async def _decide(
     )
 
 
-async def _is_approved(step: Step, entry: Candidate) -> bool:
+async def _is_approved(step: StepContext, entry: Candidate) -> bool:
     if entry.is_approved:
         return True
     about = {"name": entry.name, "version": entry.version, "description": entry.summary["description"]}
-    question = Question(
+    question = GateRequest(
         path=f"{step.path}/entry",
         prompt=f"Use the learned pipeline '{entry.name}', now and from now on? Rejecting retires it.",
         subject=Value(
@@ -173,19 +171,19 @@ async def _is_approved(step: Step, entry: Candidate) -> bool:
     return gate.status in ("approved", "skipped")
 
 
-async def _tell(step: Step, entry: Candidate, event: str, by: str = "") -> None:
+async def _tell(step: StepContext, entry: Candidate, event: str, by: str = "") -> None:
     if _is_real(step):
         facts = {"id": entry.id, "version": entry.version, "path": step.path, "event": event, "by": by}
-        news = EntryNews.model_validate(facts)
-        await step.once(f"news/{event}", Nothing, lambda: step.run.call(UPDATE_ENTRY, news))
+        news = EntryEvent.model_validate(facts)
+        await step.once(f"news/{event}", Nothing, lambda: step.call(UPDATE_ENTRY, news))
 
 
-async def _follow(step: Step, node: Triage, entry: Candidate) -> Outcome:
+async def _follow(step: StepContext, node: Triage, entry: Candidate) -> Outcome:
     if entry.kind == "declared":
         pipeline = next(pipeline for pipeline in node.pipelines if pipeline.label == entry.name)
         return await step.child(pipeline, at="pipeline", role=step.brief.role)
 
-    async def follow(child: Step, plan: Plan) -> Outcome:
+    async def follow(child: StepContext, plan: Plan) -> Outcome:
         tasks = [Task.model_validate(task) for task in await load(child, "entry", entry.body)]
         graph = TaskGraph(child, plan)
         with graph.keeping_best():
@@ -196,10 +194,10 @@ async def _follow(step: Step, node: Triage, entry: Candidate) -> Outcome:
     return await step.child(node.ad_hoc, at="pipeline", label=entry.name, work=follow)
 
 
-async def _ad_hoc(step: Step, node: Triage, plan: Plan, shortlist: Shortlist) -> Outcome:
+async def _ad_hoc(step: StepContext, node: Triage, plan: Plan, shortlist: Shortlist) -> Outcome:
     proven = step.keep("proven", Proven)
 
-    async def work(child: Step, _: Node) -> Outcome:
+    async def work(child: StepContext, _: Node) -> Outcome:
         graph = TaskGraph(child, plan)
         outcome = await plan_and_execute(graph)
         proven.tasks = list(graph.finished.values())

@@ -6,9 +6,9 @@ from comitia.protocol.public import StopReason
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
 from comitia.squad.patterns import APPROVING_CHOICES, Vote
+from comitia.workflows.engine.roles import Verdict, read_choice, voter, wants_verdict
+from comitia.workflows.engine.step import StepContext, pattern
 from comitia.workflows.patterns.parallel import fan_out
-from comitia.workflows.roles import Verdict, read_choice, voter, wants_verdict
-from comitia.workflows.step import Step, pattern
 
 
 def count(node: Vote, tally: Counter[str]) -> tuple[str | None, StopReason]:
@@ -25,7 +25,7 @@ def count(node: Vote, tally: Counter[str]) -> tuple[str | None, StopReason]:
 
 
 @pattern("vote")
-async def vote(step: Step, node: Vote) -> Outcome:
+async def vote(step: StepContext, node: Vote) -> Outcome:
     """Give the winning choice. A voter who fails, or names no choice, abstains."""
     results = await fan_out(step, node.voters, tolerant=True, role=voter(node.choices))
     ballots: dict[str, str] = {}

@@ -1,0 +1,1 @@
+"""Activities that read and write memory and the catalog."""

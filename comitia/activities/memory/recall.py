@@ -1,0 +1,84 @@
+"""An agent's recall and notes."""
+
+import re
+
+from comitia.activities.memory.access import recorded, with_memory
+from comitia.activities.registration import implements
+from comitia.activities.services import Services
+from comitia.formats.text import unescaped
+from comitia.protocol.memory import PASSAGES, RECALL, REMEMBER, Cited, Note, Recalled, RecallQuery
+from comitia.protocol.payload import repaired
+from comitia.protocol.records import Nothing, RunRef
+from comitia.protocol.values import INLINE_TOOL_BYTES, Value, as_text
+
+_SUBJECT_CHARACTERS = 1000
+_EXCERPT_CHARACTERS = 200
+_CITATION = re.compile(r" ?\[\d{1,4}\](?=[\s.,;:\[]|$)")
+
+
+async def search_texts(services: Services, run: RunRef, subjects: list[Value]) -> list[str]:
+    """Return the start of each value that has something to search for."""
+    values = [await services.unpack(run, subject) for subject in subjects if not subject.is_null]
+    texts = (as_text(value).replace("\ufeff", "").strip() for value in values)
+    return [text[:_SUBJECT_CHARACTERS] for text in texts if text]
+
+
+@implements(RECALL)
+async def recall(services: Services, query: RecallQuery) -> Recalled:
+    """Return cited passages, the same ones whenever this run or a resume asks again."""
+
+    async def search() -> Recalled:
+        if not (texts := await search_texts(services, query.run, query.subjects)):
+            return Recalled()
+        found = await with_memory(
+            services,
+            lambda memory: memory.recall(
+                texts[0],
+                list(query.labels) or query.namespace,
+                budget=query.tokens,
+                k=PASSAGES,
+                queries=texts[1:],
+                labels=query.labels,
+            ),
+            is_private=query.is_private,
+        )
+        # Imported late: `with_memory` has by now done so, off the event loop.
+        from comitia.memory import render
+
+        passages = [p.model_copy(update={"number": n}) for n, p in enumerate(found.passages, query.first)]
+        return Recalled(
+            text=await services.pack(query.run, repaired(render(passages)) or None, INLINE_TOOL_BYTES),
+            passages=[
+                Cited(
+                    document=p.document,
+                    score=round(p.score, 3),
+                    excerpt=" ".join(p.text.split())[:_EXCERPT_CHARACTERS],
+                    memory=p.namespace or None,
+                )
+                for p in passages
+            ],
+            warnings=[warning[:500] for warning in found.warnings],
+        )
+
+    return await recorded(services, query.run, query.key, Recalled, search)
+
+
+@implements(REMEMBER)
+async def remember(services: Services, note: Note) -> Nothing:
+    """Store what is new in a note. A resume does not bring back one that has since been forgotten."""
+
+    async def store() -> Nothing:
+        # A model repeats a passage as it saw it, escaped and cited, and would hide that it is not new.
+        text = _CITATION.sub("", unescaped(await services.unpack(note.run, note.text)))
+        metadata = {"kind": "note", "agent": note.agent}
+        if text.replace("\ufeff", "").strip():
+            await with_memory(
+                services,
+                lambda memory: memory.remember(
+                    text, note.namespace, metadata={**metadata}, unless_in=note.unless_in
+                ),
+                is_private=note.is_private,
+            )
+        return Nothing()
+
+    return await recorded(services, note.run, note.key, Nothing, store)

@@ -1,0 +1,1 @@
+"""Activities that call a model, or prepare a conversation for one."""

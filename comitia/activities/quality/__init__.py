@@ -1,0 +1,1 @@
+"""Activities that judge runs and compare squads."""

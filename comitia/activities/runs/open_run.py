@@ -1,0 +1,265 @@
+"""Opens a run: checks its untrusted request against what the worker serves, and fixes its manifest."""
+
+import asyncio
+from typing import Any
+
+from sqlalchemy import Connection
+from temporalio import activity
+
+from comitia.activities.registration import current_run, history_id, implements, reconcile_run
+from comitia.activities.runs.hooks import HOOK_RULES
+from comitia.activities.services import Services, log
+from comitia.claude.prices import price_of
+from comitia.errors import InputError, did_you_mean
+from comitia.formats import inspect_attachment, safe_name
+from comitia.protocol.calls import Prompt
+from comitia.protocol.failures import Fault, fault
+from comitia.protocol.lifecycle import OPEN_RUN, OpenRequest
+from comitia.protocol.manifest import Attachment, Manifest, Shape, ToolSpec
+from comitia.protocol.payload import from_json, repaired, to_json
+from comitia.protocol.public import MAX_CONTEXT_BYTES, WORKFLOW_TYPES, RunInput, StoredFile
+from comitia.protocol.records import RunRef
+from comitia.protocol.values import INLINE_TOOL_BYTES
+from comitia.squad.agent import Agent
+from comitia.squad.budget import DEFAULT_CAPS, Budget
+from comitia.squad.checks.soundness import require_sound
+from comitia.squad.loading.files import read_squad
+from comitia.squad.models import Price
+from comitia.squad.squad import Squad
+from comitia.squad.tools.tool import api_name
+from comitia.store.calls import ledger
+from comitia.store.records import ownership, reading, reconciling, recording, runs
+from comitia.store.records.runs import RunSummary
+from comitia.store.reuse import journal
+
+# As base64, this much fills the API's request of 32 MB.
+_FILES_BYTES = 23_000_000
+
+
+@implements(OPEN_RUN)
+async def open_run(services: Services, opening: OpenRequest) -> Manifest:
+    """Write a new run and return its manifest. What can be refused is refused here, before any spending."""
+    request = opening.request
+    ref = RunRef(run_id=opening.run_id, store=services.store.id)
+    current_run.set(ref)
+    if opening.has_cron:
+        raise InputError(
+            "Temporal gives every firing of a cron workflow the same first run id, so they cannot each have "
+            "a record and a budget. Use a schedule: `comitia schedule create`, or `temporal schedule create`."
+        )
+    parent = await services.store.read(_parent, request) if request.resume else None
+    # Whoever starts a resume from Temporal's CLI has no client to notice that the last run was terminated.
+    if parent and (rival := await services.store.read(ownership.open_run_of, parent[0].lineage)):
+        await reconcile_run(services, rival)
+    squad = await asyncio.to_thread(_squad, services, request, parent and parent[1])
+    _require_kind(squad, opening.kind)
+    if parent:
+        manifest = await services.store.read(_continued, ref, request, squad, *parent)
+    else:
+        manifest = await _fresh(services, ref, request, squad)
+    if not manifest.budget.caps:
+        manifest.budget = manifest.budget.model_copy(update=DEFAULT_CAPS)
+    manifest.tiers = services.settings.tiers | squad.models
+    manifest.model = request.model or manifest.model or services.settings.model
+    manifest.prices = await _prices(services, squad, manifest)
+    manifest.history_events = services.settings.history_events
+    manifest.heartbeat_timeout = services.settings.heartbeat_timeout
+    manifest.searchable = services.is_searchable
+    await _describe_code(services, squad, manifest)
+    manifest.hooks = [hook for rule in HOOK_RULES if (hook := rule(services, squad, manifest))]
+    if not services.server_marks:
+        services.server_marks = await reconciling.server_marks(activity.client(), services.store.home)
+    holder = recording.Holder(history_id(), services.server_marks)
+    task = parent[0].task if parent else request.task or ""
+    manifest = await services.store.write(recording.open_run, opening, manifest, task, holder)
+    log.info("Run %s of %s opened", ref.run_id, squad.name)
+    return manifest
+
+
+def _squad(services: Services, request: RunInput, earlier: Manifest | None) -> Squad:
+    given = earlier.squad if request.squad is None and earlier else request.squad
+    if isinstance(given, str):
+        if given not in services.squads:
+            hint = did_you_mean(given[:80], services.squads)
+            raise InputError(f"This worker serves no squad '{given[:80]}'. {hint}")
+        return services.squads[given]
+    # The worker's own squads were checked when it started.
+    for served in services.squads.values():
+        if given and served.name == given.get("name") and served.to_data() == given:
+            return served
+    squad = read_squad(given)
+    require_sound(squad, services.code)
+    return squad
+
+
+def _require_kind(squad: Squad, kind: str | None) -> None:
+    root = squad.kind_of(squad.flow)
+    if kind is not None and kind != root:
+        fitting = " or ".join(name for name in (WORKFLOW_TYPES.get(root), "Squad") if name)
+        raise InputError(
+            f"The root of '{squad.name}' is a {root}, which the type {WORKFLOW_TYPES[kind]} does not run. "
+            f"Start it as {fitting}."
+        )
+
+
+async def _fresh(services: Services, ref: RunRef, request: RunInput, squad: Squad) -> Manifest:
+    if len(to_json(request.context).encode()) > MAX_CONTEXT_BYTES:
+        raise InputError(f"The context is over {MAX_CONTEXT_BYTES:,} bytes. Pass bulky data as the input.")
+    data = request.input
+    if request.input_file:
+        uploaded = await asyncio.to_thread(services.store.artifacts.get, request.input_file)
+        try:
+            data = await asyncio.to_thread(from_json, uploaded)
+        except ValueError as error:
+            raise InputError(f"'input_file' is not JSON ({error}). Send other files in 'files'.") from None
+    return Manifest(
+        run=ref,
+        squad=squad.to_data(),
+        task=await services.pack(ref, request.task),
+        input=await services.pack(ref, data),
+        files=await asyncio.to_thread(_attachments, services, request.files) if request.files else [],
+        context=request.context,
+        budget=squad.budget.overridden_by(request.budget),
+        rehearse=request.rehearse,
+        purpose=request.purpose,
+        tiers={},
+    )
+
+
+def _attachments(services: Services, files: list[StoredFile]) -> list[Attachment]:
+    attachments: dict[str, Attachment] = {}
+    for file in files:
+        data = services.store.artifacts.get(file)
+        found = inspect_attachment(file.name, data)
+        if safe_name(file.name) in attachments:
+            raise InputError(f"Two files are named '{file.name}'. Rename one.")
+        kind = {"kind": found.kind, "media_type": found.media_type, "tokens": found.max_input_tokens}
+        attachments[safe_name(file.name)] = Attachment.model_validate(
+            {**file.model_dump(), "bytes": len(data), **kind}
+        )
+    if sum(file.bytes for file in attachments.values()) > _FILES_BYTES:
+        raise InputError(
+            f"Together the files are over {_FILES_BYTES:,} bytes, the most for one request. Send fewer."
+        )
+    return list(attachments.values())
+
+
+def _parent(db: Connection, request: RunInput) -> tuple[RunSummary, Manifest]:
+    parent = runs.find(db, str(request.resume))
+    if given := [
+        name
+        for name in ("task", "input", "input_file", "files", "context", "rehearse")
+        if getattr(request, name)
+    ]:
+        raise InputError(f"A resume keeps its run's '{given[0]}'. Leave it out, or start a new run.")
+    manifest = runs.manifest(db, parent.run_id)
+    assert manifest is not None
+    return parent, manifest
+
+
+def _continued(
+    db: Connection, ref: RunRef, request: RunInput, squad: Squad, parent: RunSummary, earlier: Manifest
+) -> Manifest:
+    ref.root_id = parent.lineage
+    was_edited = squad.budget != Budget.model_validate(earlier.squad.get("budget", {}))
+    # Default caps apply only for want of any, so a cap given now replaces them.
+    is_default = parent.budget.caps == DEFAULT_CAPS
+    budget = squad.budget if was_edited or is_default else parent.budget
+    salts = dict(earlier.salts)
+    if request.from_step:
+        relatives = runs.search(db, lineage=parent.lineage)
+        paths = {path for run in relatives for path in reading.step_paths(db, run.run_id)}
+        named = [path for path in paths if f"/{path}".endswith(f"/{request.from_step}")]
+        if len(named) != 1:
+            hint = (
+                did_you_mean(request.from_step, named or paths)
+                if not named
+                else f"Choose from: {', '.join(sorted(named)[:20])}."
+            )
+            raise InputError(f"'{request.from_step}' does not name one step of the run. {hint}")
+        salts[journal.keyed_as(db, parent.lineage, named[0])] = ref.run_id
+    kept: dict[str, Any] = earlier.model_dump(
+        include={"task", "input", "files", "context", "rehearse", "purpose", "model"}
+    )
+    return Manifest(
+        **kept,
+        run=ref,
+        squad=squad.to_data(),
+        budget=budget.overridden_by(request.budget),
+        usage=ledger.inherited_usage(db, parent.lineage),
+        parent_run_id=parent.run_id,
+        salts=salts,
+        tiers={},
+    )
+
+
+async def _prices(services: Services, squad: Squad, manifest: Manifest) -> dict[str, Price]:
+    def models_of(agent: Agent) -> list[str]:
+        tiers = list(manifest.tiers.values()) if agent.tier == "auto" else [manifest.tiers[agent.tier]]
+        fallback = [manifest.tiers.get(agent.fallback, agent.fallback)] if agent.fallback else []  # type: ignore[call-overload]
+        return [manifest.model] if manifest.model else [*([agent.model] if agent.model else tiers), *fallback]
+
+    # The fast tier also summarises, and rewrites queries.
+    users = {manifest.model or manifest.tiers["fast"]: manifest.budget.usd is not None}
+    for agent in squad.agents.values():
+        is_capped = manifest.budget.usd is not None or bool(agent.budget and agent.budget.usd is not None)
+        users |= {model: is_capped or users.get(model, False) for model in models_of(agent)}
+    overrides = services.settings.prices | squad.prices
+    prices = await asyncio.to_thread(lambda: {model: price_of(model, overrides) for model in users})
+    unpriced = [model for model, price in prices.items() if price is None and users[model]]
+    if not manifest.rehearse and (
+        unpriced or (manifest.budget.usd is not None and manifest.usage.usd is None)
+    ):
+        model = unpriced[0] if unpriced else "an earlier run's model"
+        raise fault(
+            Fault.UNKNOWN_PRICE,
+            f"The price of '{model}' is unknown, so a cap in dollars cannot hold. Give its dollars per "
+            "million tokens with --price INPUT,OUTPUT, the squad's 'prices' or COMITIA_PRICES; "
+            "or cap tokens instead.",
+        )
+    return {model: price for model, price in prices.items() if price}
+
+
+async def _describe_code(services: Services, squad: Squad, manifest: Manifest) -> None:
+    """Fix what the run needs to know of the worker's tools and output models."""
+
+    def members(names: Any) -> list[str]:
+        return [member for name in names for member in services.toolset_members.get(name, [name])]
+
+    def shape_of(output: str | dict[str, Any]) -> Shape:
+        if isinstance(output, str):
+            return Shape(json_schema=services.code.models[output].model_json_schema(), model=output)
+        return Shape(json_schema=output)
+
+    steps = {getattr(node, "name", "") for node in squad.walk() if squad.kind_of(node) == "tool"}
+    for name in members(
+        [*squad.tools_under(), *(name for agent in squad.agents.values() for name in agent.tools)]
+    ):
+        tool = services.code.tools[name]
+        rules = {
+            "idempotent": tool.idempotent,
+            "attempts": tool.attempts,
+            "timeout": tool.timeout.total_seconds(),
+        }
+        manifest.tools[name] = ToolSpec.model_validate({"name": name, **rules})
+        if name in steps and tool.output_schema:
+            manifest.shapes[f"tool:{name}"] = Shape(json_schema=tool.output_schema)
+    if squad.output is not None:
+        manifest.shapes["squad"] = shape_of(squad.output)
+    for name, agent in squad.agents.items():
+        tools = {api_name(member): services.code.tools[member] for member in members(agent.tools)}
+        prompt = Prompt(
+            instructions=agent.instructions,
+            tools=[
+                {"name": key, "description": t.description, "input_schema": t.input_schema}
+                for key, t in tools.items()
+            ],
+            shape=None if agent.output is None else shape_of(agent.output),
+        )
+        manifest.prompts[name] = await services.pack(
+            manifest.run, repaired(prompt.compact()), INLINE_TOOL_BYTES
+        )
+        if tools:
+            manifest.agent_tools[name] = {key: tool.name for key, tool in tools.items()}
+        if prompt.shape:
+            manifest.shapes[f"agent:{name}"] = prompt.shape

@@ -1,0 +1,1 @@
+"""The activity that calls a tool."""

@@ -1,0 +1,184 @@
+"""One execution of a tool: it is noted before it starts, and whatever it gives is recorded."""
+
+import asyncio
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+from temporalio.exceptions import ApplicationError
+
+from comitia.activities.services import Services, log
+from comitia.activities.values.typed_values import dumped_result
+from comitia.errors import InputError
+from comitia.protocol.calls import ToolRequest, ToolResult, outcome_unknown
+from comitia.protocol.payload import repaired
+from comitia.protocol.values import INLINE_BYTES, INLINE_TOOL_BYTES, Value
+from comitia.squad.tools.tool import Tool, ToolContext, ToolError
+from comitia.squad.typed.origins import Origin
+from comitia.store import content, origins
+from comitia.store.calls import tool_calls
+from comitia.store.calls.tool_calls import ToolCallRecord
+
+T = TypeVar("T")
+
+# A cancelled run lets a tool finish for this long, so that a resume knows what it did.
+_GRACE_SECONDS = 5
+# The event loop keeps only weak references to tasks that their activity has left behind.
+_background: set["asyncio.Task[Any]"] = set()
+
+
+def error_result(message: str, **facts: Any) -> ToolResult:
+    """Make the result of a call that did not work."""
+    return ToolResult(**{"status": "error", **facts}, value=Value(data=repaired(message)[:INLINE_TOOL_BYTES]))
+
+
+def _in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+    task = asyncio.create_task(work)
+    _background.add(task)
+    task.add_done_callback(_background.discard)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
+
+
+@dataclass
+class Execution:
+    """Runs a tool whose arguments are bound and whose gate is passed.
+
+    Attributes:
+        call: Its key is the idempotency key.
+        shown: The arguments as the record keeps them.
+        values: The arguments as the function takes them.
+        earlier: What the store held under the key when this attempt began.
+    """
+
+    services: Services
+    tool: Tool[..., Any]
+    call: ToolRequest
+    shown: dict[str, Any]
+    values: dict[str, Any]
+    context: ToolContext
+    earlier: ToolCallRecord | None
+
+    @property
+    def _attempt(self) -> int:
+        is_ours = self.earlier is not None and self.earlier.run_id == self.call.run.run_id
+        return 1 + (self.earlier.attempts if self.earlier and is_ours else 0)
+
+    async def result(self) -> ToolResult:
+        """Run the tool within its timeout, and return its result once that is recorded."""
+        if not await self._take_thread():
+            return error_result(
+                f"'{self.tool.name}' was not run, because tools that passed their timeouts still hold every "
+                "thread. Restart the worker, and make those tools end by themselves.",
+                did_nothing=True,
+            )
+        try:
+            await self._begin()
+        except BaseException:
+            self._give_thread_back()
+            raise
+        acting = _in_background(self._act())
+        recording = _in_background(self._record(acting))
+        await self._supervise(acting, recording)
+        if acting.done() and not acting.cancelled():
+            # It has acted, so not even a cancellation may lose the result.
+            return await asyncio.shield(recording)
+        if self.tool.idempotent:
+            raise ApplicationError(f"It took longer than {self.tool.timeout}. Raise its timeout.")
+        return ToolResult(status="unknown", value=Value(data=outcome_unknown(self.tool.name)), is_new=True)
+
+    async def _take_thread(self) -> bool:
+        """Wait here, where a cancellation still stops the call. In a pool's queue it would not."""
+        if self.tool.is_async:
+            return True
+        try:
+            await asyncio.wait_for(self.services.free_threads.acquire(), self.tool.timeout.total_seconds())
+        except TimeoutError:
+            return False
+        return True
+
+    def _give_thread_back(self) -> None:
+        if not self.tool.is_async:
+            self.services.free_threads.release()
+
+    async def _begin(self) -> None:
+        def begin(db: Connection) -> bool:
+            shown = content.pack(db, self.call.run, self.shown)
+            return tool_calls.begin(db, self.call, shown, self._attempt, self.earlier)
+
+        if not await self.services.write_patiently(begin):
+            raise ApplicationError("An attempt that was taken for dead has begun this call.")
+
+    async def _supervise(self, acting: "asyncio.Task[Any]", recording: "asyncio.Task[ToolResult]") -> None:
+        try:
+            await asyncio.wait([acting], timeout=self.tool.timeout.total_seconds())
+        except asyncio.CancelledError:
+            await asyncio.wait([recording], timeout=_GRACE_SECONDS)
+            if not recording.done():
+                raise
+        finally:
+            # A thread cannot be stopped, so it is left to record its result for a resume.
+            if self.tool.is_async:
+                acting.cancel()
+
+    async def _act(self) -> tuple[Any, BaseException | None]:
+        try:
+            return await self.tool.run(self.values, self.context), None
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            return None, error
+        finally:
+            self._give_thread_back()
+
+    async def _record(self, acting: "asyncio.Task[tuple[Any, BaseException | None]]") -> ToolResult:
+        returned, error = await acting
+        key, recordings = self.call.key, self.services.tool_recordings
+        recordings[key] = asyncio.Event()
+        try:
+            return await (self._record_error(error) if error else self._record_return(returned))
+        finally:
+            recordings.pop(key).set()
+
+    async def _record_error(self, error: BaseException) -> ToolResult:
+        tool, call, is_declined = self.tool, self.call, isinstance(error, ToolError)
+        log.warning("The tool %s failed at %s", tool.name, call.path, exc_info=None if is_declined else error)
+        raised = f"{type(error).__name__}: {error}"
+        state: tool_calls.CallState = "failed"
+        if is_declined:
+            result = error_result(str(error), did_nothing=True)
+        elif tool.idempotent:
+            result = error_result(raised)
+        else:
+            state, result = "started", error_result(outcome_unknown(tool.name, raised), status="unknown")
+        is_last = self._attempt >= tool.attempts or is_declined
+        # An agent's later turns follow from the error, so a resume must see the same one.
+        state = "finished" if is_last and call.for_agent else state
+        await self.services.write_patiently(tool_calls.end, call.key, state, result)
+        if not is_last:
+            raise ApplicationError(result.value.data) from None
+        return result.model_copy(update={"is_new": True})
+
+    async def _record_return(self, returned: Any) -> ToolResult:
+        services, call = self.services, self.call
+        files = [await services.put_patiently(name, data) for name, data in self.context.saved.items()]
+
+        def record(db: Connection, data: Any, origin: Origin | None) -> ToolResult:
+            if call.edited and call.for_agent:
+                # Otherwise the agent would report the amount that it asked for, not the one paid.
+                data = {"note": "A person changed the arguments.", "arguments": self.shown, "result": data}
+            value = content.pack(db, call.run, data, INLINE_TOOL_BYTES if call.for_agent else INLINE_BYTES)
+            result = ToolResult(value=origins.attach(db, call.run, value, origin), files=files)
+            tool_calls.end(db, call.key, "finished", result)
+            return result
+
+        log.info("The tool %s finished at %s", self.tool.name, call.path)
+        try:
+            # Before the transaction, because this runs the user's serializers and any nested generator.
+            dumped = await asyncio.to_thread(dumped_result, returned, keeps_origin=not call.for_agent)
+            return await services.write_patiently(record, *dumped)
+        except (ValueError, RecursionError, InputError) as error:
+            # It has acted, so it is finished all the same and is never run again.
+            remedy = "Return JSON or a pydantic model."
+            result = error_result(f"'{self.tool.name}' ran, but its result cannot be kept: {error} {remedy}")
+            await services.write_patiently(tool_calls.end, call.key, "finished", result)
+            return result

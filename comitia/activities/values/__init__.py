@@ -1,0 +1,1 @@
+"""Activities that work on values in the store."""

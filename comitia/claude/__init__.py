@@ -1,0 +1,1 @@
+"""All that knows the Messages API: requests, replies, schemas, errors, prices and batches."""

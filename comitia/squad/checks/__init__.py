@@ -1,0 +1,1 @@
+"""The checks that find a squad's mistakes before any money is spent."""

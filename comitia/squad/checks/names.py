@@ -1,0 +1,139 @@
+"""Checks that each name in a squad means one thing, to Comitia and to the model."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from pydantic import PydanticUserError
+
+from comitia.errors import did_you_mean
+from comitia.squad.agent import Agent
+from comitia.squad.base import Location, Problem
+from comitia.squad.checks.shapes import schema_problems
+from comitia.squad.code import Code
+from comitia.squad.deciding import Orchestrator, Swarm
+from comitia.squad.node import Node, Step
+from comitia.squad.patterns import ToolStep
+from comitia.squad.references import is_reference
+from comitia.squad.squad import Squad
+from comitia.squad.tools.tool import Tool, api_name
+from comitia.squad.tree import written_nodes
+
+# A tool as the model is offered it: its API name, what it is in words, and where that is written.
+Offer = tuple[str, str, Location]
+
+
+def name_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]:
+    """Find unknown and clashing names. Unless `code` is `complete`, a worker may serve more."""
+    kinds: dict[str, Collection[str]] = {
+        "a tool set": code.toolsets,
+        "a tool": code.tools,
+        "a team": squad.teams,
+        "an agent": squad.agents,
+    }
+    meanings: dict[str, str] = {}
+    for kind, names in kinds.items():
+        for name in names:
+            if (first := meanings.setdefault(name, kind)) != kind:
+                at: Location = {"a team": ("teams", name), "an agent": ("agents", name)}.get(kind, ())
+                yield Problem(f"'{name}' is the name of {kind} and of {first}. Rename one.", at)
+
+    def expect(name: str, at: Location, noun: str, *wanted: str) -> Iterator[Problem]:
+        if any(name in kinds[kind] for kind in wanted):
+            return
+        if name not in meanings and not complete and "a tool" in wanted:
+            return
+        known = [other for kind in wanted for other in kinds[kind]]
+        hint = did_you_mean(name, known)
+        if not known:
+            hint = "Define it under agents." if "an agent" in wanted else "Define it under @tool in tools.py."
+        if name in meanings:
+            yield Problem(
+                f"'{name}' is {meanings[name]}, and only {' or '.join(wanted)} fits here. {hint}", at
+            )
+        else:
+            yield Problem(f"Unknown {noun} '{name}'. {hint}", at)
+
+    for name, agent in squad.agents.items():
+        for index, tool in enumerate(agent.tools):
+            yield from expect(tool, ("agents", name, "tools", index), "tool", "a tool", "a tool set")
+        yield from _collisions(agent, code, ())
+    rubric = squad.judging and squad.judging.rubric
+    for index, check in enumerate(rubric.checks if rubric else ()):
+        yield from expect(check, ("judging", "rubric", "checks", index), "check", "a tool")
+    for node, at in written_nodes(squad):
+        for keys, name in node.agent_names():
+            yield from expect(name, (*at, *keys), "agent", "an agent")
+        if isinstance(node, Step):
+            yield from expect(node.name, at, "agent, team or tool", "an agent", "a team", "a tool")
+        elif isinstance(node, ToolStep):
+            yield from expect(node.name, (*at, "tool", "name"), "tool", "a tool")
+        if isinstance(node, Step | ToolStep) and meanings.get(node.name) == "a tool":
+            yield from _argument_problems(node, at, code.tools[node.name])
+        for name, offers in _offers_in(node, at):
+            if name in squad.agents:
+                yield from _collisions(squad.agents[name], code, offers)
+
+
+def output_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]:
+    """Find invalid schemas and unknown models."""
+    outputs = [(agent.output, ("agents", name, "output")) for name, agent in squad.agents.items()]
+    for output, at in [*outputs, (squad.output, ("output",))]:
+        if isinstance(output, dict):
+            yield from schema_problems(output, at)
+        elif output in code.models:
+            try:
+                code.models[output].model_json_schema()
+            except PydanticUserError as error:
+                yield Problem(f"'{output}' has no JSON schema. {str(error).splitlines()[0]}", at)
+        elif output is not None and complete:
+            hint = (
+                did_you_mean(output, code.models) if code.models else "Define it in tools.py, with pydantic."
+            )
+            yield Problem(f"Unknown output model '{output}'. {hint}", at)
+
+
+def _argument_problems(node: Step | ToolStep, at: Location, tool: Tool[..., object]) -> Iterator[Problem]:
+    parameters = list(tool.input_schema.get("properties", {}))
+    arguments = node.arguments if isinstance(node, ToolStep) else None
+    if is_reference(arguments):
+        return
+    given = parameters[:1] if arguments is None else list(arguments)
+    if unknown := [name for name in given if name not in parameters]:
+        for name in unknown:
+            message = f"'{tool.name}' has no argument '{name}'. {did_you_mean(name, parameters)}"
+            yield Problem(message, (*at, "tool", "arguments", name))
+    elif missing := [name for name in tool.input_schema.get("required", ()) if name not in given]:
+        remedy = f"Give every argument, as in {{tool: {{name: {tool.name}, arguments: {{…}}}}}}."
+        yield Problem(f"'{tool.name}' also needs {', '.join(map(repr, missing))}. {remedy}", (*at, node.kind))
+
+
+def _offers_in(node: Node, at: Location) -> Iterator[tuple[str, list[Offer]]]:
+    if isinstance(node, Orchestrator):
+        # A label that repeats is reported as such.
+        places = {worker.label: (*at, node.kind, "workers", i) for i, worker in enumerate(node.workers)}
+        yield (
+            node.lead,
+            [(api_name(label), f"the worker '{label}'", place) for label, place in places.items()],
+        )
+    elif isinstance(node, Swarm):
+        for giver, peers in node.handoffs.items():
+            place = (*at, node.kind, "handoffs", giver)
+            yield giver, [(api_name(p, "handoff_to_"), f"the handoff to '{p}'", place) for p in peers]
+
+
+def _collisions(agent: Agent, code: Code, more: Iterable[Offer]) -> Iterator[Problem]:
+    at = ("agents", agent.name)
+    granted = {"recall": agent.memory, "remember": agent.remember, "web_search": agent.web_search}
+    offers: list[Offer] = [(name, f"the built-in '{name}'", at) for name, on in granted.items() if on]
+    for index, name in enumerate(agent.tools):
+        if name not in code.toolsets:
+            offers.append((api_name(name), f"the tool '{name}'", (*at, "tools", index)))
+    offered: dict[str, str] = {}
+    for spelled, what, place in [*offers, *more]:
+        if offered.get(spelled) == what:
+            yield Problem(f"'{agent.name}' has {what} twice. Remove one.", place)
+        elif spelled in offered:
+            message = (
+                f"'{agent.name}' would see both {offered[spelled]} and {what} as '{spelled}'. Rename one."
+            )
+            yield Problem(message, place)
+        offered.setdefault(spelled, what)

@@ -1,0 +1,119 @@
+"""Finds a squad's mistakes before any money is spent."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from comitia.squad.agent import Agent
+from comitia.squad.base import Location, Problem, SquadError
+from comitia.squad.checks.data_flow import Outputs, reference_problems
+from comitia.squad.checks.names import name_problems, output_problems
+from comitia.squad.checks.placement import last_of, placement_problems, role_problems
+from comitia.squad.code import Code
+from comitia.squad.deciding import Plan, Triage
+from comitia.squad.limits import MAX_PROBLEMS
+from comitia.squad.node import Node, Step
+from comitia.squad.patterns import Review, Vote
+from comitia.squad.squad import Squad
+from comitia.squad.tree import below, require_bounded, written_nodes
+
+
+def require_sound(squad: Squad, code: Code | None = None) -> None:
+    """Raise `SquadError` if the squad has mistakes. Tools and models are checked when `code` is given."""
+    if problems := find_problems(squad, code):
+        raise SquadError(problems)
+
+
+def find_problems(squad: Squad, code: Code | None = None) -> list[Problem]:
+    """Return the mistakes that keep a squad from running, up to `MAX_PROBLEMS` of them.
+
+    Args:
+        code: All that the worker serves. Without it, an unknown name may yet be a tool or a model.
+    """
+    try:
+        require_bounded(squad)
+    except SquadError as error:
+        return error.problems
+    problems: dict[Problem, None] = {}
+    for problem in _problems(squad, code or squad.code, code is not None):
+        problems[problem] = None
+        if len(problems) == MAX_PROBLEMS:
+            break
+    return list(problems)
+
+
+def _remembering_mistake(agent: Agent) -> str | None:
+    read = set(agent.namespaces)
+    if not agent.remember or (agent.remember is True and len(read) == 1):
+        return None
+    if not read:
+        return "There is nowhere to remember. Add 'memory: NAMESPACE'."
+    if agent.remember not in read:
+        return (
+            "An agent writes to one of the namespaces that it reads. Give that one here, as under 'memory'."
+        )
+    if isinstance(agent.remember, str) and not all(isinstance(given, str) for given in read):
+        return (
+            f"Every tenant reads '{agent.remember}', so one's notes would reach the rest. Give the reference."
+        )
+    return None
+
+
+def _problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]:
+    yield from name_problems(squad, code, complete)
+    for name, agent in squad.agents.items():
+        if mistake := _remembering_mistake(agent):
+            yield Problem(mistake, ("agents", name, "remember"))
+    yield from placement_problems(squad)
+    unsound = set()
+    for problem in output_problems(squad, code, complete):
+        if problem.location[0] == "agents":
+            unsound.add(str(problem.location[1]))
+        yield problem
+    outputs = Outputs(squad, code, unsound)
+    yield from role_problems(squad, outputs)
+    yield from reference_problems(squad, outputs)
+
+
+def find_warnings(squad: Squad, code: Code | None = None) -> list[Problem]:
+    """Return what is allowed in a sound squad, but is probably not meant."""
+    used = {*squad.agents_under(), *(node.name for node in squad.walk() if isinstance(node, Step))}
+    unused = [
+        Problem(f"'{name}' is never used. Put it in the flow, or remove it.", (section, name))
+        for section, names in (("agents", squad.agents), ("teams", squad.teams))
+        for name in names
+        if name not in used
+    ]
+    return [*chain.from_iterable(_doubts(squad, node, at) for node, at in written_nodes(squad)), *unused]
+
+
+def _doubts(squad: Squad, node: Node, at: Location) -> Iterator[Problem]:
+    if isinstance(node, Vote) and node.rule == "majority" and len(node.voters) % 2 == 0:
+        yield Problem(f"{len(node.voters)} voters can tie. Use an odd number.", (*at, "vote", "voters"))
+    if isinstance(node, Review | Plan):
+        makers = [node.producer] if isinstance(node, Review) else node.executors
+        prompts = {_prompt(agent): agent.name for maker in makers if (agent := _agent(squad, maker))}
+        for field, child, place in below(squad, node, at):
+            checker = _agent(squad, child) if field in ("reviewer", "verifier", "skeptic") else None
+            if checker and (maker_name := prompts.get(_prompt(checker))):
+                message = (
+                    f"The {field} '{checker.name}' has the instructions of '{maker_name}', whose work it "
+                    "checks, and will share its blind spots. Tell it what to look for."
+                )
+                yield Problem(message, place)
+
+
+def _agent(squad: Squad, node: Node) -> Agent | None:
+    last = last_of(squad, node)
+    return squad.agents.get(last.name) if isinstance(last, Step) else None
+
+
+def _prompt(agent: Agent) -> str:
+    return " ".join(agent.instructions.casefold().split())
+
+
+def needed_extras(squad: Squad) -> dict[str, str]:
+    """Return each optional extra that a worker needs for this squad, with what needs it."""
+    reasons = [f"The memory of '{name}'" for name, agent in squad.agents_under().items() if agent.memory]
+    reasons += ["The squad's archive"] if squad.archive else []
+    reasons += ["A triage" for node in squad.walk() if isinstance(node, Triage)]
+    return {"memory": reasons[0]} if reasons else {}

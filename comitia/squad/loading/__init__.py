@@ -1,0 +1,1 @@
+"""Reading squads, and the tools beside them, from files."""

@@ -1,0 +1,1 @@
+"""Tools: Python functions and MCP servers, with the rules for calling them."""

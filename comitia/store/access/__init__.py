@@ -1,0 +1,1 @@
+"""Who may use the HTTP API, and what they have started."""

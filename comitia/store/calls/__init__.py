@@ -1,0 +1,1 @@
+"""Model calls and tool calls, each noted before it is made."""

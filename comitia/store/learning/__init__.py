@@ -1,0 +1,1 @@
+"""The catalog of flows that a triage follows and learns."""

@@ -1,0 +1,1 @@
+"""The record of runs: writing it, reading it and pruning it."""

@@ -1,0 +1,134 @@
+"""Finds and lists runs."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from comitia.errors import InputError, NotFoundError
+from comitia.protocol.manifest import Manifest
+from comitia.protocol.payload import Payload
+from comitia.protocol.public import OPEN_STATUSES, Failure, Purpose, Status, StopReason
+from comitia.protocol.records import RunRef
+from comitia.protocol.usage import Usage
+from comitia.squad.budget import Budget
+from comitia.store.calls import ledger
+from comitia.store.database import insert_or_replace
+from comitia.store.records.recording import indexed_text
+from comitia.store.tables import queue_notes, run_context, run_details, runs
+
+_SHORTEST_PREFIX = 8
+
+
+class RunSummary(Payload):
+    """A run's row.
+
+    Attributes:
+        task: Its first 500 characters.
+        usage: In lists, this run's own, without that of the runs it resumes.
+    """
+
+    run_id: str
+    trace_id: str
+    lineage: str
+    parent_run_id: str | None
+    workflow_id: str
+    task_queue: str
+    squad: str
+    task: str
+    purpose: Purpose
+    rehearsal: bool
+    status: Status
+    ok: bool | None
+    stop_reason: StopReason | None
+    error: Failure | None
+    budget: Budget
+    context: dict[str, Any]
+    created_at: datetime
+    ended_at: datetime | None
+    usage: Usage = Usage()
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the run has yet to end."""
+        return self.status in OPEN_STATUSES
+
+    @property
+    def ref(self) -> RunRef:
+        """Names the run to the store's writers."""
+        return RunRef(run_id=self.run_id, root_id=self.lineage)
+
+
+def get(db: Connection, run_id: str) -> RunSummary | None:
+    """Return the run with exactly this id."""
+    row = db.execute(select(runs).where(runs.c.run_id == run_id)).first()
+    return RunSummary.model_validate(row._asdict()) if row else None
+
+
+def find(db: Connection, name: str) -> RunSummary:
+    """Return the run that a run id, a workflow id (for its latest run) or the start of a run id names."""
+    if run := get(db, name):
+        return run
+    latest = select(runs).order_by(runs.c.created_at.desc())
+    rows = db.execute(latest.where(runs.c.workflow_id == name).limit(1)).all()
+    if not rows and len(name) >= _SHORTEST_PREFIX:
+        rows = db.execute(latest.where(runs.c.run_id.startswith(name, autoescape=True)).limit(2)).all()
+    if len(rows) > 1:
+        raise InputError(f"More than one run's id starts with '{name}'. Give more of it.")
+    if not rows:
+        raise NotFoundError(f"There is no run '{name}' in this store. `comitia list` shows the runs.")
+    return RunSummary.model_validate(rows[0]._asdict())
+
+
+def with_context(context: Mapping[str, Any] | None) -> list[ColumnElement[bool]]:
+    """Make the conditions that keep runs whose context has all these values."""
+    holders = select(run_context.c.run_id)
+    return [
+        runs.c.run_id.in_(
+            holders.where(run_context.c.name == name, run_context.c.value == indexed_text(value))
+        )
+        for name, value in (context or {}).items()
+    ]
+
+
+def search(
+    db: Connection,
+    *,
+    status: Sequence[str] = (),
+    squad: str | None = None,
+    purpose: Sequence[str] = (),
+    lineage: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    limit: int = 50,
+    offset: int = 0,
+) -> list[RunSummary]:
+    """List runs, newest first."""
+    query = select(runs).where(*with_context(context))
+    for column, allowed in ((runs.c.status, status), (runs.c.purpose, purpose)):
+        query = query.where(column.in_(allowed)) if allowed else query
+    for column, wanted in ((runs.c.squad, squad), (runs.c.lineage, lineage)):
+        query = query if wanted is None else query.where(column == wanted)
+    rows = db.execute(
+        query.order_by(runs.c.created_at.desc(), runs.c.run_id).limit(limit).offset(offset)
+    ).all()
+    usage = ledger.usage_by_run(db, [row.run_id for row in rows])
+    return [RunSummary(**row._asdict(), usage=usage.get(row.run_id, Usage())) for row in rows]
+
+
+def manifest(db: Connection, run_id: str) -> Manifest | None:
+    """Return the facts that a run started with."""
+    data = db.scalar(select(run_details.c.manifest).where(run_details.c.run_id == run_id))
+    return Manifest.model_validate(data) if data else None
+
+
+def note_queue(db: Connection, task_queue: str, host: str, source: str) -> None:
+    """Note which squad file serves a task queue, so that a later command can start its worker."""
+    insert_or_replace(db, queue_notes, {"task_queue": task_queue, "host": host, "source": source})
+
+
+def queue_source(db: Connection, task_queue: str, host: str) -> str | None:
+    """Return the squad file noted for a task queue on this machine."""
+    noted = (queue_notes.c.task_queue == task_queue, queue_notes.c.host == host)
+    source: str | None = db.scalar(select(queue_notes.c.source).where(*noted))
+    return source

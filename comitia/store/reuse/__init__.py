@@ -1,0 +1,1 @@
+"""What a resume looks up so that it does nothing twice."""

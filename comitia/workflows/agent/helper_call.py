@@ -1,0 +1,52 @@
+"""One call by an agent of Comitia's own, such as a summariser: budgeted, ledgered and shown as a step."""
+
+from collections.abc import Sequence
+
+from comitia.protocol.calls import Part, Prompt
+from comitia.protocol.manifest import Shape
+from comitia.protocol.records import Outcome
+from comitia.protocol.values import Value
+from comitia.squad.agent import Agent
+from comitia.squad.models import Tier
+from comitia.squad.node import Node, Step
+from comitia.workflows.agent.model_call import UsageMeter
+from comitia.workflows.engine.step import StepContext
+
+
+async def helper_call(
+    step: StepContext,
+    name: str,
+    instructions: str,
+    parts: Sequence[Part],
+    *,
+    tier: Tier = "fast",
+    shape: Shape | None = None,
+    at: str | int | None = None,
+    max_tokens: int | None = None,
+    payer: tuple[Agent, UsageMeter] | None = None,
+) -> Outcome:
+    """Ask a model, which sees only `parts`, in a child step at `AT/NAME`. Its output is never the run's.
+
+    The same path gives the same outcome until the step forgets it, so tell calls apart with `at`.
+
+    Args:
+        name: What usage and steps call the agent.
+        shape: What the reply must match. The output is then JSON.
+        payer: The agent whose own budget covers the call, and what its step has spent.
+
+    Raises:
+        StepFailedError: The model gave no usable reply.
+    """
+    # The loop itself calls here, to compact its conversation.
+    from comitia.workflows.agent.loop import AgentLoop
+
+    agent = Agent(
+        name, instructions, tier=tier, max_tokens=max_tokens, budget=payer[0].budget if payer else None
+    )
+    prompt = Value(data=Prompt(instructions=instructions, shape=shape).compact())
+
+    async def work(child: StepContext, _: Node) -> Outcome:
+        meter = payer[1] if payer else None
+        return await AgentLoop(child, agent, prompt=prompt, opening=parts, meter=meter).finish()
+
+    return await step.child(Step(name), at=at, work=work, is_intermediate=True, batch=False)

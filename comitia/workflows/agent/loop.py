@@ -1,0 +1,260 @@
+"""The agent loop: ask the model, answer its tool calls, and mend or refuse a bad reply."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from comitia.protocol.calls import MODEL_ATTEMPTS, ModelCall, ModelReply, Part, Setup, ToolUse
+from comitia.protocol.failures import Fault
+from comitia.protocol.records import Outcome
+from comitia.protocol.values import Value
+from comitia.squad.agent import Agent
+from comitia.squad.limits import MAX_OUTPUT_TOKENS
+from comitia.squad.models import Price
+from comitia.workflows.agent.compaction import compacted, needs_compaction
+from comitia.workflows.agent.conversation import DEFAULT_MAX_TOKENS, Past, Thread
+from comitia.workflows.agent.model_call import UsageMeter, get_reply
+from comitia.workflows.agent.model_choice import choose_model, fallback_model
+from comitia.workflows.agent.prompting import opening_parts, parts_guess, setup_guess, shares_input, text
+from comitia.workflows.agent.recall import memory_offers, recalled_parts
+from comitia.workflows.agent.tool_turn import PatternTool, answer_calls
+from comitia.workflows.engine.budget import USEFUL_TOKENS
+from comitia.workflows.engine.step import StepContext
+from comitia.workflows.engine.stops import OverOwnBudgetError, StepFailedError
+
+_LONGER = 4
+_REPAIRS = 2
+_PAUSES = 10
+_FREE = Price(input=0, output=0, web_search=0)
+_CARRY_ON = "Your conversation so far was shortened. Carry on from where it stands, and repeat no action."
+
+
+class AgentLoop:
+    """Runs one agent for one step.
+
+    Args:
+        offers: Tools that the pattern adds.
+        guidance: What the pattern adds to the instructions.
+        prompt: For an agent that is Comitia's own, and so is not in the manifest.
+        opening: How the conversation starts, in place of the brief. Compaction keeps it word for word.
+        reminders: Repeated word for word after a summary.
+        standing: Shown whenever the conversation begins afresh.
+        meter: That of another step, whose own budget this one spends.
+    """
+
+    def __init__(
+        self,
+        step: StepContext,
+        agent: Agent,
+        *,
+        offers: Sequence[PatternTool] = (),
+        guidance: str = "",
+        prompt: Value | None = None,
+        opening: Sequence[Part] | None = None,
+        reminders: Sequence[Part] = (),
+        standing: Sequence[Part] = (),
+        meter: UsageMeter | None = None,
+    ) -> None:
+        manifest, role = step.manifest, step.brief.role
+        self.step = step
+        self.agent = agent
+        self._opening = opening or opening_parts(step, agent)
+        self._reminders = reminders
+        self._standing = standing
+        self._meter = meter
+        self.offers = [*offers, *memory_offers(step, agent)]
+        self.shape = f"agent:{agent.name}" if agent.output is not None and prompt is None else None
+        self.setup = Setup(
+            prompt=prompt or manifest.prompts[agent.name],
+            guidance="\n\n".join(words for words in (guidance, role and role.guidance) if words),
+            tools=[offer.definition for offer in self.offers],
+            rehearsed_tools=[
+                o.definition["name"] for o in self.offers if o.is_rehearsed and manifest.rehearse
+            ],
+            shape=role.shape if role and not self.shape else None,
+            shares_input=not (prompt or offers or opening) and shares_input(step, agent),
+        )
+
+    async def new_thread(self) -> Thread:
+        """Choose a model, recall, and lay out the first turn."""
+        recalled = await recalled_parts(self.step, self.agent)
+        model = await choose_model(self.step, self.agent)
+        self.step.note(model=model)
+        max_tokens = self.agent.max_tokens or DEFAULT_MAX_TOKENS
+        return Thread(
+            model=model, parts=[*self._opening, *recalled], recalled=recalled, max_tokens=max_tokens
+        )
+
+    def begin_afresh(self, thread: Thread, past: Past, turn: Sequence[Part]) -> None:
+        """Start a new conversation that tells of the past as text, and so holds no stale thinking."""
+        reminders = () if past.summary.is_null else self._reminders
+        thread.head, thread.context_tokens, thread.counted, thread.past = None, 0, None, past
+        thread.parts = [*self._opening, *thread.recalled, *past.parts, *reminders, *self._standing, *turn]
+
+    async def finish(self) -> Outcome:
+        """Take turns until the agent has answered or meets a limit."""
+        thread = await self.step.once("thread", Thread, self.new_thread)
+        while thread.outcome is None:
+            try:
+                await self._go_on(thread)
+            except OverOwnBudgetError:
+                thread.outcome = Outcome.stopped("budget_exceeded", thread.last_words)
+        return thread.outcome
+
+    async def _go_on(self, thread: Thread) -> None:
+        has_turns = thread.turns < self.agent.max_turns
+        # Tools are not run for an agent that could never read their results, unless it is signing off.
+        if thread.reply and (has_turns or any(map(self._ends_turn, thread.reply.tool_uses))):
+            await self._answer_tools(thread, thread.reply)
+        elif not has_turns:
+            thread.outcome = Outcome.stopped("max_turns", thread.last_words)
+        elif needs_compaction(self.step, self.agent, thread):
+            await self._compact(thread)
+        else:
+            self._judge(thread, await self._ask(thread))
+
+    def _ends_turn(self, use: ToolUse) -> bool:
+        return any(offer.ends_turn and offer.definition["name"] == use.name for offer in self.offers)
+
+    async def _compact(self, thread: Thread) -> None:
+        task = next((part.value for part in self._opening if part.label == "task"), self.step.brief.task)
+        past = await compacted(self.step, self.agent, thread, task)
+        self.begin_afresh(thread, past, [text(_CARRY_ON)])
+        thread.compactions += 1
+        thread.is_just_compacted, thread.is_overflowing = True, False
+        self.step.forget("compaction")
+        self.step.forget(f"{self.step.path}/compaction")
+        self.step.note(compactions=thread.compactions)
+
+    async def _ask(self, thread: Thread) -> ModelReply:
+        run, agent = self.step.run, self.agent
+        while True:
+            call = self._call(thread)
+            try:
+                reply = await get_reply(run, call, self._meter or thread.meter, agent.budget, thread.floor)
+            except StepFailedError as error:
+                fallback = fallback_model(self.step, agent)
+                if error.kind != Fault.MODEL_UNAVAILABLE or thread.fallback or not fallback:
+                    raise
+                thread.fallback, thread.meter.estimate = fallback, None
+                self.step.note(model=fallback, fell_back_from=thread.model)
+            else:
+                thread.turns += 1
+                thread.failed_calls.append(call.id)
+                return reply
+
+    def _call(self, thread: Thread) -> ModelCall:
+        run, agent, path = self.step.run, self.agent, self.step.path
+        start = thread.head or self.setup.model_dump(mode="json", exclude_defaults=True)
+        turn = [
+            [p.value.fingerprint, p.label, p.source, p.answers, p.file and p.file.sha256]
+            for p in thread.parts
+        ]
+        # Neither a fallback nor a shortened max_tokens is in the id: their replies serve a resume as well.
+        asked = [start, turn, thread.model, agent.effort, agent.web_search, agent.max_tokens, thread.turns]
+        model = thread.fallback or thread.model
+        if thread.head:
+            earlier = thread.counted.tokens if thread.counted else thread.context_tokens
+        else:
+            shape = run.manifest.shapes[self.shape] if self.shape else self.setup.shape
+            earlier = setup_guess(self.setup, agent, shape)
+        return ModelCall(
+            id=self.step.key(asked),
+            path=path,
+            agent=agent.name,
+            model=model,
+            price=_FREE if run.manifest.rehearse else run.manifest.prices.get(model),
+            head=thread.head,
+            setup=None if thread.head else self.setup,
+            parts=thread.parts,
+            max_tokens=thread.max_tokens,
+            input_bound=earlier + parts_guess(thread.parts),
+            counted=thread.counted,
+            effort=agent.effort,
+            web_search=agent.web_search,
+            cache=agent.cache,
+            attempt_limit=MODEL_ATTEMPTS * (2 if thread.fallback else 1),
+            rehearse=run.manifest.rehearse,
+            batch=self.step.brief.batch and not run.manifest.rehearse,
+        )
+
+    def _judge(self, thread: Thread, reply: ModelReply) -> None:
+        """Act on a reply. A bad one leaves the thread where it was, to be asked again."""
+        if reply.stop_reason == "refusal":
+            self._fail(thread, Fault.REFUSAL, "The model refused. Reword the task or the instructions.")
+        elif reply.stop_reason == "model_context_window_exceeded":
+            if not thread.can_be_compacted:
+                message = "The task and its input are too long for the model. Shorten them, or use summarize."
+                self._fail(thread, Fault.CONTEXT_EXCEEDED, message)
+            thread.is_overflowing = True
+        elif reply.stop_reason == "max_tokens":
+            self._allow_longer(thread, reply)
+        elif reply.stop_reason == "schema_enforcement_failed":
+            self._count_repair(thread, "the API could not enforce the schema")
+        elif reply.stop_reason == "pause_turn":
+            thread.pauses += 1
+            if thread.pauses > _PAUSES:
+                self._fail(
+                    thread, Fault.MODEL_UNAVAILABLE, f"The model paused {_PAUSES} times without finishing."
+                )
+            self._advance(thread, reply, [])
+        elif reply.tool_uses:
+            self._advance(thread, reply, [])
+            thread.reply, thread.failed_calls = reply, []
+            thread.nudged, thread.repairs, thread.pauses = False, 0, 0
+            if not (reply.output.is_null or self.shape or self.setup.shape):
+                thread.last_words = reply.output
+        elif reply.invalid:
+            self._count_repair(thread, reply.invalid)
+            repair = (
+                f"That does not fit the schema: {reply.invalid}\nReply again with only the corrected JSON."
+            )
+            self._advance(thread, reply, [text(repair)])
+        elif reply.output.is_null:
+            if thread.nudged:
+                self._fail(
+                    thread, Fault.EMPTY_REPLY, "The model's reply was empty twice. Check its instructions."
+                )
+            thread.nudged = True
+            thread.parts = [*thread.parts, text("Your last reply was empty. Give your answer now.")]
+        else:
+            self._advance(thread, reply, [])
+            thread.outcome = Outcome(output=reply.output.model_copy(update={"shape": self.shape}))
+
+    def _advance(self, thread: Thread, reply: ModelReply, parts: list[Part]) -> None:
+        thread.head, thread.context_tokens, thread.parts = reply.head, reply.context_tokens, parts
+        thread.floor, thread.counted = USEFUL_TOKENS, reply.counted
+        if thread.is_just_compacted:
+            thread.is_just_compacted, thread.compacted_tokens = False, reply.context_tokens
+
+    def _allow_longer(self, thread: Thread, reply: ModelReply) -> None:
+        if reply.max_tokens < thread.max_tokens:
+            # The budget had shortened it. Another try is worth paying for only with clearly more room.
+            thread.floor = min(2 * reply.max_tokens, thread.max_tokens)
+        elif self.agent.max_tokens is None and thread.max_tokens == DEFAULT_MAX_TOKENS:
+            thread.floor, thread.max_tokens = 2 * DEFAULT_MAX_TOKENS, _LONGER * DEFAULT_MAX_TOKENS
+        else:
+            remedy = f"Raise the agent's max_tokens, up to {MAX_OUTPUT_TOKENS:,}."
+            self._fail(thread, Fault.TRUNCATED, f"The reply was cut at {reply.max_tokens:,} tokens. {remedy}")
+
+    def _count_repair(self, thread: Thread, problem: str) -> None:
+        thread.repairs += 1
+        if thread.repairs > _REPAIRS:
+            message = f"The output was still invalid after {_REPAIRS} repairs: {problem}"
+            self._fail(thread, Fault.INVALID_OUTPUT, message)
+
+    def _fail(self, thread: Thread, kind: Fault, message: str) -> NoReturn:
+        self.step.run.outbox.others.discarded += thread.failed_calls
+        raise StepFailedError(kind, message)
+
+    async def _answer_tools(self, thread: Thread, reply: ModelReply) -> None:
+        uses = reply.tool_uses
+        thread.parts = await answer_calls(
+            self.step, self.agent, uses, thread.turns, self.offers, thread.tools
+        )
+        thread.reply = None
+        if any(
+            self._ends_turn(use) and not part.is_error for use, part in zip(uses, thread.parts, strict=True)
+        ):
+            thread.outcome = Outcome(output=thread.last_words)
+        elif thread.tools.is_looping:
+            thread.outcome = Outcome.stopped("loop_detected", thread.last_words)

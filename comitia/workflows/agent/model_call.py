@@ -1,0 +1,175 @@
+"""One paid reply: reserve, call, settle, and reserve again if a failed attempt used the money."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+
+from comitia.protocol.calls import (
+    CALL_MODEL,
+    ESTIMATE_CALL,
+    READ_SPEND,
+    WEB_SEARCH_ALLOWANCE,
+    Estimate,
+    InputCount,
+    ModelCall,
+    ModelReply,
+    Spend,
+    SpendQuery,
+)
+from comitia.protocol.failures import Fault
+from comitia.protocol.payload import Payload
+from comitia.protocol.usage import Usage
+from comitia.squad.budget import Budget
+from comitia.workflows.agent.batching import batched_spend
+from comitia.workflows.agent.prompt_cache import after_cache_write
+from comitia.workflows.engine.budget import affordable_tokens
+from comitia.workflows.engine.run import Run
+from comitia.workflows.engine.runtime import ActivityPolicy
+from comitia.workflows.engine.stops import AbandonedError, OverOwnBudgetError, StepFailedError
+from comitia.workflows.people.budget_gate import ask_for_more
+
+_LONGEST_CALL_SECONDS = 3600
+# Below this, counting exactly frees too little to be worth a request.
+_WORTH_COUNTING = 4000
+# Attempts that never reach the ledger, such as one sent to a dead worker, must not use up the six.
+_SPARE_ATTEMPTS = 6
+_RECLAIM_TIME = timedelta(seconds=5)
+
+
+class UsageMeter(Payload):
+    """What one step has spent, and what is known of the call that it is making.
+
+    Attributes:
+        bound: What a worker found the call's input to be. It replaces the workflow's own guess.
+    """
+
+    spent: Usage = Usage()
+    call_id: str = ""
+    call_spend: Spend = Spend()
+    estimate: Estimate | None = None
+    bound: InputCount | None = None
+
+
+async def get_reply(
+    run: Run, call: ModelCall, meter: UsageMeter, own_budget: Budget | None, floor: int
+) -> ModelReply:
+    """Return the model's reply, inside the run's budget and the agent's own.
+
+    Args:
+        floor: The least that `max_tokens` may be shortened to.
+
+    Raises:
+        OverBudgetError: The run's budget has no room for the call.
+        OverOwnBudgetError: The agent's has none.
+    """
+    if meter.call_id != call.id:
+        meter.call_id, meter.call_spend, meter.estimate, meter.bound = call.id, Spend(), None, None
+    _require_price(call, own_budget)
+    call, reply = call.model_copy(update={"checks_bound": True}), None
+    async with after_cache_write(run, call):
+        while reply is None:
+            funded = _reclaim(run, call, meter) or await _fund(run, call, meter, own_budget, floor)
+            reply = funded if isinstance(funded, ModelReply) else await _send(run, funded, meter)
+    meter.spent = meter.spent.plus(reply.reused or Usage())
+    if reply.is_late:
+        run.spending.settle(call, Usage(calls=1))
+    run.progress += 1
+    return reply
+
+
+def _require_price(call: ModelCall, own_budget: Budget | None) -> None:
+    """A run checks its agents' prices as it opens, but not that of a summariser that an agent pays for."""
+    is_capped = own_budget is not None and own_budget.usd is not None
+    if is_capped and call.price is None and workflow.patched("own-cap-needs-price"):
+        raise StepFailedError(
+            Fault.UNKNOWN_PRICE,
+            f"The price of '{call.model}' is unknown, so the agent's cap in dollars cannot hold. Give it in "
+            "the squad's 'prices' or COMITIA_PRICES, or cap tokens instead.",
+        )
+
+
+def _bounded(call: ModelCall, meter: UsageMeter) -> ModelCall:
+    """Return the call with the best that is known of its input."""
+    if meter.bound and meter.bound.model == call.model:
+        return call.model_copy(update={"input_bound": meter.bound.tokens, "counted": meter.bound})
+    # Version 0.1.0 recorded a count without saying what it was a count of.
+    if meter.estimate and meter.estimate.input_tokens:
+        return call.model_copy(update={"input_bound": min(call.input_bound, meter.estimate.input_tokens)})
+    return call
+
+
+def _reclaim(run: Run, call: ModelCall, meter: UsageMeter) -> ModelCall | None:
+    """Return the call as it was funded before a continue-as-new, if it was."""
+    if call.id not in run.unclaimed_reservations:
+        return None
+    run.unclaimed_reservations.remove(call.id)
+    held = run.spending.held[call.id]
+    bound = held.prompt_tokens - call.web_search * WEB_SEARCH_ALLOWANCE
+    limits = {"max_tokens": held.output_tokens, "input_bound": bound, "attempts": meter.call_spend.attempts}
+    return _bounded(call, meter).model_copy(update=limits)
+
+
+async def _fund(
+    run: Run, call: ModelCall, meter: UsageMeter, own_budget: Budget | None, floor: int
+) -> ModelCall | ModelReply:
+    spending, is_patient = run.spending, True
+    while True:
+        await run.proceed()
+        if meter.estimate and meter.estimate.reply:
+            return meter.estimate.reply
+        if meter.estimate and meter.estimate.is_in_batch:
+            # Waiting costs nothing. Should the batch not answer, the worker sends no new attempt on this.
+            meter.estimate = None
+            nothing = {"input_bound": 0, "max_tokens": 0, "attempts": meter.call_spend.attempts}
+            return call.model_copy(update=nothing)
+        call = _bounded(call, meter)
+        own_room = affordable_tokens(own_budget, meter.spent, call)
+        room = min(own_room, spending.affordable_tokens(call))
+        may_be_cheaper = call.input_bound >= _WORTH_COUNTING or run.manifest.parent_run_id
+        if room < own_room and spending.held.keys() - run.unclaimed_reservations:
+            await run.wait(lambda seen=spending.version: spending.version != seen)  # type: ignore[misc]
+        elif room < own_room and spending.held and is_patient:
+            # A step that was abandoned as the run continued as new never comes back to settle.
+            await run.wait(lambda: not run.unclaimed_reservations, _RECLAIM_TIME)
+            is_patient = False
+        elif room < call.max_tokens and meter.estimate is None and may_be_cheaper:
+            meter.estimate = await run.call(ESTIMATE_CALL, call)
+            meter.bound = meter.estimate.bound or meter.bound
+            run.progress += 1
+        elif room >= min(floor, call.max_tokens):
+            return call.model_copy(update={"max_tokens": room, "attempts": meter.call_spend.attempts})
+        elif own_room < min(floor, call.max_tokens):
+            raise OverOwnBudgetError
+        else:
+            await ask_for_more(run, call)
+
+
+async def _send(run: Run, call: ModelCall, meter: UsageMeter) -> ModelReply | None:
+    policy = ActivityPolicy(
+        timeout=_LONGEST_CALL_SECONDS,
+        heartbeat=run.manifest.heartbeat_timeout,
+        attempts=call.attempt_limit + _SPARE_ATTEMPTS,
+        fault=Fault.MODEL_UNAVAILABLE,
+    )
+    run.spending.reserve(call)
+    try:
+        if call.batch:
+            spend = await batched_spend(run, call)
+        else:
+            spend = await run.call(CALL_MODEL, call, policy, summary=call.path)
+    except Exception as error:
+        # Its reply can still be recorded, so no other call may take its place under the `calls` cap.
+        query = SpendQuery(id=call.id, may_reply=call.batch or isinstance(error, AbandonedError))
+        _settle(run, call, meter, await run.call(READ_SPEND, query, even_if_stopped=True))
+        raise
+    _settle(run, call, meter, spend)
+    return spend.reply
+
+
+def _settle(run: Run, call: ModelCall, meter: UsageMeter, spend: Spend) -> None:
+    new = spend.usage.plus(meter.call_spend.usage, -1)
+    meter.call_spend = Spend(usage=spend.usage, attempts=spend.attempts)
+    meter.spent = meter.spent.plus(new)
+    meter.bound = spend.bound or meter.bound
+    run.spending.settle(call, new)
+    run.checkpoint.charge(call.path, new)

@@ -1,0 +1,178 @@
+"""One run: one budget, one list of gates and one state, however deep its tree."""
+
+import asyncio
+from collections.abc import Coroutine
+from functools import cached_property
+from typing import Any, TypeVar
+
+from pydantic import Field
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+
+from comitia.protocol.manifest import Event, Manifest, RunEvent
+from comitia.protocol.payload import Payload
+from comitia.protocol.public import Failure, Refusal, RunState, Status
+from comitia.protocol.records import Outcome, RunRef, StatusRecord
+from comitia.protocol.wire import encode
+from comitia.squad.squad import Squad
+from comitia.workflows.engine.budget import Spending
+from comitia.workflows.engine.checkpoint import Checkpoint
+from comitia.workflows.engine.journal import Journal
+from comitia.workflows.engine.runtime import Runtime
+from comitia.workflows.engine.waiting import GateList, MessageQueue, OpenGate, QueuedMessage
+
+Shared = TypeVar("Shared")
+
+_RECENT_REFUSALS = 50
+
+
+class Continuation(Payload):
+    """The input of a run that has continued as new: what handlers need at once, and where the rest is.
+
+    Attributes:
+        checkpoint: References to the pieces of the `Checkpoint`.
+    """
+
+    run: RunRef
+    squad: str = ""
+    seq: int = 0
+    status: Status = "pending"
+    purse: Spending = Field(default_factory=Spending)
+    gates: dict[str, OpenGate] = Field(default_factory=dict)
+    decided: dict[str, str] = Field(default_factory=dict)
+    unread: list[QueuedMessage] = Field(default_factory=list)
+    refused: list[Refusal] = Field(default_factory=list)
+    checkpoint: list[str] = Field(default_factory=list)
+
+
+class Run(Runtime):
+    """Everything that a run's steps share."""
+
+    manifest: Manifest
+
+    def __init__(self, carried: Continuation) -> None:
+        super().__init__(carried.run, carried.seq)
+        self.is_open = False
+        self.squad_name = carried.squad
+        self.status = carried.status
+        self.spending = carried.purse
+        self.refused = carried.refused
+        self.gates = GateList(carried.gates, carried.decided)
+        self.messages = MessageQueue(carried.unread)
+        self.checkpoint = Checkpoint()
+        self.outcome: Outcome | None = None
+        self.error: Failure | None = None
+        # Batched calls that an earlier history reserved for, until their steps have come back to them.
+        self.unclaimed_reservations = set(carried.purse.held)
+        self._shared: dict[type, Any] = {}
+        self._background: list[asyncio.Task[None]] = []
+
+    @cached_property
+    def squad(self) -> Squad:
+        """The definition that the run started with."""
+        return Squad.model_validate(self.manifest.squad)
+
+    @cached_property
+    def journal(self) -> Journal:
+        """What the runs before a resume have finished."""
+        return Journal(self.manifest, self.squad)
+
+    def shared(self, kind: type[Shared]) -> Shared:
+        """Return the one object of a class that all steps share in this history. It is not checkpointed."""
+        if kind not in self._shared:
+            self._shared[kind] = kind()
+        found: Shared = self._shared[kind]
+        return found
+
+    def continuation(self, checkpoint: list[str]) -> Continuation:
+        """Return what the next history starts from."""
+        return Continuation(
+            run=self.ref,
+            squad=self.squad_name,
+            seq=self.outbox.seq,
+            status=self.status,
+            purse=self.spending,
+            gates=self.gates.open,
+            decided=self.gates.decided,
+            unread=self.messages.unread,
+            refused=self.refused,
+            checkpoint=checkpoint,
+        )
+
+    def state(self) -> RunState:
+        """Answer the `state` query."""
+        return RunState(
+            run_id=self.ref.run_id,
+            trace_id=self.ref.trace_id,
+            workflow_id=workflow.info().workflow_id,
+            parent_run_id=self.manifest.parent_run_id if self.is_open else None,
+            squad=self.squad_name,
+            status=self.status,
+            rehearsal=self.is_open and self.manifest.rehearse,
+            listening=self.messages.is_listening,
+            ok=self.outcome.ok if self.outcome else None,
+            stop_reason=self.outcome.stop_reason if self.outcome else None,
+            error=self.error,
+            steps=self.checkpoint.states(),
+            pending_approvals=self.gates.pending(),
+            refused=self.refused,
+            budget=self.spending.budget,
+            usage=self.spending.usage,
+        )
+
+    def refuse(self, signal: str, reason: str, gate_id: object = None) -> None:
+        """List a signal that changed nothing."""
+        named = gate_id[:200] if isinstance(gate_id, str) else None
+        refusal = Refusal(signal=signal[:100], reason=reason[:1000], at=workflow.now(), id=named)
+        self.refused = [*self.refused[1 - _RECENT_REFUSALS :], refusal]
+        self.outbox.others.refusals[self.outbox.next_seq()] = refusal
+        self.progress += 1
+
+    def update_status(self) -> None:
+        """Move between `running` and `waiting_human`, as gates open and close."""
+        status: Status = "waiting_human" if self.gates.pending() or self.messages.is_listening else "running"
+        if status != self.status:
+            self.outbox.others.statuses.append(
+                StatusRecord(seq=self.outbox.next_seq(), status=status, at=workflow.now())
+            )
+            self.show_status(status)
+
+    def show_status(self, status: Status) -> None:
+        """Set the status, and make it searchable in Temporal."""
+        self.status = status
+        if self.is_open and self.manifest.searchable:
+            values = {
+                "ComitiaSquad": self.squad_name,
+                "ComitiaRunId": self.ref.run_id,
+                "ComitiaStatus": status,
+            }
+            workflow.upsert_search_attributes(
+                [SearchAttributeKey.for_keyword(name).value_set(value) for name, value in values.items()]
+            )
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do something that no step waits for, but that ends before this history does."""
+        self._background = [*self.background_tasks(), asyncio.create_task(work)]
+
+    def background_tasks(self) -> list["asyncio.Task[None]"]:
+        """Return the background work still going on."""
+        return [task for task in self._background if not task.done()]
+
+    async def announce(self, event: Event, approval_id: str | None = None) -> None:
+        """Start the worker's hooks for an event. They outlive the run, and cannot fail it."""
+        for hook in self.manifest.hooks:
+            if event not in hook.events:
+                continue
+            try:
+                if approval_id:
+                    await self.settle_records()
+                child = await workflow.start_child_workflow(
+                    hook.workflow,
+                    encode(RunEvent(run=self.ref, event=event, approval_id=approval_id)),
+                    id=f"{self.ref.run_id}/{hook.workflow}/{event}/{approval_id or ''}".rstrip("/"),
+                    parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                )
+                if hook.wait:
+                    await child
+            except Exception as error:
+                workflow.logger.warning("%s failed: %s", hook.workflow, error.__cause__ or error)

@@ -1,0 +1,70 @@
+"""All that waits for a person in one run: one list of gates and one queue of messages."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from comitia.protocol.payload import Payload
+from comitia.protocol.public import Answer, Gate
+from comitia.protocol.records import GateRecord
+from comitia.protocol.values import Value
+
+
+class OpenGate(Payload):
+    """A gate whose step has yet to go on.
+
+    Attributes:
+        shown: The subject as the state shows it.
+        deciding: Decisions that came in time and are still being checked.
+    """
+
+    record: GateRecord
+    shown: Value
+    approves_on_timeout: bool = False
+    escalate_at: datetime | None = None
+    escalate_to: list[str] = Field(default_factory=list)
+    deciding: int = 0
+    waiters: int = Field(0, exclude=True)
+
+
+class GateList:
+    """Holds open gates by id, and how recently closed ones ended, to tell whoever answers late."""
+
+    def __init__(self, open_gates: dict[str, OpenGate], decided: dict[str, str]) -> None:
+        self.open = open_gates
+        self.decided = decided
+
+    def pending(self) -> list[Gate]:
+        """Return the gates that wait for a person."""
+        return [
+            entry.record.gate.model_copy(update={"subject": entry.shown.inline()})
+            for entry in self.open.values()
+            if entry.record.gate.status == "pending"
+        ]
+
+
+class QueuedMessage(Payload):
+    """A message that has yet to be answered. With `end`, its text may be empty."""
+
+    number: int
+    text: str
+    end: bool = False
+
+
+class MessageQueue:
+    """A queue of messages. One stays at the front until it is answered, so a checkpoint cannot lose it."""
+
+    def __init__(self, unread: list[QueuedMessage]) -> None:
+        self.unread = unread
+        self.is_listening = False
+        self.waiting: dict[int, Answer | str | None] = {}
+
+    def answer(self, number: int | None, answer: Answer) -> None:
+        """Remove a message from the queue, and give its sender the reply."""
+        self.unread = [unread for unread in self.unread if unread.number != number]
+        if number in self.waiting:
+            self.waiting[number] = answer
+
+    def release(self, reason: str) -> None:
+        """Tell every sender who still waits that no reply will reach them."""
+        self.waiting = {number: answer or reason for number, answer in self.waiting.items()}

@@ -1,0 +1,1 @@
+"""Where people meet a run: gates, decisions and messages."""

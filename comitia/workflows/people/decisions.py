@@ -1,0 +1,120 @@
+"""Applies people's decisions to gates, or says why one cannot apply."""
+
+import asyncio
+from collections.abc import Iterator
+from datetime import datetime
+
+from temporalio import workflow
+
+from comitia.protocol.data import CHECK_EDIT, EditCheck
+from comitia.protocol.failures import RefusedError
+from comitia.protocol.public import Decision, DecisionRecord, Gate
+from comitia.protocol.values import Value
+from comitia.workflows.engine.run import Run
+from comitia.workflows.engine.stops import StepFailedError
+from comitia.workflows.engine.waiting import OpenGate
+from comitia.workflows.people.gates import close
+
+
+class Decisions:
+    """Takes decisions one at a time, in the order they came."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._turn = asyncio.Lock()
+
+    def check(self, decision: Decision, at: datetime) -> OpenGate:
+        """Return the gate that a decision would apply to.
+
+        Raises:
+            RefusedError: It cannot apply.
+        """
+        gates = self._run.gates
+        if closed := gates.decided.get(decision.id):
+            raise RefusedError(f"Approval {decision.id} is already {closed}.")
+        entry = gates.open.get(decision.id)
+        if entry is None or entry.record.gate.status != "pending":
+            waiting = ", ".join(gate.id for gate in gates.pending()[:20]) or "none"
+            raise RefusedError(f"No approval '{decision.id}' is pending. Pending now: {waiting}.")
+        if reason := next(self._objections(entry.record.gate, decision, at), None):
+            raise RefusedError(reason)
+        return entry
+
+    def _objections(self, gate: Gate, decision: Decision, at: datetime) -> Iterator[str]:
+        # A worker that was down handles a late signal before the timer that should have beaten it.
+        if gate.deadline and at >= gate.deadline:
+            yield f"Approval {gate.id} expired at {gate.deadline.isoformat(timespec='seconds')}."
+        if gate.approvers and decision.by not in gate.approvers:
+            yield f"'{decision.by}' may not decide this. Its approvers are: {', '.join(gate.approvers)}."
+        approves = decision.action == "approve"
+        if approves and decision.edit is None and decision.by in _approvers_so_far(gate):
+            yield f"'{decision.by}' has already approved. It needs {gate.required} different people."
+        if decision.action == "revise" and not gate.revisable:
+            yield "There is no earlier stage that could revise this. Approve or reject it."
+        if decision.action == "revise" and not (decision.comment or "").strip():
+            yield "Say what to change, in 'comment'."
+        if decision.edit is not None and not (approves and gate.editable):
+            yield "This decision cannot carry an 'edit'. Leave it out."
+        if decision.edit is not None and gate.required > 1:
+            yield "Several people must approve the same subject, so it cannot be edited. Revise or reject it."
+        if decision.budget and not (approves and gate.kind == "budget"):
+            yield "Only approving at a budget gate takes a 'budget'. Leave it out."
+        if approves and gate.kind == "budget":
+            caps, added = self._run.spending.budget.caps, decision.budget.caps if decision.budget else {}
+            if not any(added.values()) or added.keys() - caps.keys():
+                yield f"Say how much to add, in 'budget', to any of the run's caps: {', '.join(caps)}."
+
+    async def apply(self, decision: Decision) -> Gate:
+        """Apply a decision and return its gate.
+
+        Raises:
+            RefusedError: It cannot apply, and nothing changed.
+        """
+        at = workflow.now()
+        entry = self.check(decision, at)
+        entry.deciding += 1
+        try:
+            async with self._turn:
+                edit = None if decision.edit is None else await self._checked_edit(entry, decision)
+                self.check(decision, at)
+                self._record(entry, decision, at, edit)
+        finally:
+            entry.deciding -= 1
+        return entry.record.gate
+
+    async def _checked_edit(self, entry: OpenGate, decision: Decision) -> Value:
+        run, subject = self._run, entry.record.subject
+        await workflow.wait_condition(lambda: run.is_open or run.error is not None)
+        self.check(decision, entry.record.gate.requested_at)
+        shapes = {key: run.manifest.shapes[key] for key in _shapes_in(subject)}
+        request = EditCheck(edit=decision.edit, subject=subject, shapes=shapes, tool=entry.record.gate.tool)
+        try:
+            checked = await run.call(CHECK_EDIT, request, even_if_stopped=True)
+        except StepFailedError as error:
+            raise RefusedError(f"The edit could not be checked: {error}") from None
+        if checked.problem:
+            raise RefusedError(f"The edit does not fit: {checked.problem}")
+        return checked.value
+
+    def _record(self, entry: OpenGate, decision: Decision, at: datetime, edit: Value | None) -> None:
+        gate = entry.record.gate
+        given = decision.model_dump(include={"action", "by", "comment", "budget"})
+        gate.decisions.append(DecisionRecord(**given, at=at, edited=edit is not None))
+        entry.record.edit = edit
+        if decision.action != "approve":
+            close(self._run, entry, "rejected" if decision.action == "reject" else "revised")
+        elif len(_approvers_so_far(gate)) >= gate.required:
+            close(self._run, entry, "approved")
+        else:
+            self._run.outbox.put_gate(entry.record)
+
+
+def _approvers_so_far(gate: Gate) -> set[str]:
+    return {decision.by for decision in gate.decisions if decision.action == "approve"}
+
+
+def _shapes_in(value: Value) -> Iterator[str]:
+    if value.shape:
+        yield value.shape
+    for part in (value.parts or {}).values():
+        yield from _shapes_in(part)
