@@ -117,7 +117,7 @@ def _upload_all(artifacts: Artifacts, paths: Paths, root: str | os.PathLike[str]
 def _upload(artifacts: Artifacts, source: "Source") -> UploadedDocument:
     path, name = Path(source.path), source.name[-1000:]
     if source.ignored:
-        return Upload(name=name, problem=source.ignored, is_ignored=True)
+        return UploadedDocument(name=name, problem=source.ignored, is_ignored=True)
     if source.size > MAX_FILE_BYTES:
         return UploadedDocument(
             name=name, problem=f"It is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it."
