@@ -12,7 +12,9 @@ from tests.scenarios.oracle.money import bill_of
 
 async def audit(world, runs, watches, replays):
     """Return what is wrong with a lineage's books, once the watched runs have ended."""
-    reports = [await run.report() for run in runs]
+    # An earlier run is read again, since a call that it left in flight may have reported since.
+    watched = [watch.run for watch in watches]
+    reports = [report if run in watched else await run.report() for run, report in runs.items()]
     ledger = Usage()
     for entry in (entry for report in reports for entry in report.calls):
         ledger = ledger.plus(entry.usage)
@@ -20,7 +22,7 @@ async def audit(world, runs, watches, replays):
     for watch in watches:
         # A workflow that was cut off or rewound has not counted what its activities went on to record.
         is_cut_off = watch.resets or (await watch.workflow.describe()).status.name == "TERMINATED"
-        if watch.run is runs[-1] and not is_cut_off:
+        if watch.run is next(reversed(runs)) and not is_cut_off:
             problems += [problem async for problem in _problems_in_temporal(watch, ledger, replays)]
     return [Breach("the books agree", problem) for problem in problems]
 

@@ -38,7 +38,7 @@ class Story:
 async def play(life, ground, *, replays=0):
     """Play a life and judge it. Up to `replays` histories of each run are replayed."""
     async with World(life, ground).opened() as world:
-        runs, breaches = [], []
+        runs, breaches = {}, []
         for number in range(len(life.chapters)):
             world.tools.tree = life.tree_in(number)
             try:
@@ -61,14 +61,15 @@ async def play(life, ground, *, replays=0):
 async def _start(world, number, runs):
     life, client = world.life, world.client
     chapter, squad = life.chapters[number], world.squad_in(number)
-    began, redo = time.time(), await _path_of(chapter.redo, runs)
+    parent = next(reversed(runs), None)
+    began, redo = time.time(), _path_of(chapter.redo, runs.get(parent))
     if number == 0:
         started = [
             await client.start(squad, "The task", input="The brief", id=world.name, task_queue=world.name)
         ]
     elif chapter.has_rival:
         request = {
-            "resume": runs[-1].run_id,
+            "resume": parent.run_id,
             "squad": squad.to_data(),
             "budget": life.caps_in(number),
             "from_step": redo,
@@ -81,20 +82,18 @@ async def _start(world, number, runs):
         await world.start_worker()
     else:
         budget = Budget(**life.caps_in(number))
-        started = [await client.resume(runs[-1].run_id, squad=squad, budget=budget, from_step=redo)]
+        started = [await client.resume(parent.run_id, squad=squad, budget=budget, from_step=redo)]
     world.log += [Start(run=run_key(run.run_id), at=began, chapter=number, redo=redo) for run in started]
     return started
 
 
-async def _path_of(node, runs):
-    if node is None:
-        return None
-    steps = (await runs[-1].report()).steps
+def _path_of(node, report):
+    steps = report.steps if report else []
     return min((step.path for step in steps if step.path.split("/")[-1] == node), default=None)
 
 
 class Watch:
-    """Sees one run to its end, and adds it to the lineage's `runs` if it opened."""
+    """Sees one run to its end. If it opened, its report goes into the lineage's `runs`, under its handle."""
 
     def __init__(self, world, chapter, run, runs):
         self.world, self.chapter, self.run, self.runs = world, chapter, run, runs
@@ -131,7 +130,7 @@ class Watch:
                     if await getattr(self, mishap.kind)(mishap):
                         closed.cancel()
                         closed = asyncio.create_task(self._closed())
-                elif now - looked > min(1, 0.2 + (now - stirred) / 4):
+                elif now - looked > min(1, 0.3 + (now - stirred) / 2):
                     await self._answer_gates()
                     looked = time.monotonic()
                 await asyncio.wait([closed], timeout=_TICK_SECONDS)
@@ -260,10 +259,10 @@ class Watch:
         except NotFoundError:
             end.opened = False
             return
-        if self.run not in self.runs:
-            self.runs.append(self.run)
-        reports = [report, *[await run.report() for run in self.runs if run is not self.run]]
-        end.recorded_acts = frozenset(call.idempotency_key for each in reports for call in each.tool_calls)
+        self.runs[self.run] = report
+        end.recorded_acts = frozenset(
+            call.idempotency_key for each in self.runs.values() for call in each.tool_calls
+        )
         end.recorded_decisions = frozenset(
             (g.id, d.by, d.action) for g in report.approvals for d in g.decisions
         )
