@@ -8,8 +8,8 @@ from tests.scenarios.toolbox import LISTER, MODELS, PRICES, TOOLS
 
 LISTED_SLOTS = ("stages", "branches", "voters", "debaters", "workers", "executors", "pipelines")
 CASES = ("left", "right")
-_BULK = "Weigh every word of the brief before you answer. " * 300
-_HASHES = [hashlib.sha256(bytes([number])).hexdigest() for number in range(40)]
+_BULK = "Weigh every word of the brief before you answer. " * 600
+_HASHES = [hashlib.sha256(bytes([number])).hexdigest() for number in range(160)]
 _DENSE_OUTPUT = {
     "type": "object",
     "properties": {"code": {"type": "string", "enum": _HASHES}, "reason": {"type": "string"}},
@@ -78,7 +78,9 @@ def squad_data(name, tree, budget):
 
 
 def _agent(node):
-    instructions = f"Be {node.id}{node.traits.get('manner', '')}. {_BULK if node.traits.get('bulky') else ''}"
+    # Prose is reserved for at four times its tokens, which would hide what a dense schema lacks.
+    bulk = _BULK if node.traits.get("bulky") and not node.traits.get("dense") else ""
+    instructions = f"Be {node.id}{node.traits.get('manner', '')}. {bulk}"
     output = {"output": _DENSE_OUTPUT} if node.traits.get("dense") else {}
     return {"instructions": instructions, **node.options, **output}
 

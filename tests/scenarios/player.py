@@ -243,7 +243,11 @@ class Watch:
             pass
 
     async def _note_end(self, *, stalled):
-        state = await self.run.recorded_state(reconcile=True)
+        # A run that is terminated as it opens may get its row between the two halves of one reading.
+        for _ in range(5):
+            if not (state := await self.run.recorded_state(reconcile=True)).is_open:
+                break
+            await asyncio.sleep(1)
         end = End(
             run=self.key,
             status=state.status,
