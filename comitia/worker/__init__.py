@@ -1,6 +1,11 @@
-"""Builds a worker: alone, beside a client in one process, or as a plugin in an application's own."""
+"""Builds a worker: alone, beside a client, on demand, or as a plugin in an application's own."""
 
-from comitia.worker.plugin import ComitiaPlugin
-from comitia.worker.serving import serve
+from typing import TYPE_CHECKING
 
-__all__ = ["ComitiaPlugin", "serve"]
+from comitia.lazy_exports import lazy_exports
+
+if TYPE_CHECKING:
+    from comitia.worker.plugin import ComitiaPlugin as ComitiaPlugin
+    from comitia.worker.serving import serve as serve
+else:
+    __all__, __getattr__, __dir__ = lazy_exports(__name__)

@@ -23,6 +23,7 @@ from comitia.activities.registration import HEARTBEAT_SECONDS
 from comitia.activities.registry import activities_for
 from comitia.activities.services import Services, log
 from comitia.errors import needs_extra
+from comitia.lazy_exports import exports_of
 from comitia.protocol.identity import with_store, workers_on
 from comitia.protocol.payload import Payload
 from comitia.settings import Settings
@@ -133,7 +134,7 @@ def _passing_comitia_through(runner: WorkflowRunner | None) -> WorkflowRunner:
     # The package imports its names at first use, which inside the sandbox would make second copies.
     package = sys.modules["comitia"]
     import_module("comitia.workflows.child")
-    for name, module in package._MODULES.items():
+    for name, module in exports_of("comitia").items():
         if module in sys.modules:
             setattr(package, name, getattr(package, name))
     return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("comitia"))

@@ -2,7 +2,8 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from os import PathLike
+from typing import Any, Protocol
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
@@ -12,19 +13,27 @@ from mcp.client.streamable_http import streamable_http_client
 from comitia.errors import UnavailableError
 from comitia.squad.tools.tool import ToolError
 
-if TYPE_CHECKING:
-    from comitia.squad.tools.mcp import McpServer
-
 _CONNECT_SECONDS = 120
 _MOST_PAGES = 100
 # Hiding shorter values, such as "1" or "true", would garble results.
 _SHORTEST_SECRET = 8
 
 
+class McpAddress(Protocol):
+    """How to reach a server: the command that starts it, or its URL."""
+
+    name: str
+    command: list[str]
+    env: dict[str, str]
+    cwd: str | PathLike[str] | None
+    url: str | None
+    headers: dict[str, str]
+
+
 class McpConnection:
     """Lists and calls a server's tools. All that it returns or raises is free of the server's secrets."""
 
-    def __init__(self, server: "McpServer") -> None:
+    def __init__(self, server: McpAddress) -> None:
         self._server = server
         self._client: mcp.Client | None = None
         self._holder: asyncio.Task[None] | None = None

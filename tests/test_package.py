@@ -1,0 +1,15 @@
+"""The shape of the package: what it exports, and which way its imports point."""
+
+import comitia
+from tests.compatibility import python_api
+
+# `Tool` and `RunSummary` hand these to the worker and the store, and no document offers them.
+ENGINE_TYPES = {"Binder", "Bound", "RunRef", "Valid"}
+
+
+def test_every_type_that_a_public_call_returns_is_exported():
+    exported = [getattr(comitia, name) for name in comitia.__all__]
+    homes = {f"{each.__module__}.{each.__qualname__}" for each in exported if isinstance(each, type)}
+    returned = python_api.describe([f"comitia.{name}" for name in comitia.__all__])["classes"]
+    assert "comitia.store.records.reading.RunReport" in returned
+    assert [path for path in returned.keys() - homes if path.rpartition(".")[2] not in ENGINE_TYPES] == []
