@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from comitia.protocol.manifest import Attachment, Shape
+from comitia.protocol.modes import Pretence
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import StoredFile
 from comitia.protocol.records import RunRequest
@@ -212,7 +213,7 @@ class ToolRequest(RunRequest):
     edited: bool = False
     repeat: bool = False
     for_agent: bool = False
-    pretend: Literal["always", "gated"] | None = None
+    pretend: Pretence | None = None
     # What a placeholder must look like, when the tool plays a role.
     shape: Shape | None = None
     given: Value | None = None

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from comitia.protocol.modes import Mode
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Purpose, StoredFile
 from comitia.protocol.records import RunRef
@@ -98,3 +99,8 @@ class Manifest(Payload):
     history_events: int = 2000
     heartbeat_timeout: float = 3
     searchable: bool = False
+
+    @property
+    def mode(self) -> Mode:
+        """What this run does differently, if it is a rehearsal or a comparison."""
+        return Mode(self.rehearse, self.purpose)

@@ -135,7 +135,7 @@ async def _run_tree(run: Run) -> None:
     except AbandonedError:
         return
     shape = manifest.shapes.get("squad")
-    if run.outcome and run.outcome.ok and shape and not manifest.rehearse:
+    if run.outcome and run.outcome.ok and shape and not manifest.mode.is_rehearsal:
         checked = await run.call(
             VALIDATE_VALUE, ValidateRequest(value=run.outcome.output, shape=shape), even_if_stopped=True
         )

@@ -29,7 +29,7 @@ _DELIVERABLE_CHARACTERS = 500_000
 
 def is_real(manifest: Manifest) -> bool:
     """Tell whether a run may leave anything for later ones."""
-    return manifest.purpose == "work" and not manifest.rehearse
+    return manifest.mode.is_real_work
 
 
 def deliverables_of(manifest: Manifest) -> dict[str, Any]:

@@ -38,7 +38,7 @@ _SAVED_BYTES = 200_000
 
 def judge_a_share(services: Services, squad: Squad, manifest: Manifest) -> Hook | None:
     """Have a run judged when it ends, if it falls in its squad's sample."""
-    is_real = manifest.purpose == "work" and not manifest.rehearse
+    is_real = manifest.mode.is_real_work
     if is_real and squad.judging and judges.is_sampled(manifest.run.run_id, squad.judging.share):
         return Hook(workflow=SAMPLE_WORKFLOW, events=["run_ended"])
     return None

@@ -35,7 +35,9 @@ async def batched_spend(run: Run, call: ModelCall) -> Spend:
 
 async def close_batches(run: Run) -> None:
     """Cancel the batches that a closing run leaves, and record whatever they had already answered."""
-    if run.manifest.rehearse or not any(isinstance(node, Each) and node.batch for node in run.squad.walk()):
+    if run.manifest.mode.is_rehearsal or not any(
+        isinstance(node, Each) and node.batch for node in run.squad.walk()
+    ):
         return
     try:
         for pause in _CLOSING_PAUSES:

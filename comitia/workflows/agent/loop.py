@@ -24,7 +24,7 @@ from comitia.workflows.engine.stops import OverOwnBudgetError, StepFailedError
 _LONGER = 4
 _REPAIRS = 2
 _PAUSES = 10
-_FREE = Price(input=0, output=0, web_search=0)
+_REHEARSED = {"rehearse": True, "batch": False, "price": Price(input=0, output=0, web_search=0)}
 _CARRY_ON = "Your conversation so far was shortened. Carry on from where it stands, and repeat no action."
 
 
@@ -67,9 +67,9 @@ class AgentLoop:
             prompt=prompt or manifest.prompts[agent.name],
             guidance="\n\n".join(words for words in (guidance, role and role.guidance) if words),
             tools=[offer.definition for offer in self.offers],
-            rehearsed_tools=[
-                o.definition["name"] for o in self.offers if o.is_rehearsed and manifest.rehearse
-            ],
+            rehearsed_tools=step.mode.real_or(
+                [], in_rehearsal=[o.definition["name"] for o in self.offers if o.is_rehearsed]
+            ),
             shape=role.shape if role and not self.shape else None,
             shares_input=not (prompt or offers or opening) and shares_input(step, agent),
         )
@@ -157,12 +157,12 @@ class AgentLoop:
         else:
             shape = run.manifest.shapes[self.shape] if self.shape else self.setup.shape
             earlier = setup_guess(self.setup, agent, shape)
-        return ModelCall(
+        call = ModelCall(
             id=self.step.key(asked),
             path=path,
             agent=agent.name,
             model=model,
-            price=_FREE if run.manifest.rehearse else run.manifest.prices.get(model),
+            price=run.manifest.prices.get(model),
             head=thread.head,
             setup=None if thread.head else self.setup,
             parts=thread.parts,
@@ -173,9 +173,9 @@ class AgentLoop:
             web_search=agent.web_search,
             cache=agent.cache,
             attempt_limit=MODEL_ATTEMPTS * (2 if thread.fallback else 1),
-            rehearse=run.manifest.rehearse,
-            batch=self.step.brief.batch and not run.manifest.rehearse,
+            batch=self.step.brief.batch,
         )
+        return call.model_copy(update=self.step.mode.real_or({}, in_rehearsal=_REHEARSED))
 
     def _judge(self, thread: Thread, reply: ModelReply) -> None:
         """Act on a reply. A bad one leaves the thread where it was, to be asked again."""

@@ -148,7 +148,7 @@ async def _rewrites(step: StepContext) -> list[Value]:
     except StepFailedError as error:
         _show(step, Recalled(warnings=[f"The query was not rewritten. {error.message[:300]}"]))
         return []
-    return [] if step.manifest.rehearse else [Value(data=query) for query in queries[:_REWRITES]]
+    return step.mode.real_or([Value(data=query) for query in queries[:_REWRITES]], in_rehearsal=[])
 
 
 async def _recall(
@@ -211,7 +211,7 @@ async def _answer_remember(step: StepContext, agent: Agent, use: ToolUse, positi
     if not (text := await _text_argument(step, use, position, "text")):
         return error_result(f"Give 'text': the fact to remember, under {_ARGUMENT_BYTES:,} bytes.")
     run = step.run
-    if run.manifest.purpose == "work" and not run.manifest.rehearse:
+    if step.mode.is_real_work:
         names = await _namespaces(step, agent)
         own = names.pop(agent.namespaces[0] if isinstance(agent.remember, bool) else agent.remember)
         address = _addressed(step, agent, [own], "remember", text.fingerprint)

@@ -93,10 +93,8 @@ async def use_tool(step: StepContext, call: ToolRequest, name: str) -> ToolResul
 async def _attempt(step: StepContext, call: ToolRequest) -> ToolResult:
     run = step.run
     spec = run.manifest.tools[call.tool]
-    if run.manifest.rehearse or run.checkpoint.skipped_approval:
-        call = call.model_copy(update={"pretend": "always"})
-    elif run.manifest.purpose == "comparison":
-        call = call.model_copy(update={"pretend": "gated"})
+    pretend = step.mode.pretence(is_past_skipped_gate=run.checkpoint.skipped_approval)
+    call = call.model_copy(update={"pretend": pretend})
     policy = ActivityPolicy(
         # A plain function may wait as long again for a thread.
         timeout=2 * spec.timeout + _TIMEOUT_MARGIN_SECONDS,

@@ -33,7 +33,7 @@ class BaseStep:
         self.brief = brief
         self.place = place
         self.path = place.path
-        self.manifest, self.squad = run.manifest, run.squad
+        self.manifest, self.squad, self.mode = run.manifest, run.squad, run.manifest.mode
         self.call, self.wait = run.call, run.wait
         self._entry = entry
 

@@ -38,7 +38,7 @@ async def resolve(step: BaseStep, name: str, template: Any, *, in_rehearsal: Any
         origin = _origin_of(template, Value(parts=scope))
         return filled.model_copy(update={"origin": origin}) if origin else filled
     except StepFailedError as error:
-        if manifest.rehearse and error.kind == Fault.BROKEN_REFERENCE and "context" not in text:
+        if step.mode.is_rehearsal and error.kind == Fault.BROKEN_REFERENCE and "context" not in text:
             step.note(**{f"unresolved_{name}": error.message})
             return Value(data=in_rehearsal)
         raise
@@ -87,10 +87,8 @@ async def _filled(step: BaseStep, name: str, template: Any, scope: Value) -> Val
 async def resolve_condition(step: BaseStep, when: From) -> bool:
     """Evaluate a `when`. Anything but true or false fails, so that a mistake cannot skip a gate."""
     value = await resolve(step, "when", when.model_dump(), in_rehearsal=True)
-    if isinstance(value.data, bool):
-        return value.data
-    if step.manifest.rehearse:
-        return True
+    if isinstance(value.data, bool) or step.mode.is_rehearsal:
+        return value.data is not False
     raise StepFailedError(
         Fault.BROKEN_REFERENCE,
         f"'when' must be true or false, and '{when.expression}' is neither. Compare it with something.",

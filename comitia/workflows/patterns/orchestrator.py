@@ -91,7 +91,7 @@ async def _delegate(
     if not (isinstance(asked, str) and asked.strip()):
         return error_result(_NO_TASK)
     key = digest(worker.label, asked.strip())[:16]
-    is_spent = len(delegations.positions) >= node.max_delegations and not step.manifest.rehearse
+    is_spent = step.mode.real_or(len(delegations.positions) >= node.max_delegations, in_rehearsal=False)
     if key not in delegations.positions and is_spent:
         return error_result(
             f"Not delegated: all {node.max_delegations} delegations are used. Answer with what you have."
@@ -121,7 +121,7 @@ async def _result_of(
         )
     except StepFailedError as error:
         # A rehearsal is there to show such faults.
-        if step.manifest.rehearse:
+        if step.mode.is_rehearsal:
             raise
         return error_result(
             f"{worker.label} failed with {error.kind}. Do not ask it the same again. {error.message}"

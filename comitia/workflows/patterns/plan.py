@@ -92,7 +92,7 @@ async def plan_and_execute(graph: TaskGraph) -> Outcome:
 
 async def _read(step: StepContext, node: Plan, number: int, output: Value) -> list[Task] | str:
     """Return a plan's tasks, or why they cannot be read."""
-    if step.manifest.rehearse:
+    if step.mode.is_rehearsal:
         names = [executor.label for executor in node.executors[: node.max_tasks]]
         return [Task(id=name, agent=name, task="A placeholder task.") for name in names]
     if output.size > _PLAN_BYTES:

@@ -28,8 +28,8 @@ async def route(step: StepContext, node: Route) -> Outcome:
             return Outcome.stopped(chooser.stop_reason, step.brief.input)
         named = chooser.output
     choice = await read_choice(step, "by", named)
-    if choice not in node.cases and step.manifest.rehearse:
-        choice = next(iter(node.cases))
+    if choice not in node.cases:
+        choice = step.mode.real_or(choice, in_rehearsal=next(iter(node.cases)))
     if choice is None:
         # A default is for other values. It must not hide a chooser that gives no value at all.
         raise StepFailedError(Fault.NO_ROUTE, "'by' must give text, a number, true or false, or {choice}.")

@@ -88,8 +88,7 @@ class SwarmState(Payload):
 @pattern("swarm")
 async def swarm(step: StepContext, node: Swarm) -> Outcome:
     """Give the last reply."""
-    # Nobody is there to talk to a comparison.
-    listens = node.interactive and step.manifest.purpose != "comparison"
+    listens = node.interactive and step.mode.has_people
     talk = await step.once("talk", SwarmState, lambda: _begin(step, node))
     while True:
         exchange = talk.exchange or await _next_exchange(step, node, talk)
@@ -221,10 +220,10 @@ async def _take_turn(
         exchange.last_words = outcome.output
     if not outcome.ok:
         return Outcome.stopped(outcome.stop_reason, exchange.last_words)
-    handoff = turn.handoff or _rehearsed_handoff(step, node, talk, exchange)
+    handoff = turn.handoff or step.mode.real_or(None, in_rehearsal=_to_next_peer(node, talk, exchange))
     if handoff is None:
         return outcome
-    if hop > node.max_handoffs and not step.manifest.rehearse:
+    if step.mode.real_or(hop > node.max_handoffs, in_rehearsal=False):
         return Outcome.stopped("max_handoffs", exchange.last_words)
     # The reason is left out, because models that pass work back and forth word it anew each time.
     work_done = sorted(talk.thread.tools.occurrences) if talk.thread else []
@@ -238,14 +237,10 @@ async def _take_turn(
     return None
 
 
-def _rehearsed_handoff(
-    step: StepContext, node: Swarm, talk: SwarmState, exchange: MessageProgress
-) -> Handoff | None:
-    """Walk every peer once."""
-    if not step.manifest.rehearse or exchange.text:
-        return None
+def _to_next_peer(node: Swarm, talk: SwarmState, exchange: MessageProgress) -> Handoff | None:
+    """Hand over so that every peer speaks once, on the first message."""
     peers = list(dict.fromkeys(name for _, name in node.agent_names()))[len(exchange.seen) + 1 :]
-    return Handoff(giver=talk.holder, receiver=peers[0]) if peers else None
+    return Handoff(giver=talk.holder, receiver=peers[0]) if peers and not exchange.text else None
 
 
 class _Turn:

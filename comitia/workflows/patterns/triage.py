@@ -89,10 +89,6 @@ async def triage(step: StepContext, node: Triage) -> Outcome:
     return outcome
 
 
-def _is_real(step: StepContext) -> bool:
-    return step.manifest.purpose == "work" and not step.manifest.rehearse
-
-
 def _declared(squad: Squad, node: Node) -> CatalogFlow:
     team = team_of(squad, node)
     definition = write_node(team.flow if team else node)
@@ -172,7 +168,7 @@ async def _is_approved(step: StepContext, entry: Candidate) -> bool:
 
 
 async def _tell(step: StepContext, entry: Candidate, event: str, by: str = "") -> None:
-    if _is_real(step):
+    if step.mode.is_real_work:
         facts = {"id": entry.id, "version": entry.version, "path": step.path, "event": event, "by": by}
         news = EntryEvent.model_validate(facts)
         await step.once(f"news/{event}", Nothing, lambda: step.call(UPDATE_ENTRY, news))
@@ -204,6 +200,6 @@ async def _ad_hoc(step: StepContext, node: Triage, plan: Plan, shortlist: Shortl
         return outcome
 
     outcome = await step.child(plan, at="ad_hoc", work=work)
-    if outcome.ok and proven.tasks and not outcome.unverified and _is_real(step):
+    if outcome.ok and proven.tasks and not outcome.unverified and step.mode.is_real_work:
         await learn(step, plan, proven.tasks, shortlist, needs_approval=node.approve_entries)
     return outcome

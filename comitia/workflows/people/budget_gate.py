@@ -15,7 +15,7 @@ from comitia.workflows.people.gates import GateRequest, ask
 async def ask_for_more(run: Run, call: ModelCall) -> None:
     """Return once a person has added to the budget; otherwise stop the run."""
     spending = run.spending
-    if spending.budget.on_exceeded == "ask" and run.manifest.purpose != "comparison":
+    if spending.budget.on_exceeded == "ask" and run.manifest.mode.has_people:
         number = spending.raises + 1
         worst = call.worst_case()
         caps = " and ".join(exceeded_caps(spending.budget, spending.usage.plus(worst)))

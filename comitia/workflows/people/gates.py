@@ -142,7 +142,7 @@ async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
     if earlier and _is_reused(request, earlier, background.is_rejected):
         gate.decisions, entry.record.edit = earlier.gate.decisions, earlier.edit
         close(run, entry, earlier.gate.status)
-    elif run.manifest.purpose == "comparison":
+    elif not run.manifest.mode.has_people:
         run.checkpoint.skipped_approval = True
         close(run, entry, "skipped")
     else:
