@@ -64,7 +64,7 @@ def needs_compaction(step: StepContext, agent: Agent, thread: Thread) -> bool:
     return thread.is_overflowing or (is_long and not is_mid_reply)
 
 
-async def retold(
+async def as_transcript(
     step: StepContext, name: str, speaker: str, thread: Thread, *, tools: bool = True, recent_bytes: int = 0
 ) -> TranscriptText:
     """Return a conversation as attributed text. `name` is where the step keeps it."""
@@ -84,17 +84,17 @@ async def compacted(step: StepContext, agent: Agent, thread: Thread, task: Value
     kept = int(_KEPT * compaction_size(step, agent, thread))
     at = f"compaction/{thread.compactions + 1}"
     recent_bytes = 0 if thread.is_overflowing else kept * _BYTES_PER_TOKEN
-    told = await retold(step, f"{at}/retold", agent.name, thread, recent_bytes=recent_bytes)
+    transcript = await as_transcript(step, f"{at}/retold", agent.name, thread, recent_bytes=recent_bytes)
     summary = await summarised(
         step,
         at,
         task,
-        told.older,
+        transcript.older,
         min(kept, SUMMARY_TOKENS),
         earlier=thread.past.summary,
         payer=(agent, thread.meter),
     )
-    return Past(summary=summary, story=told.recent)
+    return Past(summary=summary, story=transcript.recent)
 
 
 async def shortened_input(step: StepContext, tokens: int) -> Value:

@@ -10,6 +10,7 @@ from comitia.squad.agent import Agent
 from comitia.squad.models import Tier
 from comitia.squad.node import Node, Step
 from comitia.workflows.agent.model_call import UsageMeter
+from comitia.workflows.agent.model_loop import ModelLoop
 from comitia.workflows.engine.step import StepContext
 
 
@@ -37,9 +38,6 @@ async def helper_call(
     Raises:
         StepFailedError: The model gave no usable reply.
     """
-    # The loop itself calls here, to compact its conversation.
-    from comitia.workflows.agent.loop import AgentLoop
-
     agent = Agent(
         name, instructions, tier=tier, max_tokens=max_tokens, budget=payer[0].budget if payer else None
     )
@@ -47,6 +45,6 @@ async def helper_call(
 
     async def work(child: StepContext, _: Node) -> Outcome:
         meter = payer[1] if payer else None
-        return await AgentLoop(child, agent, prompt=prompt, opening=parts, meter=meter).finish()
+        return await ModelLoop(child, agent, prompt=prompt, opening=parts, meter=meter).finish()
 
     return await step.child(Step(name), at=at, work=work, is_intermediate=True, batch=False)

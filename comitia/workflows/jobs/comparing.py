@@ -82,18 +82,18 @@ class Compare:
         request = read_request(ComparisonInput, raw)
         progress = self._progress = request.progress = request.progress.model_copy()
         while True:
-            wave = await call(READ_TASK_PAGE, request)
-            progress.total, self._caps = wave.total, wave.caps
-            trials = await self._try(wave)
-            await self._judge(wave, trials)
+            page = await call(READ_TASK_PAGE, request)
+            progress.total, self._caps = page.total, page.caps
+            trials = await self._try(page)
+            await self._judge(page, trials)
             await call(RECORD_TRIALS, Trials(comparison_id=self._id, trials=trials))
-            progress.done += len(wave.runs)
+            progress.done += len(page.runs)
             progress.is_out_of_budget = any(trial.is_cut for trial in trials)
-            if progress.done >= wave.total or progress.is_out_of_budget:
+            if progress.done >= page.total or progress.is_out_of_budget:
                 return self.progress()
             info = workflow.info()
             if (
-                info.get_current_history_length() >= wave.history_events
+                info.get_current_history_length() >= page.history_events
                 or info.is_continue_as_new_suggested()
             ):
                 workflow.continue_as_new(encode(request))
@@ -103,10 +103,10 @@ class Compare:
         """Return how many tasks are done, and what has been spent."""
         return encode(self._progress, whole=True)
 
-    async def _try(self, wave: TaskPage) -> list[Trial]:
+    async def _try(self, page: TaskPage) -> list[Trial]:
         planned = [
-            (task, variant, run.model_copy(update={"squad": wave.squads[variant]}))
-            for task, run in enumerate(wave.runs, self._progress.done)
+            (task, variant, run.model_copy(update={"squad": page.squads[variant]}))
+            for task, run in enumerate(page.runs, self._progress.done)
             # Neither variant always starts first, or is always first to what is left.
             for variant in (VARIANTS[::-1] if task % 2 else VARIANTS)
         ]
@@ -116,25 +116,21 @@ class Compare:
             for (task, variant, _), run in zip(planned, funded.values(), strict=True)
         ]
 
-    async def _judge(self, wave: TaskPage, trials: list[Trial]) -> None:
+    async def _judge(self, page: TaskPage, trials: list[Trial]) -> None:
         dropped = {trial.task for trial in trials if trial.is_cut}
         waiting = {f"{t.task}/{t.variant}/judging": t for t in trials if t.task not in dropped}
-        requests = (wave.judge.model_copy(update={"run_id": t.ending.run_id}) for t in waiting.values())
+        requests = (page.judge.model_copy(update={"run_id": t.ending.run_id}) for t in waiting.values())
         prepared = await asyncio.gather(*map(judging_setup_if_any, requests))
-        hearings = {name: hearing for name, hearing in zip(waiting, prepared, strict=True) if hearing}
-        funded = await self._run_all({name: each.judge for name, each in hearings.items() if each.judge})
+        setups = {name: setup for name, setup in zip(waiting, prepared, strict=True) if setup}
+        funded = await self._run_all({name: each.judge for name, each in setups.items() if each.judge})
 
-        async def rule(trial: Trial, hearing: JudgingSetup, judge: _Funded | None) -> None:
-            ruling = JudgeResult(
-                id=self._id, at=workflow.now(), hearing=hearing, ending=judge and judge.ending
-            )
-            evaluation = await call(RECORD_SCORES, ruling)
+        async def score(trial: Trial, setup: JudgingSetup, judge: _Funded | None) -> None:
+            result = JudgeResult(id=self._id, at=workflow.now(), hearing=setup, ending=judge and judge.ending)
+            evaluation = await call(RECORD_SCORES, result)
             trial.quality, trial.judge_error = evaluation.overall, evaluation.error
             trial.is_cut = bool(judge and judge.is_cut)
 
-        await asyncio.gather(
-            *(rule(waiting[name], each, funded.get(name)) for name, each in hearings.items())
-        )
+        await asyncio.gather(*(score(waiting[name], each, funded.get(name)) for name, each in setups.items()))
 
     def _left(self) -> Caps:
         used = _used(self._progress.usage)

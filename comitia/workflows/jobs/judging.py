@@ -18,12 +18,10 @@ from comitia.protocol.wire import encode
 from comitia.workflows.jobs.common import UNDECODABLE, call, judging_setup_if_any, read_request, run_child
 
 
-async def _judge(hearing: JudgingSetup) -> Evaluation:
+async def _judge(setup: JudgingSetup) -> Evaluation:
     own_id = workflow.info().first_execution_run_id
-    ending = await run_child(hearing.judge, f"judging-{own_id}") if hearing.judge else None
-    return await call(
-        RECORD_SCORES, JudgeResult(id=own_id, at=workflow.now(), hearing=hearing, ending=ending)
-    )
+    ending = await run_child(setup.judge, f"judging-{own_id}") if setup.judge else None
+    return await call(RECORD_SCORES, JudgeResult(id=own_id, at=workflow.now(), hearing=setup, ending=ending))
 
 
 @workflow.defn(name=EVALUATE_WORKFLOW, sandboxed=False, failure_exception_types=UNDECODABLE)
@@ -33,8 +31,8 @@ class Evaluate:
     @workflow.run
     async def run(self, raw: RawValue) -> RawValue:
         """Take an `EvaluationInput`, and give the `Evaluation`."""
-        hearing = await call(PREPARE_JUDGING, read_request(EvaluationInput, raw))
-        return encode(await _judge(hearing), whole=True)
+        setup = await call(PREPARE_JUDGING, read_request(EvaluationInput, raw))
+        return encode(await _judge(setup), whole=True)
 
 
 @workflow.defn(name=SAMPLE_WORKFLOW, sandboxed=False, failure_exception_types=UNDECODABLE)
@@ -45,5 +43,5 @@ class Sample:
     async def run(self, raw: RawValue) -> None:
         """Take a `RunEvent`."""
         run = read_request(RunEvent, raw).run
-        if hearing := await judging_setup_if_any(EvaluationInput(run_id=run.run_id, store=run.store)):
-            await _judge(hearing)
+        if setup := await judging_setup_if_any(EvaluationInput(run_id=run.run_id, store=run.store)):
+            await _judge(setup)

@@ -2,7 +2,7 @@
 
 from comitia.protocol.records import Outcome
 from comitia.squad.node import Step
-from comitia.workflows.agent.loop import AgentLoop
+from comitia.workflows.agent.agent_loop import AgentLoop
 from comitia.workflows.engine.step import StepContext, pattern
 
 

@@ -60,11 +60,11 @@ async def learn(
     key = step.key("kin", signature)
     try:
         query = SimilarEntriesQuery(key=key, signature=signature, seen=shortlist.seen)
-        kin = await step.once("kin", SimilarEntries, lambda: run.call(FIND_SIMILAR_ENTRIES, query))
-        if kin.meanwhile:
-            return step.note(learned={"name": kin.meanwhile, "is_new": False})
+        similar = await step.once("kin", SimilarEntries, lambda: run.call(FIND_SIMILAR_ENTRIES, query))
+        if similar.meanwhile:
+            return step.note(learned={"name": similar.meanwhile, "is_new": False})
         offered = {c.name: c.summary["description"] for c in shortlist.candidates if c.kind == "learned"}
-        known = kin.descriptions | offered
+        known = similar.descriptions | offered
         recipe = await _generalised(step, tasks, known)
         if recipe is None:
             return step.note(not_learned="The budget has too little room to generalise the plan.")
@@ -76,14 +76,14 @@ async def learn(
             tasks=tasks,
             definition=_as_node(plan, tasks),
         )
-        lesson = LearnRequest(
+        request = LearnRequest(
             path=step.path,
             flow=flow,
             seen=shortlist.seen,
             same_as=recipe["same_as"] if recipe["same_as"] in known else None,
             needs_approval=needs_approval,
         )
-        learned = await step.once("learned", Learned, lambda: run.call(LEARN_ENTRY, lesson))
+        learned = await step.once("learned", Learned, lambda: run.call(LEARN_ENTRY, request))
     except StepFailedError as error:
         return step.note(not_learned=error.message[:300])
     return step.note(learned=learned.model_dump())

@@ -12,8 +12,8 @@ from comitia.squad.deciding import Orchestrator
 from comitia.squad.node import Node, Step
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import api_name
+from comitia.workflows.agent.agent_loop import AgentLoop
 from comitia.workflows.agent.conversation import Thread
-from comitia.workflows.agent.loop import AgentLoop
 from comitia.workflows.agent.tool_turn import PatternTool, error_result
 from comitia.workflows.engine.place import Listing
 from comitia.workflows.engine.references import pick

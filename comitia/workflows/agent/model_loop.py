@@ -1,4 +1,4 @@
-"""The agent loop: ask the model, answer its tool calls, and mend or refuse a bad reply."""
+"""The loop of an agent: ask the model, answer its tool calls, and mend or refuse a bad reply."""
 
 from collections.abc import Sequence
 from typing import NoReturn
@@ -10,12 +10,10 @@ from comitia.protocol.values import Value
 from comitia.squad.agent import Agent
 from comitia.squad.limits import MAX_OUTPUT_TOKENS
 from comitia.squad.models import Price
-from comitia.workflows.agent.compaction import compacted, needs_compaction
-from comitia.workflows.agent.conversation import DEFAULT_MAX_TOKENS, Past, Thread
+from comitia.workflows.agent.conversation import DEFAULT_MAX_TOKENS, Thread
 from comitia.workflows.agent.model_call import UsageMeter, get_reply
 from comitia.workflows.agent.model_choice import choose_model, fallback_model
 from comitia.workflows.agent.prompting import opening_parts, parts_guess, setup_guess, shares_input, text
-from comitia.workflows.agent.recall import memory_offers, recalled_parts
 from comitia.workflows.agent.tool_turn import PatternTool, answer_calls
 from comitia.workflows.engine.budget import USEFUL_TOKENS
 from comitia.workflows.engine.step import StepContext
@@ -25,19 +23,16 @@ _LONGER = 4
 _REPAIRS = 2
 _PAUSES = 10
 _REHEARSED = {"rehearse": True, "batch": False, "price": Price(input=0, output=0, web_search=0)}
-_CARRY_ON = "Your conversation so far was shortened. Carry on from where it stands, and repeat no action."
 
 
-class AgentLoop:
-    """Runs one agent for one step.
+class ModelLoop:
+    """Takes one step's turns with a model. Comitia's own agents need no more; `AgentLoop` adds the rest.
 
     Args:
         offers: Tools that the pattern adds.
         guidance: What the pattern adds to the instructions.
         prompt: For an agent that is Comitia's own, and so is not in the manifest.
         opening: How the conversation starts, in place of the brief. Compaction keeps it word for word.
-        reminders: Repeated word for word after a summary.
-        standing: Shown whenever the conversation begins afresh.
         meter: That of another step, whose own budget this one spends.
     """
 
@@ -50,18 +45,14 @@ class AgentLoop:
         guidance: str = "",
         prompt: Value | None = None,
         opening: Sequence[Part] | None = None,
-        reminders: Sequence[Part] = (),
-        standing: Sequence[Part] = (),
         meter: UsageMeter | None = None,
     ) -> None:
         manifest, role = step.manifest, step.brief.role
         self.step = step
         self.agent = agent
         self._opening = opening or opening_parts(step, agent)
-        self._reminders = reminders
-        self._standing = standing
         self._meter = meter
-        self.offers = [*offers, *memory_offers(step, agent)]
+        self.offers = list(offers)
         self.shape = f"agent:{agent.name}" if agent.output is not None and prompt is None else None
         self.setup = Setup(
             prompt=prompt or manifest.prompts[agent.name],
@@ -71,24 +62,15 @@ class AgentLoop:
                 [], in_rehearsal=[o.definition["name"] for o in self.offers if o.is_rehearsed]
             ),
             shape=role.shape if role and not self.shape else None,
-            shares_input=not (prompt or offers or opening) and shares_input(step, agent),
+            shares_input=not (prompt or guidance or opening) and shares_input(step, agent),
         )
 
     async def new_thread(self) -> Thread:
-        """Choose a model, recall, and lay out the first turn."""
-        recalled = await recalled_parts(self.step, self.agent)
+        """Choose a model, and lay out the first turn."""
         model = await choose_model(self.step, self.agent)
         self.step.note(model=model)
         max_tokens = self.agent.max_tokens or DEFAULT_MAX_TOKENS
-        return Thread(
-            model=model, parts=[*self._opening, *recalled], recalled=recalled, max_tokens=max_tokens
-        )
-
-    def begin_afresh(self, thread: Thread, past: Past, turn: Sequence[Part]) -> None:
-        """Start a new conversation that tells of the past as text, and so holds no stale thinking."""
-        reminders = () if past.summary.is_null else self._reminders
-        thread.head, thread.context_tokens, thread.counted, thread.past = None, 0, None, past
-        thread.parts = [*self._opening, *thread.recalled, *past.parts, *reminders, *self._standing, *turn]
+        return Thread(model=model, parts=list(self._opening), max_tokens=max_tokens)
 
     async def finish(self) -> Outcome:
         """Take turns until the agent has answered or meets a limit."""
@@ -107,23 +89,14 @@ class AgentLoop:
             await self._answer_tools(thread, thread.reply)
         elif not has_turns:
             thread.outcome = Outcome.stopped("max_turns", thread.last_words)
-        elif needs_compaction(self.step, self.agent, thread):
-            await self._compact(thread)
         else:
-            self._judge(thread, await self._ask(thread))
+            await self._take_turn(thread)
+
+    async def _take_turn(self, thread: Thread) -> None:
+        self._judge(thread, await self._ask(thread))
 
     def _ends_turn(self, use: ToolUse) -> bool:
         return any(offer.ends_turn and offer.definition["name"] == use.name for offer in self.offers)
-
-    async def _compact(self, thread: Thread) -> None:
-        task = next((part.value for part in self._opening if part.label == "task"), self.step.brief.task)
-        past = await compacted(self.step, self.agent, thread, task)
-        self.begin_afresh(thread, past, [text(_CARRY_ON)])
-        thread.compactions += 1
-        thread.is_just_compacted, thread.is_overflowing = True, False
-        self.step.forget("compaction")
-        self.step.forget(f"{self.step.path}/compaction")
-        self.step.note(compactions=thread.compactions)
 
     async def _ask(self, thread: Thread) -> ModelReply:
         run, agent = self.step.run, self.agent
