@@ -14,13 +14,14 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from comitia.activities.memory.recall import _CITATION
-from comitia.activities.model.requests import framed
+from comitia.claude.conversation import framed
 from comitia.claude.reply_json import parse_json
-from comitia.claude.schema_check import check_against
-from comitia.claude.schemas import enforceable, placeholder
+from comitia.claude.schemas import enforceable
 from comitia.cli import options, output
 from comitia.errors import did_you_mean
 from comitia.formats import inspect_attachment, read_input, render_file, safe_name, terminal_text
+from comitia.formats.json_schema import check_against
+from comitia.formats.placeholders import placeholder
 from comitia.formats.text import unescaped
 from comitia.protocol.catalog import Task
 from comitia.protocol.payload import to_json

@@ -2,7 +2,8 @@
 
 import anthropic
 
-from comitia.claude.attempts import completion_from, failure_from
+from comitia.claude.attempts import completion_from
+from comitia.claude.errors import failure_from
 from comitia.claude.prices import price_of
 from comitia.errors import UnavailableError
 from comitia.protocol.usage import Usage

@@ -9,7 +9,7 @@ from comitia.activities.memory.ingestion import ingest_batch
 from comitia.activities.memory.recall import recall, remember
 from comitia.activities.model.batches import advance_batches, queue_calls
 from comitia.activities.model.call import call_model, estimate_call, read_spend
-from comitia.activities.model.conversation_text import retell, split_text
+from comitia.activities.model.conversation_text import split_text, write_transcript
 from comitia.activities.model.tiers import choose_tier
 from comitia.activities.quality.comparing import read_task_page, record_trials
 from comitia.activities.quality.judging import prepare_judging, read_ending, record_scores
@@ -51,7 +51,7 @@ IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
     call_model,
     estimate_call,
     read_spend,
-    retell,
+    write_transcript,
     split_text,
     choose_tier,
     read_task_page,

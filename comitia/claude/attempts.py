@@ -1,24 +1,16 @@
-"""One attempt at the Messages API: what it gave, or how it failed and what that cost."""
+"""Streams one reply from the Messages API, and reads its content and usage."""
 
-import asyncio
-import email.utils
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import anthropic
-import httpx2
 
+from comitia.claude.errors import AttemptFailedError, failure_from
 from comitia.formats.tokens import most_tokens
 from comitia.protocol.calls import ModelCall
 from comitia.protocol.payload import repaired
 from comitia.protocol.usage import Usage
-
-_RETRIED_STATUSES = (408, 409, 429)
-_FINAL_STREAM_ERRORS = ("invalid_request_error", "authentication_error", "permission_error", "billing_error")
-_LONGEST_WAIT_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -29,21 +21,6 @@ class Completion:
     stop_reason: str
     usage: Usage
     is_estimated: bool = False
-
-
-@dataclass
-class AttemptFailedError(Exception):
-    """An attempt that gave no whole reply.
-
-    Attributes:
-        usage: What it is charged; None for its worst case, when nothing is known.
-        wait: Seconds that the server asked us to wait.
-    """
-
-    message: str
-    usage: Usage | None
-    is_final: bool = False
-    wait: float | None = None
 
 
 def usage_from(reported: Any) -> Usage:
@@ -98,8 +75,6 @@ class ModelAttempt:
                 async for event in stream:
                     self._snapshot = stream.current_message_snapshot
                     self._watch(event, on_text)
-        except asyncio.CancelledError:
-            raise
         except Exception as error:
             # The usage and the stop reason come before the last event, so a break after them loses nothing.
             if self._snapshot is None or self._snapshot.stop_reason is None:
@@ -121,10 +96,10 @@ class ModelAttempt:
             self._has_final_usage = bool(event.usage.output_tokens)
 
     def used_so_far(self, *, has_stopped: bool = False) -> Usage | None:
-        """Return the most that a broken stream can have used, or None if nothing was heard of it.
+        """Return the most that a broken stream can have used, or None if no event arrived.
 
         Args:
-            has_stopped: The server ended the stream. Otherwise it may have written on, unheard.
+            has_stopped: The server ended the stream. Otherwise it may have written more than arrived.
         """
         return None if self._snapshot is None else self._used(has_stopped)
 
@@ -146,53 +121,3 @@ class ModelAttempt:
         if self._snapshot is not None:
             failure.usage = self.used_so_far(has_stopped=isinstance(error, anthropic.APIStatusError))
         return failure
-
-
-def failure_from(error: Exception, client: Any) -> AttemptFailedError:
-    """Classify a provider's error: whether to retry, how long to wait, and whether it may be billed."""
-    message = _without_secrets(str(getattr(error, "message", None) or repr(error)), client)[:1000]
-    if isinstance(error, anthropic.APIStatusError):
-        status, headers = error.status_code, error.response.headers
-        is_retried = (
-            error.type not in _FINAL_STREAM_ERRORS
-            if status == 200
-            else status in _RETRIED_STATUSES or status >= 500
-        )
-        is_retried = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_retried)
-        # These are 429s, but no wait mends them.
-        is_spent = "spend_limit" in (error.error_code or "")
-        hint = " Check ANTHROPIC_API_KEY on the worker." if status == 401 else ""
-        return AttemptFailedError(message + hint, Usage(), is_spent or not is_retried, _asked_wait(headers))
-    if isinstance(error, anthropic.APIConnectionError):
-        never_sent = isinstance(
-            error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout
-        )
-        where = client.base_url.copy_with(userinfo=b"", query=None)
-        return AttemptFailedError(
-            f"{message} Check that {where} can be reached.", Usage() if never_sent else None
-        )
-    if isinstance(error, anthropic.CredentialsError) or "authentication method" in message:
-        remedy = "The worker has no credentials. Set ANTHROPIC_API_KEY, or try the squad with --rehearse."
-        return AttemptFailedError(remedy, Usage(), is_final=True)
-    return AttemptFailedError(message, None)
-
-
-def _without_secrets(message: str, client: Any) -> str:
-    # Some gateways quote the key that they refuse.
-    for secret in (getattr(client, "api_key", None), getattr(client, "auth_token", None)):
-        if isinstance(secret, str) and len(secret) >= 8:
-            message = message.replace(secret, "[hidden]")
-    return str(repaired(message))
-
-
-def _asked_wait(headers: Any) -> float | None:
-    readers: tuple[Callable[[], float], ...] = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-    )
-    for read in readers:
-        with suppress(KeyError, ValueError):
-            if (seconds := read()) > 0:
-                return min(seconds, _LONGEST_WAIT_SECONDS)
-    return None

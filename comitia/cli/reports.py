@@ -8,6 +8,15 @@ from typing import Any
 from comitia.cli import output, views
 from comitia.errors import InputError, NotFoundError, did_you_mean
 from comitia.formats import render_file, write_files
+from comitia.protocol.messages import (
+    Block,
+    StoredMessage,
+    TextBlock,
+    ThinkingBlock,
+    ToolResultBlock,
+    ToolUseBlock,
+    parse_block,
+)
 from comitia.protocol.public import Result, RunState
 from comitia.starter import RunHandle
 from comitia.store.records.reading import GateReport, RunReport, StepReport
@@ -100,7 +109,8 @@ def print_steps(report: RunReport) -> None:
 def _print_step(report: RunReport, step: StepReport) -> None:
     _section("Details", step.details or None)
     for message in (message for head in step.heads for message in report.conversations[head]):
-        _section(message["role"].capitalize(), "\n".join(_said(message["content"])))
+        blocks = StoredMessage(None, **message).blocks
+        _section(message["role"].capitalize(), "\n".join(map(_block_text, blocks)))
     calls = [
         f"{call.model}  attempt {call.attempt}  {call.state}  {call.usage.prompt_tokens:,} in  "
         f"{call.usage.output_tokens:,} out  {output.money(call.usage.usd)}"
@@ -119,23 +129,18 @@ def _print_step(report: RunReport, step: StepReport) -> None:
         _section("Output", step.output)
 
 
-def _said(content: Any) -> Iterator[str]:
-    """Write a message's blocks as text, leaving out what only a machine reads."""
-    if isinstance(content, list):
-        for block in content:
-            yield from _said(block)
-    elif not isinstance(content, dict):
-        yield str(content)
-    elif "system" in content:
-        yield from _said(content["system"])
-    elif isinstance(words := content.get("text", content.get("thinking", content.get("instructions"))), str):
-        yield words
-    elif content.get("type") in ("tool_use", "server_tool_use"):
-        yield f"→ {content['name']} {output.one_line(content['input'], 2000)}"
-    elif content.get("type") == "tool_result":
-        yield "← " + "\n".join(_said(content.get("content", "")))
-    else:
-        yield f"[{content['type']}]" if "type" in content else output.readable(content)
+def _block_text(block: Block) -> str:
+    """Write a block as text, leaving out what only a machine reads."""
+    match block:
+        case TextBlock(text=words) | ThinkingBlock(thinking=words):
+            return words
+        case ToolUseBlock():
+            return f"→ {block.name} {output.one_line(block.input, 2000)}"
+        case ToolResultBlock(is_server=False, content=list(inner)):
+            return "← " + "\n".join(_block_text(parse_block(raw)) for raw in inner)
+        case ToolResultBlock(is_server=False):
+            return f"← {block.content}"
+    return f"[{block.type}]"
 
 
 async def write_deliverable(run: RunHandle[Any], result: Result[Any] | None, folder: Path) -> list[Path]:

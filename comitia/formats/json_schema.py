@@ -260,3 +260,13 @@ def _leading_items(schema: dict[str, Any], length: int) -> int:
     leading = schema.get("items", schema.get("prefixItems", []))
     # Before the draft of 2020, a list under `items` meant what `prefixItems` does.
     return len(leading) if isinstance(leading, list) and "additionalItems" not in schema else length
+
+
+def check_against(schema: dict[str, Any], value: Any) -> None:
+    """Check a value against a schema.
+
+    Raises:
+        ValueError: It does not match, in words that a model or a person can act on.
+    """
+    if errors := schema_errors(schema, value):
+        raise ValueError("; ".join(f"{error.json_path[:1000]}: {error.message[-300:]}" for error in errors))

@@ -1,13 +1,12 @@
 """Values and messages, each stored once in its lineage under the hash of its content."""
 
 import json
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, literal, select
 
 from comitia.errors import InputError, NotFoundError
+from comitia.protocol.messages import StoredMessage
 from comitia.protocol.payload import digest, to_json
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import INLINE_BYTES, MAX_VALUE_BYTES, PREVIEW_CHARACTERS, Value
@@ -44,20 +43,6 @@ def unpack(db: Connection, lineage: str, value: Value) -> Any:
             f"The store has no value {value.ref}. Restore it from a backup, or start a new run."
         )
     return json.loads(text)
-
-
-@dataclass(frozen=True)
-class StoredMessage:
-    """One link of a conversation. The first has the role `system`, and holds the prompt and tools."""
-
-    parent: str | None
-    role: str
-    content: Any
-
-    @cached_property
-    def hash(self) -> str:
-        """Names the whole conversation up to here."""
-        return digest(self.parent, self.role, self.content)
 
 
 def put_messages(db: Connection, run: RunRef, new: list[StoredMessage]) -> None:

@@ -16,6 +16,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 from sqlalchemy import Connection
 
+from comitia.protocol.messages import Block, StoredMessage, TextBlock, ToolResultBlock, ToolUseBlock
 from comitia.protocol.payload import to_json
 from comitia.protocol.public import Failure
 from comitia.protocol.values import as_text
@@ -138,7 +139,7 @@ class _Trace:
             attributes["gen_ai.output.messages"] = to_json([{**_message(reply), "finish_reason": reason}])
             before = content.message(db, lineage, asked.parent) if asked.parent else None
             if before and before.role == "system":
-                attributes["gen_ai.system_instructions"] = to_json(_parts(before.content.get("system")))
+                attributes["gen_ai.system_instructions"] = to_json(_message(before)["parts"])
         return attributes
 
     def tools(self) -> Iterator[ReadableSpan]:
@@ -223,25 +224,25 @@ def _clipped(data: Any) -> str | None:
     return text if len(text) <= _CONTENT_CHARACTERS else f"{text[:_CONTENT_CHARACTERS]}…"
 
 
-def _message(message: content.StoredMessage) -> dict[str, Any]:
-    return {"role": message.role, "parts": _parts(message.content)}
+def _message(message: StoredMessage) -> dict[str, Any]:
+    return {"role": message.role, "parts": [_part(block) for block in message.blocks]}
 
 
-def _parts(blocks: Any) -> list[dict[str, Any]]:
-    if not isinstance(blocks, list):
-        return [{"type": "text", "content": _clipped(blocks)}] if blocks else []
-    return [_part(block) for block in blocks]
-
-
-def _part(block: dict[str, Any]) -> dict[str, Any]:
-    match block.get("type"):
-        case "text":
-            return {"type": "text", "content": _clipped(block["text"])}
-        case "tool_use":
-            named = {"id": block["id"], "name": block["name"]}
-            return {"type": "tool_call", **named, "arguments": _clipped(block["input"])}
-        case "tool_result":
-            response = _clipped(block.get("content"))
-            return {"type": "tool_call_response", "id": block["tool_use_id"], "response": response}
-        case other:
-            return {"type": other}
+def _part(block: Block) -> dict[str, Any]:
+    match block:
+        case TextBlock():
+            return {"type": "text", "content": _clipped(block.text)}
+        case ToolUseBlock(is_server=False):
+            return {
+                "type": "tool_call",
+                "id": block.id,
+                "name": block.name,
+                "arguments": _clipped(block.input),
+            }
+        case ToolResultBlock(is_server=False):
+            return {
+                "type": "tool_call_response",
+                "id": block.tool_use_id,
+                "response": _clipped(block.content),
+            }
+    return {"type": block.type}

@@ -10,7 +10,7 @@ from typing import Literal
 import anthropic
 from temporalio.service import RPCError
 
-from comitia.claude.attempts import failure_from
+from comitia.claude.errors import failure_from
 from comitia.claude.prices import price_of
 from comitia.errors import ComitiaError, InputError, UnavailableError, needs_extra
 from comitia.protocol.identity import workers_on

@@ -4,21 +4,21 @@ import asyncio
 from dataclasses import dataclass
 from datetime import timedelta
 
-import anthropic
 from sqlalchemy import Connection
-from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.metrics import count_attempt
 from comitia.activities.model.live_text import live_text
-from comitia.activities.model.rehearsal import rehearsed_reply
-from comitia.activities.model.requests import Conversation, conversation_for, headers_for, request_for
-from comitia.activities.model.token_bounds import counted_bound, replied_bound, request_bound
 from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
 from comitia.activities.values.typed_values import checked_output
-from comitia.claude.attempts import AttemptFailedError, Completion, ModelAttempt
+from comitia.claude.api_call import ApiCall
+from comitia.claude.attempts import Completion
+from comitia.claude.conversation import conversation_for
+from comitia.claude.errors import AttemptFailedError
+from comitia.claude.rehearsal import RehearsedCall
 from comitia.claude.reply_json import parse_json
+from comitia.claude.token_bounds import replied_bound
 from comitia.protocol.calls import (
     CALL_MODEL,
     ESTIMATE_CALL,
@@ -32,23 +32,23 @@ from comitia.protocol.calls import (
     ToolUse,
 )
 from comitia.protocol.failures import Fault, fault
+from comitia.protocol.messages import StoredMessage, ToolUseBlock
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import INLINE_TOOL_BYTES
 from comitia.store import content
 from comitia.store.calls import batches, ledger
 from comitia.store.calls.ledger import RecordedReply
-from comitia.store.content import StoredMessage
 from comitia.store.records import ownership, recording
-
-_TURN_TOKENS = 50
 
 
 @dataclass(frozen=True)
-class Begun:
-    """What the ledger said as an attempt began. Without a `number`, nothing may be sent.
+class AttemptStart:
+    """What the ledger held when an attempt was to begin.
 
     Attributes:
-        bound: The request's, if that is more than was reserved.
+        earlier: What each earlier attempt was charged.
+        number: The new attempt's number. Without one, nothing may be sent.
+        bound: The request's input bound, if that is more than was reserved.
     """
 
     earlier: list[Usage]
@@ -57,60 +57,65 @@ class Begun:
     bound: InputCount | None = None
 
 
-def begin(db: Connection, call: ModelCall, conversation: Conversation) -> Begun:
+async def prepare(services: Services, call: ModelCall) -> ApiCall:
+    """Load a call's conversation from the store, and choose who answers it: the API or a rehearsal."""
+    earlier = await services.transcripts.read(call.run.lineage, call.head) if call.head else []
+    values = [await services.unpack(call.run, part.value) for part in call.parts]
+    prompt = call.setup and await services.unpack(call.run, call.setup.prompt)
+    conversation = conversation_for(call, earlier, values, prompt)
+    kind = RehearsedCall if call.rehearse else ApiCall
+    return kind(call, conversation, lambda: services.model_client, services.store.artifacts.get)
+
+
+def begin(db: Connection, api: ApiCall) -> AttemptStart:
     """Charge a new attempt, unless the reply is recorded or the reservation does not cover the attempt.
 
     Every request passes here before it is sent, alone or in a batch.
     """
+    call = api.call
     recording.write_records(db, call.run, call.records)
     earlier = ledger.attempts_of(db, call.run.run_id, call.id)
     if recorded := ledger.find_reply(db, call.run, call.id):
-        return Begun(earlier, recorded)
+        return AttemptStart(earlier, recorded)
     if len(earlier) >= call.attempt_limit or any(usage.tokens for usage in earlier[call.attempts :]):
-        return Begun(earlier)
-    bound = request_bound(call, conversation) if call.checks_bound and not call.rehearse else None
+        return AttemptStart(earlier)
+    bound = api.input_bound()
     if bound and bound.tokens > call.input_bound:
-        return Begun(earlier, bound=bound)
-    content.put_messages(db, call.run, conversation.new)
+        return AttemptStart(earlier, bound=bound)
+    content.put_messages(db, call.run, api.conversation.new)
     ownership.require_open(db, call.run)
-    ledger.begin_attempt(db, call, len(earlier) + 1, Usage() if call.rehearse else call.worst_case())
-    return Begun(earlier, number=len(earlier) + 1)
+    ledger.begin_attempt(db, call, len(earlier) + 1, api.worst_case())
+    return AttemptStart(earlier, number=len(earlier) + 1)
 
 
 @implements(CALL_MODEL, writes_records=True)
 async def call_model(services: Services, call: ModelCall) -> Spend:
     """Return the call's reply: the recorded one, or a new one."""
-    conversation = await conversation_for(services, call)
-    body = {} if call.rehearse else await request_for(services, call, conversation)
-    begun = await services.write_patiently(begin, call, conversation)
-    if begun.number is None:
-        return await spend_without_sending(services, call, conversation, begun)
-    attempt = ModelAttempt(call)
+    api = await prepare(services, call)
+    body = await api.body()
+    start = await services.write_patiently(begin, api)
+    if start.number is None:
+        return await spend_without_sending(services, api, start)
     try:
-        if call.rehearse:
-            completion = rehearsed_reply(call, conversation)
-        else:
-            async with live_text(services, call) as on_text:
-                completion = await attempt.complete(services.model_client, body, headers_for(call), on_text)
+        async with live_text(services, call) as on_text:
+            completion = await api.complete(body, on_text)
     except AttemptFailedError as failure:
-        await charge_failure(services, call, begun.number, failure)
-        raise _error_for(call, begun.number, failure) from None
+        await charge_failure(services, call, start.number, failure)
+        raise _error_for(call, start.number, failure) from None
     except asyncio.CancelledError:
-        cancelled = AttemptFailedError("Cancelled.", attempt.used_so_far())
-        await asyncio.shield(charge_failure(services, call, begun.number, cancelled))
+        cancelled = AttemptFailedError("Cancelled.", api.attempt.used_so_far())
+        await asyncio.shield(charge_failure(services, call, start.number, cancelled))
         raise
     # It is paid for now, so not even a cancellation may lose it.
-    return await asyncio.shield(record_completion(services, call, conversation, begun.number, completion))
+    return await asyncio.shield(record_completion(services, api, start.number, completion))
 
 
-async def spend_without_sending(
-    services: Services, call: ModelCall, conversation: Conversation, begun: Begun
-) -> Spend:
+async def spend_without_sending(services: Services, api: ApiCall, start: AttemptStart) -> Spend:
     """Report a recorded reply, or that the workflow must reserve again."""
-    spend = ledger.spend_of(begun.earlier)
-    spend.bound = begun.bound
-    if begun.recorded:
-        spend.reply = await _recorded_reply(services, call, conversation, begun.recorded)
+    call, spend = api.call, ledger.spend_of(start.earlier)
+    spend.bound = start.bound
+    if start.recorded:
+        spend.reply = await _recorded_reply(services, api, start.recorded)
     elif spend.attempts >= call.attempt_limit:
         raise fault(
             Fault.MODEL_UNAVAILABLE,
@@ -123,12 +128,11 @@ async def charge_failure(
     services: Services, call: ModelCall, number: int, failure: AttemptFailedError
 ) -> None:
     """Settle a failed attempt with what it used, or with its worst case if that is unknown."""
-    used = call.worst_case().model_copy(update={"calls": 0}) if failure.usage is None else failure.usage
-    usage = used.priced(call.price, batch=call.batch) if used.tokens else used
+    usage = failure.charge(call)
     count_attempt(services, call.model, usage, replied=False)
     log.warning("Attempt %d of %s at %s failed: %s", number, call.model, call.path, failure.message)
     await services.write_patiently(
-        ledger.fail_attempt, call, number, usage, failure.message, estimated=bool(used.tokens)
+        ledger.fail_attempt, call, number, usage, failure.message, estimated=bool(usage.tokens)
     )
 
 
@@ -143,12 +147,11 @@ def _error_for(call: ModelCall, number: int, failure: AttemptFailedError) -> App
     return ApplicationError(failure.message, type=Fault.MODEL_UNAVAILABLE.value, next_retry_delay=wait)
 
 
-async def record_completion(
-    services: Services, call: ModelCall, conversation: Conversation, number: int, completion: Completion
-) -> Spend:
+async def record_completion(services: Services, api: ApiCall, number: int, completion: Completion) -> Spend:
     """Store a reply and settle its attempt, in one transaction."""
+    call, conversation = api.call, api.conversation
     message = StoredMessage(conversation.messages[-1].hash, "assistant", completion.content)
-    usage = completion.usage if call.rehearse else completion.usage.priced(call.price, batch=call.batch)
+    usage = api.priced(completion.usage)
     paid = RecordedReply(
         run_id=call.run.run_id,
         head=message.hash,
@@ -163,30 +166,29 @@ async def record_completion(
         return standing, ledger.spend_of(ledger.attempts_of(db, call.run.run_id, call.id))
 
     standing, spend = await services.write_patiently(record)
-    if not call.rehearse:
+    if api.is_real:
         count_attempt(services, call.model, usage, replied=True)
     log.info("%s replied at %s: %d tokens", call.model, call.path, usage.tokens)
     if standing.head != paid.head:
-        spend.reply = await _recorded_reply(services, call, conversation, standing)
+        spend.reply = await _recorded_reply(services, api, standing)
         return spend
     if conversation.opening["tools"]:
         services.transcripts.keep(
             call.run.lineage, [*conversation.messages, message], 4 * usage.tokens, call.head
         )
-    spend.reply = await _reply(services, call, conversation, paid, message, call.model)
+    spend.reply = await _reply(services, api, paid, message, call.model)
     return spend
 
 
-async def _recorded_reply(
-    services: Services, call: ModelCall, conversation: Conversation, recorded: RecordedReply
-) -> ModelReply:
+async def _recorded_reply(services: Services, api: ApiCall, recorded: RecordedReply) -> ModelReply:
+    call, conversation = api.call, api.conversation
     message = await services.store.read(content.message, call.run.lineage, recorded.head)
     services.transcripts.keep(
         call.run.lineage, [*conversation.messages, message], 4 * recorded.usage.tokens, call.head
     )
     # A fallback's reply is recorded under the same id as that of the model it stood in for.
     model, is_new = await services.store.read(ledger.origin_of, call.run, call.id, recorded) or (None, False)
-    reply = await _reply(services, call, conversation, recorded, message, model)
+    reply = await _reply(services, api, recorded, message, model)
     reply.is_late = call.checks_bound and is_new and reply.reused is not None
     if reply.reused and reply.reused.usd is None and call.checks_bound:
         # An unknown cost would hide the step's other dollars from the agent's own budget.
@@ -195,36 +197,28 @@ async def _recorded_reply(
 
 
 async def _reply(
-    services: Services,
-    call: ModelCall,
-    conversation: Conversation,
-    recorded: RecordedReply,
-    message: StoredMessage,
-    model: str | None,
+    services: Services, api: ApiCall, recorded: RecordedReply, message: StoredMessage, model: str | None
 ) -> ModelReply:
-    # A server that reports no usage leaves the bound that was reserved.
-    context = (
-        recorded.usage.tokens if recorded.usage.prompt_tokens else call.input_bound + recorded.max_tokens
-    )
+    call = api.call
     reply = ModelReply(
         head=recorded.head,
         stop_reason=recorded.stop_reason,
         max_tokens=recorded.max_tokens,
-        context_tokens=0 if call.rehearse else context + _TURN_TOKENS,
+        context_tokens=api.context_tokens(recorded.usage, recorded.max_tokens),
         reused=recorded.usage if recorded.run_id != call.run.run_id else None,
     )
-    if model and call.checks_bound and recorded.usage.prompt_tokens and not call.rehearse:
+    if model and call.checks_bound and recorded.usage.prompt_tokens:
         reply.counted = replied_bound(model, message, recorded.usage)
-    for block in message.content:
-        if block["type"] == "tool_use":
-            arguments = await services.pack(call.run, block["input"], INLINE_TOOL_BYTES)
-            reply.tool_uses.append(ToolUse(id=block["id"], name=block["name"], arguments=arguments))
-    output = "".join(block["text"] for block in message.content if block["type"] == "text") or None
-    shape = conversation.shape
+    for block in message.blocks:
+        if isinstance(block, ToolUseBlock) and not block.is_server:
+            arguments = await services.pack(call.run, block.input, INLINE_TOOL_BYTES)
+            reply.tool_uses.append(ToolUse(id=block.id, name=block.name, arguments=arguments))
+    output = "".join(message.texts) or None
+    shape = api.conversation.shape
     if output and shape and not reply.tool_uses:
         try:
             output = await asyncio.to_thread(parse_json, output)
-            if not call.rehearse:
+            if api.is_real:
                 reply.output = await checked_output(services, call.run, output, shape, from_model=True)
                 return reply
         except ValueError as error:
@@ -236,29 +230,13 @@ async def _reply(
 @implements(ESTIMATE_CALL)
 async def estimate_call(services: Services, call: ModelCall) -> Estimate:
     """Before a budget stops a call, see whether it is already paid for or smaller than its bound."""
-    conversation = await conversation_for(services, call)
+    api = await prepare(services, call)
     if call.batch and call.checks_bound and await services.store.read(batches.is_waiting, call.id):
         return Estimate(is_in_batch=True)
     recorded = await services.store.read(ledger.find_reply, call.run, call.id)
     if recorded and recorded.run_id != call.run.run_id:
-        return Estimate(reply=await _recorded_reply(services, call, conversation, recorded))
-    if call.rehearse:
-        return Estimate(input_tokens=1)
-    body = await request_for(services, call, conversation)
-    del body["max_tokens"]
-    try:
-        counted = await services.model_client.messages.count_tokens(
-            **body, extra_headers=headers_for(call), timeout=20
-        )
-        if counted.input_tokens <= 0:
-            return Estimate()
-    except (anthropic.AnthropicError, TypeError, AttributeError) as error:
-        activity.logger.debug(
-            "The server does not count tokens, so the bound stands: %s", type(error).__name__
-        )
-        return Estimate()
-    bound = counted_bound(await asyncio.to_thread(request_bound, call, conversation), counted.input_tokens)
-    return Estimate(input_tokens=bound.tokens, bound=bound if call.checks_bound else None)
+        return Estimate(reply=await _recorded_reply(services, api, recorded))
+    return await api.count_tokens()
 
 
 @implements(READ_SPEND)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from comitia.activities.model.requests import framed
 from comitia.activities.registration import implements
 from comitia.activities.services import Services
+from comitia.claude.conversation import framed
 from comitia.protocol.conversations import (
     MESSAGE,
     RETELL,
@@ -15,30 +15,28 @@ from comitia.protocol.conversations import (
     TranscriptRequest,
     TranscriptText,
 )
+from comitia.protocol.messages import RawBlock, StoredMessage, TextBlock, ToolResultBlock, ToolUseBlock
 from comitia.protocol.payload import to_json
 from comitia.protocol.values import Value, as_text
-
-Block = dict[str, Any]
 
 _LONGEST_CHARACTER_BYTES = 4
 
 
 @implements(RETELL)
-async def retell(services: Services, request: TranscriptRequest) -> TranscriptText:
+async def write_transcript(services: Services, request: TranscriptRequest) -> TranscriptText:
     """Write out who said what, in rounds that each hold a reply and whatever answered it."""
     run = request.run
     stored = await services.transcripts.read(run.lineage, request.head) if request.head else []
     # The first two hold the prompt, the task and `earlier`, which every fresh conversation is given anew.
-    turns = [(message.role, message.content) for message in stored[2:]]
-    turns.append(("user", await _unsent_blocks(services, request)))
+    turns = [*stored[2:], await _unsent_turn(services, request)]
     rounds: list[list[str]] = [
         [] if request.earlier.is_null else [await services.unpack(run, request.earlier)]
     ]
     tools: dict[str, str] = {}
-    for role, blocks in turns:
-        if role == "assistant":
+    for turn in turns:
+        if turn.role == "assistant":
             rounds.append([])
-        rounds[-1] += _told(request, role, blocks, tools)
+        rounds[-1] += _entries(request, turn, tools)
     older = ["\n".join(entries) for entries in rounds if entries]
     recent: list[str] = []
     room = request.recent_bytes
@@ -50,46 +48,45 @@ async def retell(services: Services, request: TranscriptRequest) -> TranscriptTe
     )
 
 
-async def _unsent_blocks(services: Services, request: TranscriptRequest) -> list[Block]:
-    blocks: list[Block] = []
+async def _unsent_turn(services: Services, request: TranscriptRequest) -> StoredMessage:
+    """Return the tool results and the messages that were waiting to be sent."""
+    blocks: list[RawBlock] = []
     for part in request.parts:
         if part.answers or part.label == MESSAGE:
             text = as_text(await services.unpack(request.run, part.value))
+            result = {
+                "type": "tool_result",
+                "tool_use_id": part.answers,
+                "content": text,
+                "is_error": part.is_error,
+            }
             blocks.append(
-                {
-                    "type": "tool_result",
-                    "tool_use_id": part.answers,
-                    "content": text,
-                    "is_error": part.is_error,
-                }
-                if part.answers
-                else {"type": "text", "text": framed(MESSAGE, text, part.source)}
+                result if part.answers else {"type": "text", "text": framed(MESSAGE, text, part.source)}
             )
-    return blocks
+    return StoredMessage(None, "user", blocks)
 
 
-def _told(request: TranscriptRequest, role: str, blocks: list[Block], tools: dict[str, str]) -> Iterator[str]:
-    """Tell one turn. Thinking is left out, and so are our own prompts."""
-    if role == "assistant" and (words := "".join(b["text"] for b in blocks if b["type"] == "text")):
+def _entries(request: TranscriptRequest, turn: StoredMessage, tools: dict[str, str]) -> Iterator[str]:
+    """Write one turn as attributed messages. Thinking is left out, and so are Comitia's own prompts."""
+    if turn.role == "assistant" and (words := "".join(turn.texts)):
         yield framed(MESSAGE, words, request.agent)
-    for block in blocks:
-        if role == "user" and block["type"] == "text" and block["text"].startswith(f"<{MESSAGE} "):
-            yield block["text"]
-        elif request.tools and block["type"] in ("tool_use", "server_tool_use"):
-            tools[block["id"]] = block["name"]
-            yield framed(MESSAGE, to_json(block["input"]), f"{request.agent}, calling {block['name']}")
-        elif request.tools and block["type"].endswith("tool_result"):
-            kind = "error" if block.get("is_error") else "result"
-            yield framed(MESSAGE, _result_text(block), f"the {kind} of {tools.get(block['tool_use_id'])}")
+    for block in turn.blocks:
+        match block:
+            case TextBlock() if turn.role == "user" and block.text.startswith(f"<{MESSAGE} "):
+                yield block.text
+            case ToolUseBlock() if request.tools:
+                tools[block.id] = block.name
+                yield framed(MESSAGE, to_json(block.input), f"{request.agent}, calling {block.name}")
+            case ToolResultBlock() if request.tools:
+                source = f"the {'error' if block.is_error else 'result'} of {tools.get(block.tool_use_id)}"
+                yield framed(MESSAGE, _result_text(block.content), source)
 
 
-def _result_text(block: Block) -> str:
-    content = block.get("content")
+def _result_text(content: Any) -> str:
     if isinstance(content, list):
         # A search's pages are encrypted for the conversation that found them.
-        return to_json(
-            [{key: item[key] for key in ("text", "title", "url") if key in item} for item in content]
-        )
+        content = [{key: item[key] for key in ("text", "title", "url") if key in item} for item in content]
+        return to_json(content)
     return as_text(content)
 
 

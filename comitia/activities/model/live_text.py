@@ -80,7 +80,7 @@ _writers: WeakKeyDictionary[Services, _Writer] = WeakKeyDictionary()
 
 
 @asynccontextmanager
-async def live_text(services: Services, call: ModelCall) -> AsyncIterator[Callable[[str], None] | None]:
+async def live_text(services: Services, call: ModelCall) -> AsyncIterator[Callable[[str], None]]:
     """Give a function that takes each piece of one attempt's text. It is dropped when the block ends."""
     if services not in _writers:
         _writers[services] = _Writer(services.store)

@@ -2,8 +2,8 @@
 
 from collections import OrderedDict
 
+from comitia.protocol.messages import StoredMessage
 from comitia.store import content
-from comitia.store.content import StoredMessage
 from comitia.store.database import Store
 
 _KEPT_BYTES = 64 * 1024 * 1024

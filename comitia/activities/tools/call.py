@@ -11,8 +11,8 @@ from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
 from comitia.activities.tools.arguments import bound_arguments, subject_of
 from comitia.activities.tools.execution import Execution, error_result
-from comitia.claude.schemas import placeholder
 from comitia.errors import did_you_mean
+from comitia.formats.placeholders import placeholder
 from comitia.protocol.calls import CALL_TOOL, EarlierExecution, ToolRequest, ToolResult, outcome_unknown
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.payload import repaired, unordered_digest

@@ -7,7 +7,7 @@ import asyncio
 from typing import Any
 
 from comitia.activities.services import Services
-from comitia.claude.schema_check import check_against
+from comitia.formats.json_schema import check_against
 from comitia.protocol.manifest import Shape
 from comitia.protocol.payload import repaired
 from comitia.protocol.records import RunRef

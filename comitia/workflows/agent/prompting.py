@@ -1,7 +1,7 @@
 """Turns a brief into the first turn of a conversation, and guesses what a turn can count.
 
 A workflow cannot see the request, so it reserves on these guesses. The worker holds the request to the real
-bound in `activities/model/token_bounds.py`, and a guess that is too low costs only one more round trip.
+bound in `claude/token_bounds.py`, and a guess that is too low costs only one more round trip.
 """
 
 from collections import Counter

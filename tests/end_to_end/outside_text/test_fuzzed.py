@@ -19,14 +19,15 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from benchmarks.hard_texts import pdf
-from comitia.activities.model.requests import framed
+from comitia.claude.conversation import framed
 from comitia.claude.reply_json import parse_json
-from comitia.claude.schemas import enforceable, placeholder
+from comitia.claude.schemas import enforceable
 from comitia.cli import options
 from comitia.errors import InputError, did_you_mean
 from comitia.formats import inspect_attachment, read_input, render_file, safe_name, terminal_text
 from comitia.formats.json_schema import schema_errors
 from comitia.formats.patterns import is_found
+from comitia.formats.placeholders import placeholder
 from comitia.formats.text import normalized, unescaped
 from comitia.protocol.catalog import Task
 from comitia.protocol.values import Value

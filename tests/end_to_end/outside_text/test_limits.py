@@ -6,12 +6,13 @@ import pytest
 
 from benchmarks import hard_texts
 from comitia import Agent
-from comitia.activities.model.requests import framed
+from comitia.claude.conversation import framed
 from comitia.claude.reply_json import parse_json
-from comitia.claude.schema_check import check_against
-from comitia.claude.schemas import enforceable, placeholder
+from comitia.claude.schemas import enforceable
 from comitia.errors import InputError
 from comitia.formats import inspect_attachment, render_file
+from comitia.formats.json_schema import check_against
+from comitia.formats.placeholders import placeholder
 from comitia.squad.base import SquadError
 from comitia.squad.loading.files import load_squad, read_squad
 from comitia.squad.loading.yaml_document import parse_document

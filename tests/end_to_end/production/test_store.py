@@ -17,11 +17,11 @@ from sqlalchemy import text
 from comitia import Budget, InputError, RunFailedError, Settings, UnavailableError, connect
 from comitia.protocol.calls import ModelCall
 from comitia.protocol.identity import workers_on
+from comitia.protocol.messages import StoredMessage
 from comitia.protocol.records import RunRef
 from comitia.protocol.usage import Usage
 from comitia.store import content, tables
 from comitia.store.calls import ledger
-from comitia.store.content import StoredMessage
 from comitia.store.database import Store
 from comitia.store.records import retention
 from comitia.testing import Reply

@@ -20,7 +20,7 @@ from comitia import (
     tool,
 )
 from comitia.activities.model import call as activities
-from comitia.activities.model import requests, token_bounds
+from comitia.claude import api_call, requests, token_bounds
 from comitia.formats import inspect_attachment
 from comitia.formats.tokens import most_tokens
 from comitia.testing import CutStream, Disconnect, HttpError, Reply, StreamError, ToolCall, call
@@ -118,7 +118,7 @@ async def test_a_part_that_nobody_told_the_bound_about_is_reserved_for(comitia, 
     def with_more(*arguments, draft=requests.draft_request):
         return draft(*arguments) | {"stop_sequences": ["x" * 3000]}
 
-    for module in (requests, token_bounds):
+    for module in (api_call, token_bounds):
         monkeypatch.setattr(module, "draft_request", with_more)
     result, _ = await finish(comitia, squad(*agents("a", max_tokens=600), budget=Budget(tokens=3000)))
     assert (result.stop_reason, model.requests) == ("budget_exceeded", [])

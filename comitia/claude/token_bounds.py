@@ -8,11 +8,12 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from comitia.activities.model.requests import Conversation, draft_request
+from comitia.claude.conversation import Conversation
+from comitia.claude.requests import draft_request
 from comitia.formats.tokens import most_tokens
 from comitia.protocol.calls import InputCount, ModelCall
+from comitia.protocol.messages import RawBlock, StoredMessage, TextBlock, ToolResultBlock, parse_block
 from comitia.protocol.usage import Usage
-from comitia.store.content import StoredMessage
 
 # What the API puts around the parts of a request, and the instructions that it adds for these two fields.
 _REQUEST_TOKENS = 100
@@ -52,7 +53,7 @@ def counted_bound(bound: InputCount, counted_tokens: int) -> InputCount:
 def replied_bound(model: str, reply: StoredMessage, usage: Usage) -> InputCount:
     """Bound a conversation that ends with a reply, as the model that wrote the reply will count it."""
     # A reply may count more when it is read than when it was written, and thinking does not show its length.
-    shown = [block for block in reply.content if block["type"] in ("text", "tool_use")]
+    shown = [block.raw for block in reply.blocks if block.type in ("text", "tool_use")]
     is_all_shown = len(shown) == len(reply.content)
     read, written = _blocks_tokens(shown), usage.output_tokens
     own = max(read, written + _BLOCK_TOKENS * len(shown)) if is_all_shown else read + written + _BLOCK_TOKENS
@@ -69,21 +70,21 @@ def _opening_tokens(body: dict[str, Any]) -> int:
     )
 
 
-def _blocks_tokens(blocks: Iterable[dict[str, Any]]) -> int:
+def _blocks_tokens(blocks: Iterable[RawBlock]) -> int:
     return sum(_BLOCK_TOKENS + _block_tokens(block) for block in blocks)
 
 
-def _block_tokens(block: dict[str, Any]) -> int:
-    match block:
-        case {"type": "text", "text": str(text)} if not block.get("citations"):
-            return most_tokens(text)
-        case {"type": "tool_result", "tool_use_id": str(use_id), "content": content}:
+def _block_tokens(raw: RawBlock) -> int:
+    match block := parse_block(raw):
+        case TextBlock() if not raw.get("citations"):
+            return most_tokens(block.text)
+        case ToolResultBlock(is_server=False, content=str() | list() as content):
             inner = most_tokens(content) if isinstance(content, str) else _blocks_tokens(content)
-            return most_tokens(use_id) + inner
-        case {"type": "file", "name": str(name), "tokens": int(tokens)}:
-            return most_tokens(name) + tokens
+            return most_tokens(block.tool_use_id) + inner
+    if block.type == "file":
+        return most_tokens(raw["name"]) + int(raw["tokens"])
     # That covers another model's thinking too, because a signature holds its text in encrypted form.
-    return _json_tokens(block)
+    return _json_tokens(raw)
 
 
 def _json_tokens(value: Any) -> int:

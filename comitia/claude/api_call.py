@@ -1,0 +1,91 @@
+"""All that an activity asks of the Messages API about one model call."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import anthropic
+
+from comitia.claude.attempts import Completion, ModelAttempt
+from comitia.claude.conversation import Conversation
+from comitia.claude.requests import draft_request, file_block, headers_for
+from comitia.claude.token_bounds import counted_bound, request_bound
+from comitia.protocol.calls import Estimate, InputCount, ModelCall
+from comitia.protocol.manifest import Attachment
+from comitia.protocol.usage import Usage
+
+log = logging.getLogger("comitia")
+
+_TURN_TOKENS = 50
+
+
+@dataclass
+class ApiCall:
+    """A call with its conversation, ready for the API. In a rehearsal, a `RehearsedCall` stands in for it.
+
+    Attributes:
+        client: Gives the SDK's client, which is not made until something is sent.
+        read_file: Gives the bytes of an attachment. It may block.
+        is_real: The reply is a model's, so it is checked against its schema and counted in the metrics.
+    """
+
+    call: ModelCall
+    conversation: Conversation
+    client: Callable[[], anthropic.AsyncAnthropic]
+    read_file: Callable[[Attachment], bytes]
+    attempt: ModelAttempt = field(init=False)
+    is_real: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self.attempt = ModelAttempt(self.call)
+
+    async def body(self) -> dict[str, Any]:
+        """Return the body of the request, with the content of its files."""
+        body = draft_request(self.call, self.conversation)
+        blocks = body["messages"][0]["content"]
+        for index, block in enumerate(blocks):
+            if block["type"] == "file":
+                file = Attachment.model_validate(block)
+                blocks[index] = file_block(block, file, await asyncio.to_thread(self.read_file, file))
+        return body
+
+    async def complete(self, body: dict[str, Any], on_text: Callable[[str], None]) -> Completion:
+        """Send the request once, and raise `AttemptFailedError` if it gives no whole reply."""
+        return await self.attempt.complete(self.client(), body, headers_for(self.call), on_text)
+
+    def input_bound(self) -> InputCount | None:
+        """Return the most input tokens that the request can count, if the workflow asked for that check."""
+        return request_bound(self.call, self.conversation) if self.call.checks_bound else None
+
+    def worst_case(self) -> Usage:
+        """Return what an attempt is charged until it reports."""
+        return self.call.worst_case()
+
+    def priced(self, usage: Usage) -> Usage:
+        """Return a reply's usage with its cost."""
+        return usage.priced(self.call.price, batch=self.call.batch)
+
+    def context_tokens(self, usage: Usage, max_tokens: int) -> int:
+        """Return about the size of the conversation after a reply."""
+        # A server that reports no usage leaves the bound that was reserved.
+        return (usage.tokens if usage.prompt_tokens else self.call.input_bound + max_tokens) + _TURN_TOKENS
+
+    async def count_tokens(self) -> Estimate:
+        """Ask the API to count the input, which is free. The estimate is empty if the server cannot."""
+        call, body = self.call, await self.body()
+        del body["max_tokens"]
+        try:
+            counted = await self.client().messages.count_tokens(
+                **body, extra_headers=headers_for(call), timeout=20
+            )
+            if counted.input_tokens <= 0:
+                return Estimate()
+        except (anthropic.AnthropicError, TypeError, AttributeError) as error:
+            log.debug("The server does not count tokens, so the bound stands: %s", type(error).__name__)
+            return Estimate()
+        bound = counted_bound(
+            await asyncio.to_thread(request_bound, call, self.conversation), counted.input_tokens
+        )
+        return Estimate(input_tokens=bound.tokens, bound=bound if call.checks_bound else None)
