@@ -28,9 +28,9 @@ from comitia.protocol.payload import to_json
 from comitia.protocol.wire import decode_untrusted
 from comitia.quality.evidence import _PASSAGE
 from comitia.squad.base import parse_duration
-from comitia.squad.deciding import Plan
 from comitia.squad.loading.files import load_squad, read_squad
 from comitia.squad.loading.yaml_document import parse_document
+from comitia.squad.patterns import Plan
 from comitia.squad.references import fill
 from comitia.squad.tiers import Work, by_difficulty
 from comitia.web.api.chat import _SAID

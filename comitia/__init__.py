@@ -49,27 +49,26 @@ if TYPE_CHECKING:
     from comitia.squad.assessment import Rubric as Rubric
     from comitia.squad.base import SquadError as SquadError
     from comitia.squad.budget import Budget as Budget
-    from comitia.squad.deciding import Debate as Debate
-    from comitia.squad.deciding import Orchestrator as Orchestrator
-    from comitia.squad.deciding import Plan as Plan
-    from comitia.squad.deciding import Swarm as Swarm
-    from comitia.squad.deciding import Triage as Triage
     from comitia.squad.loading.files import load_squad as load_squad
     from comitia.squad.loading.files import load_squads as load_squads
     from comitia.squad.models import Price as Price
     from comitia.squad.node import Node as Node
     from comitia.squad.node import Step as Step
     from comitia.squad.patterns import Approval as Approval
+    from comitia.squad.patterns import Debate as Debate
     from comitia.squad.patterns import Each as Each
+    from comitia.squad.patterns import Orchestrator as Orchestrator
     from comitia.squad.patterns import Parallel as Parallel
     from comitia.squad.patterns import Pipeline as Pipeline
+    from comitia.squad.patterns import Plan as Plan
     from comitia.squad.patterns import Review as Review
     from comitia.squad.patterns import Route as Route
+    from comitia.squad.patterns import Swarm as Swarm
     from comitia.squad.patterns import ToolStep as ToolStep
+    from comitia.squad.patterns import Triage as Triage
     from comitia.squad.patterns import Vote as Vote
     from comitia.squad.references import From as From
     from comitia.squad.squad import Squad as Squad
-    from comitia.squad.squad import Team as Team
     from comitia.squad.tiers import TierPolicy as TierPolicy
     from comitia.squad.tiers import Work as Work
     from comitia.squad.tiers import by_difficulty as by_difficulty
@@ -81,6 +80,7 @@ if TYPE_CHECKING:
     from comitia.squad.tools.tool import ToolError as ToolError
     from comitia.squad.tools.tool import deps as deps
     from comitia.squad.tools.tool import tool as tool
+    from comitia.squad.tree import Team as Team
     from comitia.starter import Client as Client
     from comitia.starter import RunHandle as RunHandle
     from comitia.starter import connect as connect

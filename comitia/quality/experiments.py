@@ -9,10 +9,7 @@ from comitia.protocol.comparing import MAX_TASK_BYTES, MAX_TASKS, Case, Experime
 from comitia.protocol.payload import to_json
 from comitia.squad.checks.soundness import require_sound
 from comitia.squad.code import Code
-from comitia.squad.deciding import Swarm
 from comitia.squad.loading.files import read_squad
-from comitia.squad.node import Step
-from comitia.squad.patterns import Approval
 from comitia.squad.squad import Squad
 
 _SINGLE = (
@@ -60,7 +57,7 @@ def require_comparable(experiment: Experiment, code: Code) -> None:
     for variant, definition in experiment.squads.items():
         squad = read_squad(definition)
         require_sound(squad, code)
-        if any(isinstance(node, Swarm) and node.interactive for node in squad.walk()):
+        if any(node.takes_messages for node in squad.walk()):
             raise InputError(
                 f"{variant} waits for messages, and a comparison sends none. Remove 'interactive'."
             )
@@ -84,9 +81,8 @@ def single_agent(squad: Squad) -> Squad:
     agents = squad.agents_under()
     unguarded = [
         name
-        for node in takewhile(lambda node: not isinstance(node, Approval), squad.walk())
-        for name in ([node.name] if isinstance(node, Step) else [name for _, name in node.agent_names()])
-        if name in agents
+        for node in takewhile(lambda node: not node.is_gate, squad.walk())
+        for name in squad.agents_of(node)
     ]
     briefs = "\n\n".join(f"## {name}\n{agent.instructions}" for name, agent in agents.items())
     definition = squad.to_data()

@@ -1,13 +1,15 @@
 """An agent: instructions, a model, tools and limits."""
 
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, Unpack
 
 from pydantic import BaseModel, BeforeValidator, Field, JsonValue, TypeAdapter, field_validator
 
-from comitia.squad.base import Carried, Definition, Name
+from comitia.squad.base import Definition, Member, Name, NameLike
 from comitia.squad.budget import Budget
 from comitia.squad.limits import MAX_FAN_OUT, MAX_OUTPUT_TOKENS, MAX_TURNS
+from comitia.squad.models import Tier
 from comitia.squad.references import From
 
 
@@ -21,6 +23,8 @@ def _model_name(value: Any) -> Any:
 
 # A JSON schema, or the name of a pydantic model that the worker serves.
 Output = Annotated[str | dict[str, JsonValue] | None, BeforeValidator(_model_name)]
+OutputLike = type[BaseModel] | str | dict[str, Any] | None
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 
 def _text_or_reference(value: Any) -> Any:
@@ -56,7 +60,29 @@ class Recall(Definition):
     rewrite: bool = False
 
 
-class Agent(Definition, Carried):
+class AgentOptions(TypedDict, total=False):
+    """The keywords of `Agent`, besides its name and its instructions."""
+
+    description: str | None
+    tier: Tier | Literal["auto"]
+    model: str | None
+    fallback: str | None
+    effort: Effort | None
+    tools: Sequence[NameLike]
+    output: OutputLike
+    memory: str | From | Sequence[str | From] | None
+    recall: Recall
+    remember: bool | str | From
+    files: bool | None
+    web_search: int
+    cache: bool
+    max_tokens: int | None
+    max_turns: int
+    compact_at: int | None
+    budget: Budget | None
+
+
+class Agent(Definition, Member):
     """A model with instructions, and optionally tools, memory and a typed output.
 
     Attributes:
@@ -88,7 +114,7 @@ class Agent(Definition, Carried):
     tier: Literal["fast", "standard", "premium", "auto"] = "standard"
     model: str | None = Field(None, min_length=1)
     fallback: str | None = Field(None, min_length=1)
-    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    effort: Effort | None = None
     tools: tuple[Name, ...] = Field((), max_length=MAX_FAN_OUT)
     output: Output = None
     memory: Annotated[Namespace | _Several, BeforeValidator(_one_or_several)] = None
@@ -108,7 +134,7 @@ class Agent(Definition, Carried):
 
     if TYPE_CHECKING:
 
-        def __init__(self, name: str, instructions: str, **options: Any) -> None: ...
+        def __init__(self, name: str, instructions: str, **options: Unpack[AgentOptions]) -> None: ...
 
     @property
     def namespaces(self) -> tuple[str | From, ...]:

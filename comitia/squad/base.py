@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, NoReturn
 
@@ -35,6 +35,10 @@ class Problem:
     location: Location = ()
     file: str | None = None
     line: int | None = None
+
+    def under(self, at: Location) -> "Problem":
+        """Return the problem with these keys in front of its own."""
+        return replace(self, location=(*at, *self.location))
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.file and self.line else self.file
@@ -88,19 +92,22 @@ def raise_problems(problems: Sequence[Problem]) -> NoReturn:
     raise ValidationError.from_exception_data("squad", details)
 
 
-class Carried:
-    """Marks an object that Python passes where a file would give its name."""
+class Member:
+    """An agent, a team or a tool, which Python can pass itself where a file gives its name."""
 
 
-def carried_by(value: object) -> Iterator[Any]:
+NameLike = str | Member
+
+
+def members_in(value: object) -> Iterator[Any]:
     """Yield the agents, teams, tools and output models found in a constructor's argument."""
-    if isinstance(value, Carried) or (isinstance(value, type) and issubclass(value, BaseModel)):
+    if isinstance(value, Member) or (isinstance(value, type) and issubclass(value, BaseModel)):
         yield value
     if isinstance(value, Definition):
-        yield from value._carried
+        yield from value._members
     elif isinstance(value, Mapping | list | tuple):
         for item in [*value, *value.values()] if isinstance(value, Mapping) else value:
-            yield from carried_by(item)
+            yield from members_in(item)
 
 
 class Definition(BaseModel):
@@ -117,7 +124,7 @@ class Definition(BaseModel):
     )
     # Fields that Python may give by position; a leading * takes all the rest.
     positional: ClassVar[tuple[str, ...]] = ()
-    _carried: tuple[Any, ...] = PrivateAttr(())
+    _members: tuple[Any, ...] = PrivateAttr(())
 
     def __init__(self, /, *arguments: Any, **fields: Any) -> None:
         rest = list(arguments)
@@ -132,8 +139,8 @@ class Definition(BaseModel):
             super().__init__(**fields)
         except ValidationError as error:
             kind = type(self).__name__
-            raise SquadError([Problem(p.message, (kind, *p.location)) for p in problems_of(error)]) from None
-        self._carried = tuple({id(item): item for item in carried_by(list(fields.values()))}.values())
+            raise SquadError([problem.under((kind,)) for problem in problems_of(error)]) from None
+        self._members = tuple({id(item): item for item in members_in(list(fields.values()))}.values())
 
     # Keeps pydantic from calling the constructor above for nested data.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
@@ -171,8 +178,8 @@ def _checked_name(name: str) -> str:
 
 
 def name_of(value: Any) -> Any:
-    """Return the name of a carried object, and any other value as it is."""
-    return getattr(value, "name", value) if isinstance(value, Carried) else value
+    """Return the name of a member, and any other value as it is."""
+    return getattr(value, "name", value) if isinstance(value, Member) else value
 
 
 Name = Annotated[str, BeforeValidator(name_of), AfterValidator(_checked_name)]
@@ -198,6 +205,7 @@ def parse_duration(value: object) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+DurationLike = float | str | timedelta
 Duration = Annotated[
     timedelta,
     BeforeValidator(parse_duration),

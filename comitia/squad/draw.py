@@ -3,18 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import count
 
 from comitia.formats.text import terminal_text
-from comitia.squad.deciding import Swarm
-from comitia.squad.node import SHARED_FIELDS, Node, Step
-from comitia.squad.patterns import Route
+from comitia.squad.node import SHARED_FIELDS, NamedNode, Node, Step
 from comitia.squad.references import From, expressions_in
 from comitia.squad.squad import Squad
-from comitia.squad.tree import team_of
-
-# A pattern's main list needs no word to say what its members are.
-_UNSAID = ("stages", "branches", "voters", "debaters", "node")
+from comitia.squad.tree import below
 
 
 @dataclass(frozen=True)
@@ -68,46 +64,37 @@ def _root(squad: Squad) -> _Box:
 
 
 def _box(squad: Squad, node: Node, role: str) -> _Box:
-    children = list(_members(squad, node))
-    if team := team_of(squad, node):
-        children.append(_box(squad, team.flow, ""))
-    for (_, field, *key), child in node.children():
-        said = f"case {key[0]}" if field == "cases" else str(field).removesuffix("s")
-        children.append(_box(squad, child, "" if field in _UNSAID else said))
+    children = [_Box(said, _agent_text(squad, name, notes)) for said, name, notes in node.drawn_agents()]
+    for child_role, child, keys in below(squad, node, ()):
+        # A child in a mapping, such as a route's case, is known by its key.
+        key = keys[2] if keys[0] == node.kind and len(keys) > 2 and isinstance(keys[2], str) else None
+        said = child_role.name if child_role.is_labelled else ""
+        children.append(_box(squad, child, said if key is None else f"{said} {key}"))
     notes = [f"id={node.id}"] if node.id else []
     notes += [f"when {node.when.expression}"] if node.when else []
     notes += [f"from {expression}" for expression in expressions_in(node.input)]
     notes += [f"saves {node.save}"] if node.save else []
     if isinstance(node, Step) and node.name in squad.agents:
         return _Box(role, _agent_text(squad, node.name, notes))
-    title = f"{squad.kind_of(node)} {getattr(node, 'name', '')}".strip()
+    title = f"{squad.kind_of(node)} {node.name if isinstance(node, NamedNode) else ''}".strip()
     return _Box(role, _noted(title, [*_settings(node), *notes]), tuple(children))
 
 
-def _members(squad: Squad, node: Node) -> Iterator[_Box]:
-    if not isinstance(node, Swarm):
-        yield from (_Box(str(keys[1]), _agent_text(squad, name, [])) for keys, name in node.agent_names())
-        return
-    for name in dict.fromkeys(name for _, name in node.agent_names()):
-        notes = [f"hands to {' or '.join(peers)}"] if (peers := node.handoffs.get(name)) else []
-        yield _Box("entry" if name == node.entry else "", _agent_text(squad, name, notes))
-
-
 def _settings(node: Node) -> Iterator[str]:
-    if isinstance(node, Route) and isinstance(node.by, From):
-        yield f"by {node.by.expression}"
     unsaid = {*SHARED_FIELDS, "name", *(keys[1] for keys, _ in [*node.children(), *node.agent_names()])}
     said = {name for name in type(node).model_fields if name not in unsaid}
     for name, value in node.model_dump(mode="json", include=said, exclude_defaults=True).items():
-        if name in ("timeout", "escalate_after"):
+        if isinstance(held := getattr(node, name), From):
+            yield f"{name} {held.expression}"
+        elif isinstance(held, timedelta):
             unit, seconds = next(
                 (u, s) for u, s in zip("dhms", (86400, 3600, 60, 1), strict=True) if s == 1 or value % s == 0
             )
             yield f"{name}={value / seconds:g}{unit}"
         elif isinstance(value, list):
-            yield f"{name}={' '.join(value)}"
+            yield f"{name}={' '.join(map(str, value))}"
         elif not isinstance(value, dict):
-            yield name if value is True else str(value) if name == "prompt" else f"{name}={value}"
+            yield name if value is True else str(value) if name == node.shorthand else f"{name}={value}"
 
 
 def _agent_text(squad: Squad, name: str, notes: list[str]) -> str:

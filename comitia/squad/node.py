@@ -1,7 +1,7 @@
 """What all nodes share, and how a node is read from and written as a squad file's data."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypedDict, Unpack
 
 from pydantic import (
     BeforeValidator,
@@ -10,23 +10,58 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     ValidationError,
+    WithJsonSchema,
     field_validator,
 )
 
 from comitia.errors import InputError, did_you_mean
-from comitia.squad.base import Carried, Definition, Location, Name, Problem, problems_of, raise_problems
+from comitia.squad.base import (
+    Definition,
+    Location,
+    Member,
+    Name,
+    NameLike,
+    Problem,
+    problems_of,
+    raise_problems,
+)
+from comitia.squad.call_range import CallRange, total
+from comitia.squad.child_role import ChildRole
 from comitia.squad.limits import MAX_FAN_OUT
 from comitia.squad.references import From, as_template
+from comitia.squad.shapes import UNKNOWN, StaticShape, either
 
 # JSON that may hold `{from: …}` at any depth.
 Template = Annotated[JsonValue, BeforeValidator(as_template)]
 
-NODE_TYPES: dict[str, type["Node"]] = {}
-SHARED_FIELDS = ("id", "input", "when", "save", "summarize")
+# Gives the calls of a child, or of an agent by name, and none for None.
+CallsOf = Callable[["Node | str | None"], CallRange]
+# What a node's children and templates give, by the field that holds them.
+Shapes = Mapping[str, Sequence[StaticShape]]
+# From the root down: each node above one, and the role of the child that leads on from it.
+Ancestors = Sequence[tuple["Node", ChildRole]]
+# A tool as the model is offered it: its API name, what it is in words, and where that is written.
+Offer = tuple[str, str, Location]
+
+
+class NodeOptions(TypedDict, total=False):
+    """The keywords that every node takes."""
+
+    id: str | None
+    input: Any
+    when: From | None
+    save: str | None
+    summarize: int | None
+
+
+SHARED_FIELDS = tuple(NodeOptions.__annotations__)
 
 
 class Node(Definition):
     """One place in a squad's tree.
+
+    A pattern subclasses this, gives each field of children a `ChildRole`, and overrides only the methods
+    whose defaults do not fit it. Locations that these methods give start at the node, with its `kind`.
 
     Attributes:
         id: The name by which references find this node's output, under `steps`.
@@ -39,18 +74,15 @@ class Node(Definition):
     kind: ClassVar[str]
     # The field that a file may give alone, as in `pipeline: [...]` or `tool: publish`.
     shorthand: ClassVar[str | None] = None
+    # Whether a person's approval here guards all that comes after it.
+    is_gate: ClassVar[bool] = False
+    needs_memory: ClassVar[bool] = False
 
     id: Name | None = None
     input: Template = None
     when: From | None = None
     save: str | None = None
     summarize: int | None = Field(None, ge=100, strict=True)
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # A user's subclass is a preset for their own nodes, and must not change what a file's keys mean.
-        if "kind" in vars(cls) and cls.__module__.startswith("comitia."):
-            NODE_TYPES[cls.kind] = cls
 
     @field_validator("when", mode="before")
     @classmethod
@@ -74,7 +106,12 @@ class Node(Definition):
     @property
     def label(self) -> str:
         """What the node is called in paths, and as a branch."""
-        return self.id or getattr(self, "name", self.kind)
+        return self.id or self.kind
+
+    @property
+    def takes_messages(self) -> bool:
+        """Whether the node waits for the messages that people send to its run."""
+        return False
 
     def children(self) -> Iterator[tuple[Location, "Node"]]:
         """Yield each direct child, with the keys that lead to it from this node in a file."""
@@ -90,28 +127,106 @@ class Node(Definition):
         """Yield each name in this node that only an agent can bear, with the keys that lead to it."""
         return iter(())
 
+    @classmethod
+    def role_of(cls, field: str | int) -> ChildRole:
+        """Return the role of a field's children. One that declares none is named after the field."""
+        declared = (item for item in cls.model_fields[str(field)].metadata if isinstance(item, ChildRole))
+        return next(declared, None) or ChildRole(str(field).removesuffix("s"))
 
-class Step(Node):
+    def children_where(self, test: Callable[[ChildRole], object]) -> list["Node"]:
+        """Return the children whose role passes a test."""
+        return [child for keys, child in self.children() if test(self.role_of(keys[1]))]
+
+    def offers(self) -> dict[str, list[Offer]]:
+        """Return the tools that this node adds to those of its agents, by agent."""
+        return {}
+
+    def call_range(self, of: CallsOf) -> CallRange:
+        """Return how many model calls the node makes. By default each child and agent runs once."""
+        agents = total(of(name) for _, name in self.agent_names())
+        return agents + total(of(child) for _, child in self.children())
+
+    def templates(self) -> dict[str, Any]:
+        """Return the node's own fields that may hold references, by name."""
+        return {}
+
+    def child_input(self, field: str, input: StaticShape, found: Shapes) -> StaticShape:
+        """Return what the next child in a field is given, where `found` covers the children before it."""
+        return input if self.role_of(field).gets_input else UNKNOWN
+
+    def output_shape(self, input: StaticShape, found: Shapes) -> StaticShape:
+        """Return what is known of the node's output before the run."""
+        return either(*(one for field in found if self.role_of(field).gives_output for one in found[field]))
+
+    def shape_problems(self, found: Shapes) -> Iterator[Problem]:
+        """Find mistakes that show only in what the children give. A validator finds those in the fields."""
+        return iter(())
+
+    def placement_problems(self, ancestors: Ancestors) -> Iterator[Problem]:
+        """Find reasons why the node cannot stand below these others."""
+        return iter(())
+
+    def unfit_for(self, role: ChildRole) -> str | None:
+        """Say why the node could never give what a role must, if that is so."""
+        return None
+
+    def warnings(self) -> Iterator[Problem]:
+        """Find what is allowed in this node, but is probably not meant."""
+        return iter(())
+
+    def drawn_agents(self) -> Iterator[tuple[str, str, list[str]]]:
+        """Yield the role, the name and any notes with which to draw each of `agent_names`."""
+        return ((str(keys[1]), name, []) for keys, name in self.agent_names())
+
+
+class NamedNode(Node):
+    """A node that stands for one of the squad's members, whose output is its own."""
+
+    shorthand = "name"
+    # What the name may belong to, and the keys that lead to it in a file.
+    may_name: ClassVar[tuple[str, ...]] = ("an agent", "a team", "a tool")
+    name_keys: ClassVar[Location] = ()
+    name: Name
+
+    @property
+    def label(self) -> str:
+        return self.id or self.name
+
+    def call_range(self, of: CallsOf) -> CallRange:
+        return of(self.name)
+
+    def tool_arguments(self) -> dict[str, Any] | None:
+        """Return what a tool is called with, or None if the input is its first argument."""
+        return None
+
+
+class Step(NamedNode):
     """An agent, a team or a tool by name, with any of the fields that every node takes."""
 
     kind = "agent"
-    shorthand = "name"
     positional = ("name",)
-    name: Name
 
     if TYPE_CHECKING:
 
-        def __init__(self, name: "str | Carried", **options: Any) -> None: ...
+        def __init__(self, name: NameLike, **shared: Unpack[NodeOptions]) -> None: ...
 
 
-NodeLike: TypeAlias = Node | Carried | str
+NODE_TYPES: dict[str, type[Node]] = {Step.kind: Step}
+
+
+def register(*node_types: type[Node]) -> None:
+    """Make each model's `kind` a key that squads can use."""
+    NODE_TYPES.update({node_type.kind: node_type for node_type in node_types})
+
+
+NodeLike: TypeAlias = Node | Member | str
 
 
 def read_node(value: Any) -> Node:
     """Make a node from a name, a Python object or a squad file's mapping."""
     if isinstance(value, Node):
         return _as_built_in(value)
-    if isinstance(value, str | Carried):
+    if isinstance(value, str | Member):
         return _validated(Step, {"name": value}, ())
     if not isinstance(value, Mapping):
         hint = " Put @tool on the function." if callable(value) else ""
@@ -164,14 +279,8 @@ def _validated(node_type: type[Node], fields: dict[str, Any], prefix: Location) 
     try:
         return node_type.model_validate(fields)
     except ValidationError as error:
-        raise_problems(
-            [
-                Problem(
-                    p.message, p.location if set(p.location[:1]) & set(SHARED_FIELDS) else prefix + p.location
-                )
-                for p in problems_of(error)
-            ]
-        )
+        shared = [(name,) for name in SHARED_FIELDS]
+        raise_problems([p if p.location[:1] in shared else p.under(prefix) for p in problems_of(error)])
 
 
 def write_node(node: Node) -> Any:
@@ -192,7 +301,10 @@ def _listed(value: Any) -> Any:
     return value
 
 
-Child = Annotated[Node, PlainValidator(read_node), PlainSerializer(write_node)]
+# `$later` becomes `$ref` in the JSON schema. Pydantic would drop a `$ref` to what it has not defined.
+Child = Annotated[
+    Node, PlainValidator(read_node), PlainSerializer(write_node), WithJsonSchema({"$later": "Node"})
+]
 Children = Annotated[tuple[Child, ...], BeforeValidator(_listed)]
 
 

@@ -4,10 +4,10 @@ A role sets instructions, a description and a tier. It sets no `output`: the pat
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from comitia.errors import did_you_mean
-from comitia.squad.agent import Agent
+from comitia.squad.agent import Agent, AgentOptions
 from comitia.squad.base import Location, Problem, raise_problems
 
 ROLES: dict[str, dict[str, str]] = {
@@ -80,6 +80,12 @@ ROLES: dict[str, dict[str, str]] = {
 }
 
 
+class RoleOptions(AgentOptions, total=False):
+    """The keywords of a role."""
+
+    instructions: str
+
+
 def with_role(fields: Mapping[str, Any], at: Location = ()) -> dict[str, Any]:
     """Return an agent's fields with its `role` written out. Its own instructions follow the role's."""
     own = dict(fields)
@@ -91,35 +97,35 @@ def with_role(fields: Mapping[str, Any], at: Location = ()) -> dict[str, Any]:
     return ROLES[role] | own
 
 
-def _agent(role: str, name: str, overrides: dict[str, Any]) -> Agent:
+def _agent(role: str, name: str, overrides: RoleOptions) -> Agent:
     return Agent(name, **with_role({**overrides, "role": role}))
 
 
-def researcher(name: str = "researcher", **overrides: Any) -> Agent:
+def researcher(name: str = "researcher", **overrides: Unpack[RoleOptions]) -> Agent:
     """Return a researcher. `instructions` are added to the role's, and other fields replace its own."""
     return _agent("researcher", name, overrides)
 
 
-def planner(name: str = "planner", **overrides: Any) -> Agent:
+def planner(name: str = "planner", **overrides: Unpack[RoleOptions]) -> Agent:
     """Return a planner. `instructions` are added to the role's, and other fields replace its own."""
     return _agent("planner", name, overrides)
 
 
-def executor(name: str = "executor", **overrides: Any) -> Agent:
+def executor(name: str = "executor", **overrides: Unpack[RoleOptions]) -> Agent:
     """Return an executor. `instructions` are added to the role's, and other fields replace its own."""
     return _agent("executor", name, overrides)
 
 
-def reviewer(name: str = "reviewer", **overrides: Any) -> Agent:
+def reviewer(name: str = "reviewer", **overrides: Unpack[RoleOptions]) -> Agent:
     """Return a reviewer. `instructions` are added to the role's, and other fields replace its own."""
     return _agent("reviewer", name, overrides)
 
 
-def skeptic(name: str = "skeptic", **overrides: Any) -> Agent:
+def skeptic(name: str = "skeptic", **overrides: Unpack[RoleOptions]) -> Agent:
     """Return a skeptic. `instructions` are added to the role's, and other fields replace its own."""
     return _agent("skeptic", name, overrides)
 
 
-def summariser(name: str = "summariser", **overrides: Any) -> Agent:
+def summariser(name: str = "summariser", **overrides: Unpack[RoleOptions]) -> Agent:
     """Return a summariser. `instructions` are added to the role's, and other fields replace its own."""
     return _agent("summariser", name, overrides)

@@ -1,38 +1,44 @@
 """A squad: agents, teams and the tree of patterns that they work in."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypedDict, Unpack
 
-from pydantic import Field, PrivateAttr, TypeAdapter, ValidationInfo, field_validator
+from pydantic import TypeAdapter, ValidationInfo, field_validator
 
-from comitia.squad import deciding, patterns
-from comitia.squad.agent import Agent, Namespace, Output
+# Importing the patterns registers their kinds of node.
+from comitia.squad import patterns  # noqa: F401
+from comitia.squad.agent import Agent, OutputLike
 from comitia.squad.assessment import Judging, ManualWork
-from comitia.squad.base import Carried, Definition, Name, Problem, carried_by, raise_problems
+from comitia.squad.base import Problem, members_in, raise_problems
 from comitia.squad.budget import Budget
+from comitia.squad.checks.soundness import require_sound
 from comitia.squad.code import Code, add_once
 from comitia.squad.models import Price, Tier
-from comitia.squad.node import Child, Node, NodeLike, Step
+from comitia.squad.node import NodeLike
+from comitia.squad.references import From
 from comitia.squad.roles import with_role
-
-# Importing these registers their kinds of node.
-_PATTERN_MODULES = (patterns, deciding)
-
-
-class Team(Definition, Carried):
-    """A named flow that fits wherever a node does."""
-
-    positional = ("name", "flow", "description")
-    name: Name = Field(exclude=True)
-    description: str | None = None
-    flow: Child
-
-    if TYPE_CHECKING:
-
-        def __init__(self, name: str, flow: NodeLike, description: str | None = None) -> None: ...
+from comitia.squad.tools.tool import Deps
+from comitia.squad.tree import SquadTree, Team
 
 
-class Squad(Definition):
+class SquadOptions(TypedDict, total=False):
+    """The keywords of `Squad`, besides its name and its flow."""
+
+    description: str | None
+    budget: Budget
+    agents: Sequence[Agent] | Mapping[str, Agent]
+    teams: Sequence[Team] | Mapping[str, Team]
+    tools: Sequence[object]
+    deps: Deps | None
+    output: OutputLike
+    archive: str | From | None
+    models: Mapping[Tier, str]
+    prices: Mapping[str, Price]
+    judging: Judging | None
+    replaces: ManualWork | None
+
+
+class Squad(SquadTree):
     """A tree of patterns with one budget.
 
     Attributes:
@@ -47,27 +53,11 @@ class Squad(Definition):
         replaces: The manual work that one completed run saves.
     """
 
-    name: Name
-    description: str | None = None
-    budget: Budget = Budget()
-    agents: dict[Name, Agent] = Field(default_factory=dict)
-    teams: dict[Name, Team] = Field(default_factory=dict)
-    flow: Child
-    output: Output = None
-    archive: Namespace = None
-    models: dict[Tier, str] = Field(default_factory=dict)
-    prices: dict[str, Price] = Field(default_factory=dict)
-    judging: Judging | None = None
-    replaces: ManualWork | None = None
-
-    _code: Code = PrivateAttr(default_factory=Code)
-
-    def __init__(self, *, name: str, flow: NodeLike, **fields: Any) -> None:
+    def __init__(self, *, name: str, flow: NodeLike, **options: Unpack[SquadOptions]) -> None:
         """Take agents, teams and tools from the flow itself, or from `agents`, `teams` and `tools`."""
-        from comitia.squad.checks.soundness import require_sound
-
+        fields: dict[str, Any] = dict(options)
         members = [fields.pop("tools", ()), fields.pop("agents", ()), fields.pop("teams", ())]
-        carried = list(carried_by([flow, members, fields.get("output"), fields.get("judging")]))
+        carried = list(members_in([flow, members, fields.get("output"), fields.get("judging")]))
         agents: dict[str, Agent] = {}
         teams: dict[str, Team] = {}
         for item in carried:
@@ -78,7 +68,7 @@ class Squad(Definition):
         agents.update(members[1] if isinstance(members[1], Mapping) else {})
         teams.update(members[2] if isinstance(members[2], Mapping) else {})
         deps = fields.pop("deps", None)
-        super().__init__(name=name, flow=flow, agents=agents, teams=teams, **fields)
+        super().__init__(**fields | {"name": name, "flow": flow, "agents": agents, "teams": teams})
         self._code = Code.of([*carried, deps])
         require_sound(self)
 
@@ -102,11 +92,6 @@ class Squad(Definition):
             named[name] = member
         return named
 
-    @property
-    def code(self) -> Code:
-        """The tools and output models that came with this squad."""
-        return self._code
-
     def with_code(self, code: Code) -> Self:
         """Return a copy that carries other code."""
         copy = self.model_copy()
@@ -118,32 +103,3 @@ class Squad(Definition):
         # As a plain squad, or the defaults that a subclass has changed would be left out.
         data: dict[str, Any] = TypeAdapter(Squad).dump_python(self, mode="json", exclude_defaults=True)
         return data
-
-    def walk(self, node: Node | None = None) -> Iterator[Node]:
-        """Yield a node, by default the flow, and all below it. Each team is entered once."""
-        waiting, entered = [node or self.flow], set()
-        while waiting:
-            yield (current := waiting.pop())
-            waiting.extend(reversed([child for _, child in current.children()]))
-            if isinstance(current, Step) and current.name in self.teams and current.name not in entered:
-                entered.add(current.name)
-                waiting.append(self.teams[current.name].flow)
-
-    def kind_of(self, node: Node) -> str:
-        """Return a node's kind, telling a name's `agent`, `team` and `tool` apart."""
-        if not isinstance(node, Step) or node.name in self.agents:
-            return node.kind
-        return "team" if node.name in self.teams else "tool"
-
-    def agents_under(self, node: Node | None = None) -> dict[str, Agent]:
-        """Return the agents that a node, by default the flow, can reach."""
-        names = []
-        for found in self.walk(node):
-            names += [found.name] if isinstance(found, Step) else [name for _, name in found.agent_names()]
-        return {name: self.agents[name] for name in names if name in self.agents}
-
-    def tools_under(self, node: Node | None = None) -> list[str]:
-        """Return the names of the tools and tool sets that a node, by default the flow, can reach."""
-        names = [found.name for found in self.walk(node) if self.kind_of(found) == "tool"]  # type: ignore[attr-defined]
-        names += [name for agent in self.agents_under(node).values() for name in agent.tools]
-        return list(dict.fromkeys(names))

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from comitia.squad.base import Carried
+from comitia.squad.base import Member
 from comitia.squad.models import TIERS, Tier
 
 _SHORT_CHARACTERS = 8_000
@@ -59,7 +59,7 @@ def by_difficulty(work: Work) -> tuple[Tier, str]:
 
 
 @dataclass(frozen=True)
-class TierPolicy(Carried):
+class TierPolicy(Member):
     """Chooses the tier for agents with `tier: auto`."""
 
     function: Callable[[Work], tuple[Tier, str] | Awaitable[tuple[Tier, str]]]

@@ -1,32 +1,110 @@
-"""Walks a squad's tree with the place of each node, and keeps the tree within its limits."""
+"""A squad's tree: its fields, the ways to walk it, and its limits of depth and size."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from comitia.squad.base import Location, Problem, SquadError
+from pydantic import Field, PrivateAttr
+
+from comitia.squad.agent import Agent, Namespace, Output
+from comitia.squad.assessment import Judging, ManualWork
+from comitia.squad.base import Definition, Location, Member, Name, Problem, SquadError
+from comitia.squad.budget import Budget
+from comitia.squad.child_role import ChildRole
+from comitia.squad.code import Code
 from comitia.squad.limits import MAX_DEPTH, MAX_NODES
-from comitia.squad.node import Node, Step
-from comitia.squad.squad import Squad, Team
+from comitia.squad.models import Price, Tier
+from comitia.squad.node import Child, Node, NodeLike, Step
+
+_TEAM_FLOW = ChildRole(gets_input=True, gives_output=True)
 
 
-def team_of(squad: Squad, node: Node) -> Team | None:
+class Team(Definition, Member):
+    """A named flow that fits wherever a node does."""
+
+    positional = ("name", "flow", "description")
+    name: Name = Field(exclude=True)
+    description: str | None = None
+    flow: Child
+
+    if TYPE_CHECKING:
+
+        def __init__(self, name: str, flow: NodeLike, description: str | None = None) -> None: ...
+
+
+class SquadTree(Definition):
+    """What the checks read of a squad. `Squad` adds the constructor that runs them."""
+
+    name: Name
+    description: str | None = None
+    budget: Budget = Budget()
+    agents: dict[Name, Agent] = Field(default_factory=dict)
+    teams: dict[Name, Team] = Field(default_factory=dict)
+    flow: Child
+    output: Output = None
+    archive: Namespace = None
+    models: dict[Tier, str] = Field(default_factory=dict)
+    prices: dict[str, Price] = Field(default_factory=dict)
+    judging: Judging | None = None
+    replaces: ManualWork | None = None
+
+    _code: Code = PrivateAttr(default_factory=Code)
+
+    @property
+    def code(self) -> Code:
+        """The tools and output models that came with this squad."""
+        return self._code
+
+    def walk(self, node: Node | None = None) -> Iterator[Node]:
+        """Yield a node, by default the flow, and all below it. Each team is entered once."""
+        waiting, entered = [node or self.flow], set()
+        while waiting:
+            yield (current := waiting.pop())
+            waiting.extend(reversed([child for _, child in current.children()]))
+            if isinstance(current, Step) and current.name in self.teams and current.name not in entered:
+                entered.add(current.name)
+                waiting.append(self.teams[current.name].flow)
+
+    def kind_of(self, node: Node) -> str:
+        """Return a node's kind, telling a name's `agent`, `team` and `tool` apart."""
+        if not isinstance(node, Step) or node.name in self.agents:
+            return node.kind
+        return "team" if node.name in self.teams else "tool"
+
+    def agents_of(self, node: Node) -> dict[str, Agent]:
+        """Return the agents that a node runs itself, and not through a child."""
+        names = [node.name] if isinstance(node, Step) else [name for _, name in node.agent_names()]
+        return {name: self.agents[name] for name in names if name in self.agents}
+
+    def agents_under(self, node: Node | None = None) -> dict[str, Agent]:
+        """Return the agents that a node, by default the flow, can reach."""
+        return {name: agent for found in self.walk(node) for name, agent in self.agents_of(found).items()}
+
+    def tools_under(self, node: Node | None = None) -> list[str]:
+        """Return the names of the tools and tool sets that a node, by default the flow, can reach."""
+        names = [found.name for found in self.walk(node) if self.kind_of(found) == "tool"]  # type: ignore[attr-defined]
+        names += [name for agent in self.agents_under(node).values() for name in agent.tools]
+        return list(dict.fromkeys(names))
+
+
+def team_of(squad: SquadTree, node: Node) -> Team | None:
     """Return the team that a node names, if it names one."""
     return squad.teams.get(node.name) if isinstance(node, Step) and node.name not in squad.agents else None
 
 
-def below(squad: Squad, node: Node, at: Location) -> Iterator[tuple[str, Node, Location]]:
-    """Yield each child, or a team's flow, with the field that holds it and where it is written."""
+def below(squad: SquadTree, node: Node, at: Location) -> Iterator[tuple[ChildRole, Node, Location]]:
+    """Yield each child, or a team's flow, with its role and where it is written."""
     if team := team_of(squad, node):
-        yield "flow", team.flow, ("teams", team.name, "flow")
+        yield _TEAM_FLOW, team.flow, ("teams", team.name, "flow")
     for keys, child in node.children():
-        yield str(keys[1]), child, (*at, *keys)
+        yield node.role_of(keys[1]), child, (*at, *keys)
 
 
-def _roots(squad: Squad) -> Iterator[tuple[Node, Location]]:
+def _roots(squad: SquadTree) -> Iterator[tuple[Node, Location]]:
     yield squad.flow, ("flow",)
     yield from ((team.flow, ("teams", name, "flow")) for name, team in squad.teams.items())
 
 
-def written_nodes(squad: Squad) -> Iterator[tuple[Node, Location]]:
+def written_nodes(squad: SquadTree) -> Iterator[tuple[Node, Location]]:
     """Yield each node where it is written, in the flow and in every team."""
     waiting = list(_roots(squad))[::-1]
     while waiting:
@@ -35,7 +113,7 @@ def written_nodes(squad: Squad) -> Iterator[tuple[Node, Location]]:
         waiting += reversed([(child, (*at, *keys)) for keys, child in node.children()])
 
 
-def require_bounded(squad: Squad) -> None:
+def require_bounded(squad: SquadTree) -> None:
     """Raise `SquadError` if, with its teams written out, the tree is endless, too deep or too large."""
     measured: dict[int, tuple[int, int]] = {}
 

@@ -6,7 +6,6 @@ from sqlalchemy import Connection
 
 from comitia.protocol.public import Action, Gate
 from comitia.squad.loading.files import read_squad
-from comitia.squad.patterns import Approval, Pipeline
 from comitia.store.records import reading, runs
 
 # What a run is about to use. With `models`, a missing key is an error; with `maybe models`, a warning.
@@ -22,7 +21,7 @@ def decision_needs(db: Connection, run_id: str, gate: Gate, action: Action) -> N
         return "models"
     manifest = runs.manifest(db, run_id)
     squad = read_squad(manifest and manifest.squad)
-    stages = squad.flow.stages if isinstance(squad.flow, Pipeline) else (squad.flow,)
-    gated = [any(isinstance(node, Approval) for node in squad.walk(stage)) for stage in stages]
+    stages = squad.flow.children_where(lambda role: role.in_sequence) or [squad.flow]
+    gated = [any(node.is_gate for node in squad.walk(stage)) for stage in stages]
     later = stages[gated.index(True) :] if gate.kind == "approval" and any(gated) else stages
     return "maybe models" if any(squad.agents_under(stage) for stage in later) else "tools"

@@ -148,7 +148,7 @@ def test_a_missing_file_suggests_its_neighbour(write, mistake):
     assert "Did you mean 'squad.yaml'?" in str(mistake(load_squad, write("").with_name("sqad.yaml")))
 
 
-SAYS_ITS_WORD = "import words\nfrom comitia.squad.tools import tool\n@tool\ndef say(): return words.WORD"
+SAYS_ITS_WORD = "import words\nfrom comitia import tool\n@tool\ndef say(): return words.WORD"
 
 
 def test_each_tools_file_runs_once_with_its_own_siblings(write, tmp_path, monkeypatch):
@@ -168,7 +168,7 @@ def test_each_tools_file_runs_once_with_its_own_siblings(write, tmp_path, monkey
         ("x = 1\ndef broken(:\n", "SyntaxError"),
         ("import os\nos.environ['COMITIA_ABSENT']\n", "KeyError: 'COMITIA_ABSENT'"),
         ("import sys\nsys.exit(3)\n", "SystemExit"),
-        ("from comitia.squad.tools import tool\n@tool(attempts=2)\ndef pay(): ...\n", "idempotent=True"),
+        ("from comitia import tool\n@tool(attempts=2)\ndef pay(): ...\n", "idempotent=True"),
     ],
 )
 def test_a_broken_tools_file_names_its_line_and_can_be_mended(write, mistake, source, says):

@@ -8,7 +8,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
-from comitia.squad import deciding, patterns
+from comitia.squad import patterns
 from comitia.squad.agent import Agent
 from comitia.squad.base import SquadError
 from comitia.squad.draw import draw_text
@@ -42,8 +42,8 @@ def random_node(chance, depth):
         lambda: Step(agent(), **shared),
         lambda: patterns.Approval(timeout=chance.choice([None, "1h30m", 0.5]), **shared),
         lambda: patterns.ToolStep("publish", chance.choice([None, {}, {"text": From("input")}]), **shared),
-        lambda: deciding.Swarm(agent(), {agent(): [agent()]}, **shared),
-        lambda: deciding.Triage(router=agent(), adapter=agent(), ad_hoc=deciding.Plan(agent(), agent())),
+        lambda: patterns.Swarm(agent(), {agent(): [agent()]}, **shared),
+        lambda: patterns.Triage(router=agent(), adapter=agent(), ad_hoc=patterns.Plan(agent(), agent())),
     ]
     branches = [
         lambda: patterns.Pipeline(child(), child(), **shared),
@@ -52,9 +52,9 @@ def random_node(chance, depth):
         lambda: patterns.Vote(child(), choices=["yes", 2, True], **shared),
         lambda: patterns.Each(child(), **shared),
         lambda: patterns.Route(chance.choice([From("task"), agent()]), {1: child(), "b": child()}, **shared),
-        lambda: deciding.Debate(child(), judge=child(), **shared),
-        lambda: deciding.Orchestrator(agent(), child(), **shared),
-        lambda: deciding.Plan(child(), child(), **shared),
+        lambda: patterns.Debate(child(), judge=child(), **shared),
+        lambda: patterns.Orchestrator(agent(), child(), **shared),
+        lambda: patterns.Plan(child(), child(), **shared),
         lambda: Team(f"t{chance.getrandbits(40)}", child()),
     ]
     return chance.choice(branches if depth else leaves)()
@@ -62,7 +62,7 @@ def random_node(chance, depth):
 
 def test_random_squads_come_back_the_same_from_json_and_yaml(write):
     path, kinds = write(""), set()
-    write("from comitia.squad.tools import tool\n@tool\ndef publish(text=''): ...", "tools.py")
+    write("from comitia import tool\n@tool\ndef publish(text=''): ...", "tools.py")
     for seed in range(80):
         squad = Squad(name="x", flow=random_node(random.Random(seed), seed % 4))
         data = json.loads(json.dumps(squad.to_data()))

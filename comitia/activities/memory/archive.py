@@ -16,7 +16,7 @@ from comitia.protocol.payload import to_json
 from comitia.protocol.public import Result
 from comitia.protocol.records import Nothing, RunRef
 from comitia.protocol.values import as_text
-from comitia.squad.deciding import Triage
+from comitia.squad.patterns import Triage
 from comitia.squad.references import BrokenReferenceError, evaluate, is_reference
 from comitia.squad.squad import Squad
 from comitia.store.learning import catalog_writing

@@ -1,35 +1,26 @@
 """Follows the data through a squad's flow, to check each reference against what will be there."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from comitia.errors import did_you_mean
 from comitia.squad.base import Location, Problem
 from comitia.squad.checks.expressions import ExpressionChecker
-from comitia.squad.checks.shapes import BOOLEAN, TEXT, UNKNOWN, StaticShape, either, in_words, shape_of
 from comitia.squad.code import Code
 from comitia.squad.limits import MAX_PROBLEMS, MAX_TEMPLATE_SIZE
-from comitia.squad.node import Node, Step, labels
-from comitia.squad.patterns import Approval, Each, Parallel, Pipeline, Route, ToolStep, Vote
+from comitia.squad.node import NamedNode, Node
 from comitia.squad.references import From, is_reference
-from comitia.squad.squad import Squad
-from comitia.squad.tree import below, team_of, written_nodes
+from comitia.squad.shapes import TEXT, UNKNOWN, StaticShape, either, in_words, shape_of
+from comitia.squad.tree import SquadTree, team_of, written_nodes
 
 Steps = Mapping[str, StaticShape]
-
-# By the field that holds a child: it gets its parent's input; it is asked for a role's shape; it sees no
-# steps; its output is its parent's.
-_SHARES_INPUT = ("flow", "producer", "voters", "debaters")
-_ASKED_FOR_A_SHAPE = ("reviewer", "skeptic", "verifier", "voters", "planner")
-_SEES_NO_STEPS = ("workers", "executors")
-_GIVES_OUTPUT = ("flow", "producer", "judge")
 
 
 class Outputs:
     """The shapes that agents and tools declare, but for the agents whose output is `unsound`."""
 
-    def __init__(self, squad: Squad, code: Code, unsound: Iterable[str]) -> None:
+    def __init__(self, squad: SquadTree, code: Code, unsound: Iterable[str]) -> None:
         self._squad, self._code = squad, code
         self._known = dict.fromkeys(unsound, UNKNOWN)
 
@@ -48,7 +39,7 @@ class Outputs:
         return TEXT if agent.output is None else shape_of(agent.output)
 
 
-def reference_problems(squad: Squad, outputs: Outputs) -> list[Problem]:
+def reference_problems(squad: SquadTree, outputs: Outputs) -> list[Problem]:
     """Find references that cannot work, and cases that a route can never take."""
     flow = _Flow(squad, outputs)
     with suppress(_EnoughFoundError):
@@ -62,7 +53,7 @@ class _EnoughFoundError(Exception):
 
 
 class _Flow:
-    def __init__(self, squad: Squad, outputs: Outputs) -> None:
+    def __init__(self, squad: SquadTree, outputs: Outputs) -> None:
         self.problems: list[Problem] = []
         self._squad, self._outputs = squad, outputs
         self._ids = {node.id for node, _ in written_nodes(squad) if node.id}
@@ -110,71 +101,29 @@ class _Flow:
             self.problems.append(Problem(message, (*at, "when")))
         input = given if node.input is None else self.fill(node.input, (*at, "input"), given, steps)
         input = UNKNOWN if node.summarize else input
-        for name in [node.name] if isinstance(node, Step) else [name for _, name in node.agent_names()]:
-            if agent := self._squad.agents.get(name):
-                for namespace in agent.namespaces:
-                    self.fill(namespace, ("agents", name, "memory"), input, steps)
+        for name, agent in self._squad.agents_of(node).items():
+            for namespace in agent.namespaces:
+                self.fill(namespace, ("agents", name, "memory"), input, steps)
         output = self._run(node, at, input, steps, asked)
         self._latest[id(node)] = output = either(output, given) if node.when else output
         return output
 
     def _run(self, node: Node, at: Location, input: StaticShape, steps: Steps, asked: bool) -> StaticShape:
-        at_body = (*at, node.kind)
-        match node:
-            case Step() | ToolStep() if not team_of(self._squad, node):
-                self.fill(getattr(node, "arguments", None), (*at_body, "arguments"), input, steps)
-                output = self._outputs.of(node.name)
-                return UNKNOWN if asked and output is TEXT else output
-            case Approval():
-                return input
-            case Pipeline():
-                seen = dict(steps)
-                for index, stage in enumerate(node.stages):
-                    input = self.output_of(stage, (*at_body, "stages", index), input, seen, asked)
-                    named = (*stage.branches, stage) if isinstance(stage, Parallel) else (stage,)
-                    seen |= {each.id: self._latest[id(each)] for each in named if each.id}
-                return input
-            case Parallel():
-                outputs = {
-                    label: self.output_of(branch, (*at_body, "branches", index), input, steps, asked)
-                    for index, (label, branch) in enumerate(
-                        zip(labels(node.branches), node.branches, strict=True)
-                    )
-                }
-                joined = StaticShape("object", outputs)
-                return (
-                    self.output_of(node.merge, (*at_body, "merge"), joined, steps, asked)
-                    if node.merge
-                    else joined
-                )
-            case Each():
-                item = input.items or UNKNOWN
-                output = self.output_of(node.node, (*at_body, "node"), item, steps, asked)
-                row = {"item": item, "output": output, "ok": BOOLEAN, "stop_reason": TEXT}
-                return StaticShape("array", items=StaticShape("object", row))
-            case Route():
-                return self._route(node, at, input, steps, asked)
-        output = StaticShape("string", values=node.choices) if isinstance(node, Vote) else UNKNOWN
-        for field, child, place in below(self._squad, node, at):
-            found = self.output_of(
-                child,
-                place,
-                input if field in _SHARES_INPUT else UNKNOWN,
-                {} if field in _SEES_NO_STEPS else steps,
-                asked or field in _ASKED_FOR_A_SHAPE,
-            )
-            output = found if field in _GIVES_OUTPUT else output
-        return output
-
-    def _route(self, node: Route, at: Location, input: StaticShape, steps: Steps, asked: bool) -> StaticShape:
-        if isinstance(node.by, From):
-            chosen = self.fill(node.by, (*at, "route", "by"), input, steps)
-        else:
-            chosen = self.output_of(node.by, (*at, "route", "by"), input, steps, True)
-        values = (chosen.fields or {}).get("choice", chosen).values
-        for case in node.cases:
-            if values is not None and case not in values:
-                message = f"'by' never gives '{case}'. {did_you_mean(case, values)}"
-                self.problems.append(Problem(message, (*at, "route", "cases", case)))
-        cases = [(child, place) for field, child, place in below(self._squad, node, at) if field != "by"]
-        return either(*[self.output_of(child, place, input, steps, asked) for child, place in cases])
+        if team := team_of(self._squad, node):
+            return self.output_of(team.flow, ("teams", team.name, "flow"), input, steps, asked)
+        found: dict[str, list[StaticShape]] = defaultdict(list)
+        for field, template in node.templates().items():
+            found[field].append(self.fill(template, (*at, node.kind, field), input, steps))
+        if isinstance(node, NamedNode):
+            output = self._outputs.of(node.name)
+            return UNKNOWN if asked and output is TEXT else output
+        for keys, child in node.children():
+            field, role = str(keys[1]), node.role_of(keys[1])
+            given, seen = node.child_input(field, input, found), steps if role.sees_steps else {}
+            is_asked = asked or role.is_given_a_shape or bool(role.must_give)
+            found[field].append(self.output_of(child, (*at, *keys), given, seen, is_asked))
+            if role.in_sequence:
+                named = [*child.children_where(lambda inner: inner.shares_id), child]
+                steps = {**steps, **{each.id: self._latest[id(each)] for each in named if each.id}}
+        self.problems += [problem.under(at) for problem in node.shape_problems(found)]
+        return node.output_shape(input, found)

@@ -7,8 +7,8 @@ import jmespath
 from jmespath.functions import Functions
 
 from comitia.errors import did_you_mean
-from comitia.squad.checks.shapes import BOOLEAN, NUMBER, TEXT, UNKNOWN, StaticShape, either, in_words
 from comitia.squad.references import CONDITION_FUNCTIONS, has_fallback
+from comitia.squad.shapes import BOOLEAN, NUMBER, TEXT, UNKNOWN, StaticShape, either, in_words
 
 _FUNCTIONS: dict[str, Any] = Functions.FUNCTION_TABLE
 _RESULTS = {

@@ -7,21 +7,15 @@ from pydantic import PydanticUserError
 from comitia.errors import did_you_mean
 from comitia.squad.agent import Agent
 from comitia.squad.base import Location, Problem
-from comitia.squad.checks.shapes import schema_problems
 from comitia.squad.code import Code
-from comitia.squad.deciding import Orchestrator, Swarm
-from comitia.squad.node import Node, Step
-from comitia.squad.patterns import ToolStep
+from comitia.squad.node import NamedNode, Offer
 from comitia.squad.references import is_reference
-from comitia.squad.squad import Squad
+from comitia.squad.shapes import schema_problems
 from comitia.squad.tools.tool import Tool, api_name
-from comitia.squad.tree import written_nodes
-
-# A tool as the model is offered it: its API name, what it is in words, and where that is written.
-Offer = tuple[str, str, Location]
+from comitia.squad.tree import SquadTree, written_nodes
 
 
-def name_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]:
+def name_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Problem]:
     """Find unknown and clashing names. Unless `code` is `complete`, a worker may serve more."""
     kinds: dict[str, Collection[str]] = {
         "a tool set": code.toolsets,
@@ -62,18 +56,18 @@ def name_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]
     for node, at in written_nodes(squad):
         for keys, name in node.agent_names():
             yield from expect(name, (*at, *keys), "agent", "an agent")
-        if isinstance(node, Step):
-            yield from expect(node.name, at, "agent, team or tool", "an agent", "a team", "a tool")
-        elif isinstance(node, ToolStep):
-            yield from expect(node.name, (*at, "tool", "name"), "tool", "a tool")
-        if isinstance(node, Step | ToolStep) and meanings.get(node.name) == "a tool":
-            yield from _argument_problems(node, at, code.tools[node.name])
-        for name, offers in _offers_in(node, at):
+        if isinstance(node, NamedNode):
+            noun = "tool" if node.may_name == ("a tool",) else "agent, team or tool"
+            yield from expect(node.name, (*at, *node.name_keys), noun, *node.may_name)
+            if meanings.get(node.name) == "a tool":
+                yield from _argument_problems(node, at, code.tools[node.name])
+        for name, offers in node.offers().items():
             if name in squad.agents:
-                yield from _collisions(squad.agents[name], code, offers)
+                placed = [(spelled, what, (*at, *keys)) for spelled, what, keys in offers]
+                yield from _collisions(squad.agents[name], code, placed)
 
 
-def output_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]:
+def output_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Problem]:
     """Find invalid schemas and unknown models."""
     outputs = [(agent.output, ("agents", name, "output")) for name, agent in squad.agents.items()]
     for output, at in [*outputs, (squad.output, ("output",))]:
@@ -91,9 +85,9 @@ def output_problems(squad: Squad, code: Code, complete: bool) -> Iterator[Proble
             yield Problem(f"Unknown output model '{output}'. {hint}", at)
 
 
-def _argument_problems(node: Step | ToolStep, at: Location, tool: Tool[..., object]) -> Iterator[Problem]:
+def _argument_problems(node: NamedNode, at: Location, tool: Tool[..., object]) -> Iterator[Problem]:
     parameters = list(tool.input_schema.get("properties", {}))
-    arguments = node.arguments if isinstance(node, ToolStep) else None
+    arguments = node.tool_arguments()
     if is_reference(arguments):
         return
     given = parameters[:1] if arguments is None else list(arguments)
@@ -104,20 +98,6 @@ def _argument_problems(node: Step | ToolStep, at: Location, tool: Tool[..., obje
     elif missing := [name for name in tool.input_schema.get("required", ()) if name not in given]:
         remedy = f"Give every argument, as in {{tool: {{name: {tool.name}, arguments: {{…}}}}}}."
         yield Problem(f"'{tool.name}' also needs {', '.join(map(repr, missing))}. {remedy}", (*at, node.kind))
-
-
-def _offers_in(node: Node, at: Location) -> Iterator[tuple[str, list[Offer]]]:
-    if isinstance(node, Orchestrator):
-        # A label that repeats is reported as such.
-        places = {worker.label: (*at, node.kind, "workers", i) for i, worker in enumerate(node.workers)}
-        yield (
-            node.lead,
-            [(api_name(label), f"the worker '{label}'", place) for label, place in places.items()],
-        )
-    elif isinstance(node, Swarm):
-        for giver, peers in node.handoffs.items():
-            place = (*at, node.kind, "handoffs", giver)
-            yield giver, [(api_name(p, "handoff_to_"), f"the handoff to '{p}'", place) for p in peers]
 
 
 def _collisions(agent: Agent, code: Code, more: Iterable[Offer]) -> Iterator[Problem]:

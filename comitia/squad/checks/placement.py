@@ -1,57 +1,44 @@
 """Checks that each node can do what its place in the tree asks of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from comitia.squad.base import Location, Problem
 from comitia.squad.checks.data_flow import Outputs
-from comitia.squad.deciding import Orchestrator, Plan, Swarm, Triage
-from comitia.squad.node import Node, Step
-from comitia.squad.patterns import APPROVING_CHOICES, Approval, Parallel, Pipeline, ToolStep, Vote
-from comitia.squad.squad import Squad
-from comitia.squad.tree import below, team_of, written_nodes
-
-# By the field that holds a child: its role, and the field that its output needs.
-_ROLES = {
-    "reviewer": ("reviewer", "approved"),
-    "skeptic": ("skeptic", "approved"),
-    "verifier": ("verifier", "approved"),
-    "voters": ("voter", "choice"),
-    "planner": ("planner", "tasks"),
-}
-_AT_ONCE = ("branches", "node", "voters", "debaters", "workers", "executors")
+from comitia.squad.child_role import ChildRole
+from comitia.squad.node import Ancestors, NamedNode, Node
+from comitia.squad.tree import SquadTree, below, team_of, written_nodes
 
 
-def placement_problems(squad: Squad) -> Iterator[Problem]:
+def placement_problems(squad: SquadTree) -> Iterator[Problem]:
     """Find clashing ids, labels and file names, and nodes that cannot stand where they do."""
     for node, at in written_nodes(squad):
         yield from _repeats(node, at)
-    yield from _misplaced(squad, squad.flow, ("flow",), None, False)
+    yield from _misplaced(squad, squad.flow, ("flow",), ())
     problems: list[Problem] = []
     _saved(squad, squad.flow, ("flow",), problems)
     yield from problems
 
 
-def role_problems(squad: Squad, outputs: Outputs) -> Iterator[Problem]:
+def role_problems(squad: SquadTree, outputs: Outputs) -> Iterator[Problem]:
     """Find nodes whose declared output lacks what their role is asked for."""
     for node, at in written_nodes(squad):
-        for field, child, place in below(squad, node, at):
-            if field in _ROLES and (message := _unfit(squad, outputs, last_of(squad, child), *_ROLES[field])):
+        for role, child, place in below(squad, node, at):
+            if role.must_give and (message := _unfit(squad, outputs, last_of(squad, child), role)):
                 yield Problem(message, place)
 
 
-def last_of(squad: Squad, node: Node) -> Node:
+def last_of(squad: SquadTree, node: Node) -> Node:
     """Return the node that gives this one's output, looking through teams and pipelines."""
     if team := team_of(squad, node):
         return last_of(squad, team.flow)
-    return last_of(squad, node.stages[-1]) if isinstance(node, Pipeline) else node
+    stages = node.children_where(lambda role: role.in_sequence)
+    return last_of(squad, stages[-1]) if stages else node
 
 
-def _unfit(squad: Squad, outputs: Outputs, node: Node, role: str, needed: str) -> str | None:
-    if isinstance(node, Vote) and needed == "approved" and APPROVING_CHOICES.isdisjoint(node.choices):
-        choices = ", ".join(sorted(APPROVING_CHOICES))
-        return f"As a {role}, this vote could never accept. Give it one of these choices: {choices}."
-    if not isinstance(node, Step | ToolStep):
-        return None
+def _unfit(squad: SquadTree, outputs: Outputs, node: Node, role: ChildRole) -> str | None:
+    if not isinstance(node, NamedNode):
+        return node.unfit_for(role)
+    needed = role.must_give
     shape, agent = outputs.of(node.name), squad.agents.get(node.name)
     if shape.fields is not None:
         fits = needed in shape.fields
@@ -59,56 +46,46 @@ def _unfit(squad: Squad, outputs: Outputs, node: Node, role: str, needed: str) -
         is_a_choice = needed == "choice" and shape.values is not None
         fits = not agent or agent.output is None or shape.type in (None, "object") or is_a_choice
     remedy = "Add that field, or remove its output." if agent else "Add that field."
-    return None if fits else f"A {role} gives '{needed}', which the output of '{node.name}' lacks. {remedy}"
+    message = f"A {role.name} gives '{needed}', which the output of '{node.name}' lacks. {remedy}"
+    return None if fits else message
 
 
 def _repeats(node: Node, at: Location) -> Iterator[Problem]:
-    named: list[tuple[str | None, Location]] = []
-    is_team = isinstance(node, Orchestrator | Plan | Triage)
+    labels, ids = [], []
     for keys, child in node.children():
-        if keys[1] in ("workers", "executors", "pipelines"):
-            named.append((child.label, (*at, *keys)))
-        elif len(keys) > 2 and keys[1] != "cases":
-            named.append((child.id, (*at, *keys, "id")))
-            if isinstance(node, Pipeline) and isinstance(child, Parallel):
-                # The parallel itself reports repeats among its own branches.
-                ids = {branch.id: index for index, branch in enumerate(child.branches)}
-                named += [(name, (*at, *keys, "parallel", "branches", i, "id")) for name, i in ids.items()]
-    seen = set()
-    for name, place in named:
-        if name in seen and is_team:
-            yield Problem(f"Two of these are called '{name}', and are chosen by name. Give one an id.", place)
-        elif name in seen and name:
-            yield Problem(f"The id '{name}' is already used in this {node.kind}. Rename one.", place)
-        seen.add(name)
+        role, place = node.role_of(keys[1]), (*at, *keys)
+        if role.is_chosen_by_name:
+            labels.append((child.label, place))
+        elif isinstance(keys[-1], int):
+            ids.append((child.id, (*place, "id")))
+        if role.in_sequence:
+            # The child itself reports repeats among its own children.
+            inner = [(inside, one) for inside, one in child.children() if child.role_of(inside[1]).shares_id]
+            ids += {one.id: (*place, *inside, "id") for inside, one in inner}.items()
+    for name, place in _repeated(labels):
+        yield Problem(f"Two of these are called '{name}', and are chosen by name. Give one an id.", place)
+    for name, place in _repeated(ids):
+        yield Problem(f"The id '{name}' is already used in this {node.kind}. Rename one.", place)
 
 
-def _misplaced(
-    squad: Squad, node: Node, at: Location, fan_out: str | None, in_triage: bool
-) -> Iterator[Problem]:
-    if isinstance(node, Swarm) and node.interactive and fan_out:
-        message = (
-            f"A run has one conversation, and inside '{fan_out}' several could be open at once. "
-            "Move this swarm out, or remove 'interactive'."
-        )
-        yield Problem(message, (*at, "swarm", "interactive"))
-    if isinstance(node, Approval) and in_triage:
-        yield Problem(
-            "Another route of the triage would skip this approval. Put it around or after the triage.", at
-        )
-    for field, child, place in below(squad, node, at):
-        at_once = field in _AT_ONCE or (isinstance(node, Plan) and field != "planner")
-        inside = in_triage or isinstance(node, Triage)
-        yield from _misplaced(squad, child, place, node.kind if at_once else fan_out, inside)
+def _repeated(named: Sequence[tuple[str | None, Location]]) -> list[tuple[str, Location]]:
+    first = dict(reversed(named))
+    return [(name, place) for name, place in named if name and place != first[name]]
 
 
-def _saved(squad: Squad, node: Node, at: Location, problems: list[Problem]) -> dict[str, Problem]:
+def _misplaced(squad: SquadTree, node: Node, at: Location, ancestors: Ancestors) -> Iterator[Problem]:
+    yield from (problem.under(at) for problem in node.placement_problems(ancestors))
+    for role, child, place in below(squad, node, at):
+        yield from _misplaced(squad, child, place, [*ancestors, (node, role)])
+
+
+def _saved(squad: SquadTree, node: Node, at: Location, problems: list[Problem]) -> dict[str, Problem]:
     """Return the files saved under a node, each with the complaint to make if it is saved again."""
     groups: list[dict[str, Problem]] = []
     alternatives: dict[str, Problem] = {}
-    for field, child, place in below(squad, node, at):
+    for role, child, place in below(squad, node, at):
         saved = _saved(squad, child, place, problems)
-        if field in ("cases", "default", "pipelines", "ad_hoc"):
+        if role.is_alternative:
             alternatives |= saved
         else:
             groups.append(saved)

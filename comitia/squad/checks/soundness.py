@@ -9,21 +9,18 @@ from comitia.squad.checks.data_flow import Outputs, reference_problems
 from comitia.squad.checks.names import name_problems, output_problems
 from comitia.squad.checks.placement import last_of, placement_problems, role_problems
 from comitia.squad.code import Code
-from comitia.squad.deciding import Plan, Triage
 from comitia.squad.limits import MAX_PROBLEMS
 from comitia.squad.node import Node, Step
-from comitia.squad.patterns import Review, Vote
-from comitia.squad.squad import Squad
-from comitia.squad.tree import below, require_bounded, written_nodes
+from comitia.squad.tree import SquadTree, below, require_bounded, written_nodes
 
 
-def require_sound(squad: Squad, code: Code | None = None) -> None:
+def require_sound(squad: SquadTree, code: Code | None = None) -> None:
     """Raise `SquadError` if the squad has mistakes. Tools and models are checked when `code` is given."""
     if problems := find_problems(squad, code):
         raise SquadError(problems)
 
 
-def find_problems(squad: Squad, code: Code | None = None) -> list[Problem]:
+def find_problems(squad: SquadTree, code: Code | None = None) -> list[Problem]:
     """Return the mistakes that keep a squad from running, up to `MAX_PROBLEMS` of them.
 
     Args:
@@ -58,7 +55,7 @@ def _remembering_mistake(agent: Agent) -> str | None:
     return None
 
 
-def _problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]:
+def _problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Problem]:
     yield from name_problems(squad, code, complete)
     for name, agent in squad.agents.items():
         if mistake := _remembering_mistake(agent):
@@ -74,7 +71,7 @@ def _problems(squad: Squad, code: Code, complete: bool) -> Iterator[Problem]:
     yield from reference_problems(squad, outputs)
 
 
-def find_warnings(squad: Squad, code: Code | None = None) -> list[Problem]:
+def find_warnings(squad: SquadTree, code: Code | None = None) -> list[Problem]:
     """Return what is allowed in a sound squad, but is probably not meant."""
     used = {*squad.agents_under(), *(node.name for node in squad.walk() if isinstance(node, Step))}
     unused = [
@@ -86,23 +83,21 @@ def find_warnings(squad: Squad, code: Code | None = None) -> list[Problem]:
     return [*chain.from_iterable(_doubts(squad, node, at) for node, at in written_nodes(squad)), *unused]
 
 
-def _doubts(squad: Squad, node: Node, at: Location) -> Iterator[Problem]:
-    if isinstance(node, Vote) and node.rule == "majority" and len(node.voters) % 2 == 0:
-        yield Problem(f"{len(node.voters)} voters can tie. Use an odd number.", (*at, "vote", "voters"))
-    if isinstance(node, Review | Plan):
-        makers = [node.producer] if isinstance(node, Review) else node.executors
-        prompts = {_prompt(agent): agent.name for maker in makers if (agent := _agent(squad, maker))}
-        for field, child, place in below(squad, node, at):
-            checker = _agent(squad, child) if field in ("reviewer", "verifier", "skeptic") else None
-            if checker and (maker_name := prompts.get(_prompt(checker))):
-                message = (
-                    f"The {field} '{checker.name}' has the instructions of '{maker_name}', whose work it "
-                    "checks, and will share its blind spots. Tell it what to look for."
-                )
-                yield Problem(message, place)
+def _doubts(squad: SquadTree, node: Node, at: Location) -> Iterator[Problem]:
+    yield from (problem.under(at) for problem in node.warnings())
+    makers = node.children_where(lambda role: role.is_checked)
+    prompts = {_prompt(agent): agent.name for maker in makers if (agent := _agent(squad, maker))}
+    for role, child, place in below(squad, node, at):
+        checker = _agent(squad, child) if role.must_give == "approved" else None
+        if checker and (maker_name := prompts.get(_prompt(checker))):
+            message = (
+                f"The {role.name} '{checker.name}' has the instructions of '{maker_name}', whose work it "
+                "checks, and will share its blind spots. Tell it what to look for."
+            )
+            yield Problem(message, place)
 
 
-def _agent(squad: Squad, node: Node) -> Agent | None:
+def _agent(squad: SquadTree, node: Node) -> Agent | None:
     last = last_of(squad, node)
     return squad.agents.get(last.name) if isinstance(last, Step) else None
 
@@ -111,9 +106,9 @@ def _prompt(agent: Agent) -> str:
     return " ".join(agent.instructions.casefold().split())
 
 
-def needed_extras(squad: Squad) -> dict[str, str]:
+def needed_extras(squad: SquadTree) -> dict[str, str]:
     """Return each optional extra that a worker needs for this squad, with what needs it."""
     reasons = [f"The memory of '{name}'" for name, agent in squad.agents_under().items() if agent.memory]
     reasons += ["The squad's archive"] if squad.archive else []
-    reasons += ["A triage" for node in squad.walk() if isinstance(node, Triage)]
+    reasons += [f"A {node.kind}" for node in squad.walk() if node.needs_memory]
     return {"memory": reasons[0]} if reasons else {}

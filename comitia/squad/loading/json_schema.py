@@ -10,8 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 
 from comitia.squad.base import Definition
 from comitia.squad.limits import MAX_FAN_OUT
-from comitia.squad.node import NODE_TYPES, SHARED_FIELDS, read_node
-from comitia.squad.patterns import as_choice, read_chooser
+from comitia.squad.node import NODE_TYPES, SHARED_FIELDS
 from comitia.squad.roles import ROLES
 from comitia.squad.squad import Squad
 
@@ -21,19 +20,7 @@ def _ref(name: str) -> dict[str, Any]:
 
 
 class _FileForm(GenerateJsonSchema):
-    """Describes what the models' own validators read. Pydantic would drop a `$ref` to what it lacks."""
-
-    def function_plain_schema(self, schema: Any) -> JsonSchemaValue:
-        forms: dict[object, JsonSchemaValue] = {
-            read_node: {"$later": "Node"},
-            read_chooser: {"anyOf": [{"$later": "From"}, {"$later": "Node"}]},
-        }
-        return forms.get(schema["function"]["function"]) or super().function_plain_schema(schema)
-
-    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
-        if schema["function"]["function"] is as_choice:
-            return {"type": ["string", "number", "boolean"]}
-        return super().function_before_schema(schema)
+    """States the limit on lists, and leaves out titles."""
 
     def tuple_schema(self, schema: Any) -> JsonSchemaValue:
         described = super().tuple_schema(schema)
@@ -58,9 +45,6 @@ def squad_schema() -> dict[str, Any]:
     agent["properties"]["role"] = {"enum": list(ROLES), "description": "A ready role to start from."}
     agent["required"].remove("instructions")
     agent["anyOf"] = [{"required": ["instructions"]}, {"required": ["role"]}]
-    ad_hoc = definitions["Triage"]["properties"]["ad_hoc"]
-    del ad_hoc["$ref"]
-    ad_hoc["anyOf"] = [_ref("Plan"), _ref("Node") | {"type": "object", "required": ["plan"]}]
     definitions["Node"] = _node(definitions)
     squad = definitions.pop("Squad")
     squad["properties"]["$schema"] = {"type": "string"}
@@ -75,7 +59,6 @@ def squad_schema() -> dict[str, Any]:
 def _node(definitions: dict[str, Any]) -> dict[str, Any]:
     shared = {name: definitions["Step"]["properties"][name] for name in SHARED_FIELDS}
     kinds = {}
-    # Sorted, because the registry's order follows that of imports.
     for kind, model in [*sorted(NODE_TYPES.items()), ("team", NODE_TYPES["agent"])]:
         body = definitions[model.__name__]
         body["properties"] |= {name: _ref(f"Node/properties/{name}") for name in SHARED_FIELDS}

@@ -18,7 +18,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 from pydantic import PydanticUserError, TypeAdapter
 
 from comitia.errors import ComitiaError
-from comitia.squad.base import Carried, Problem, SquadError, parse_duration
+from comitia.squad.base import Member, Problem, SquadError, parse_duration
 from comitia.squad.tools.arguments import Binder, Parameters
 from comitia.squad.tools.options import checked_gate, checked_switch
 from comitia.squad.tools.results import gathered, result_type
@@ -79,7 +79,7 @@ async def call_off_loop(function: Callable[..., Any], /, *arguments: Any, **keyw
     return await result if inspect.isawaitable(result) else result
 
 
-class Tool(Carried, Generic[P, R]):
+class Tool(Member, Generic[P, R]):
     """A function with the rules for running it. Calling it calls the function."""
 
     # A method's tool is made anew each time it is looked up, and is the same tool for the same object.
@@ -367,7 +367,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     return partial(_declare, **options) if function is None else _declare(function, **options)
 
 
-class ToolSet(Carried):
+class ToolSet(Member):
     """Tools that are known only once the worker has connected to their source."""
 
     name: str

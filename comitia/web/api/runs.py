@@ -15,7 +15,6 @@ from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Purpose, Result, RunState, Status, StoredFile
 from comitia.squad.loading.files import read_squad
 from comitia.squad.node import Node, labels
-from comitia.squad.patterns import Pipeline
 from comitia.squad.squad import Squad
 from comitia.store import content
 from comitia.store.calls import ledger
@@ -142,7 +141,7 @@ def _view(db: Connection, state: RunState) -> RunView:
 
 
 def _upcoming(squad: Squad, node: Node, path: str, begun: set[str]) -> Iterator[Upcoming]:
-    stages = node.stages if isinstance(node, Pipeline) else ()
+    stages = node.children_where(lambda role: role.in_sequence)
     for stage, label in zip(stages, labels(stages), strict=True):
         if (below := f"{path}/{label}") not in begun:
             yield Upcoming(path=below, parent=path, kind=squad.kind_of(stage), name=stage.label)

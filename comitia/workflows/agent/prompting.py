@@ -14,7 +14,6 @@ from comitia.protocol.payload import to_json
 from comitia.protocol.values import Value
 from comitia.squad.agent import Agent
 from comitia.squad.node import Node, Step
-from comitia.squad.patterns import Pipeline, Review
 from comitia.squad.squad import Squad
 from comitia.workflows.agent.prompt_cache import is_long
 from comitia.workflows.engine.step import StepContext
@@ -27,8 +26,6 @@ _FORMAT_TOKENS = 600
 _SHARING_TOKENS = 200
 # JSON is about this much longer when it is written with spaces.
 _SPACING = 0.25
-# The fields whose nodes start at once on one input.
-_FANS = {"parallel": "branches", "vote": "voters", "debate": "debaters"}
 
 
 def text(words: str) -> Part:
@@ -70,7 +67,7 @@ def _fellow_readers(step: StepContext, agent: Agent) -> Counter[str]:
     if width < 2 or not agent.cache or not is_long(_material(step, agent)):
         return Counter()
     for node in squad.walk():
-        branches = getattr(node, _FANS[node.kind]) if node.kind in _FANS else ()
+        branches = node.children_where(lambda role: role.at_once and role.gets_input)
         readers = [_first_reader(squad, branch) for branch in branches] if len(branches) == width else []
         if agent in readers:
             own = _cache_settings(step, agent)
@@ -81,10 +78,8 @@ def _fellow_readers(step: StepContext, agent: Agent) -> Counter[str]:
 def _first_reader(squad: Squad, node: Node) -> Agent | None:
     if node.input is not None or node.summarize:
         return None
-    if isinstance(node, Pipeline):
-        return _first_reader(squad, node.stages[0])
-    if isinstance(node, Review):
-        return _first_reader(squad, node.producer)
+    if readers := node.children_where(lambda role: role.reads_first):
+        return _first_reader(squad, readers[0])
     if not isinstance(node, Step):
         return None
     team = squad.teams.get(node.name)

@@ -9,7 +9,7 @@ from comitia.protocol.manifest import Shape
 from comitia.protocol.payload import to_json
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
-from comitia.squad.patterns import as_choice
+from comitia.squad.shapes import as_choice
 from comitia.workflows.engine.brief import Role
 from comitia.workflows.engine.references import pick
 from comitia.workflows.engine.step import StepContext

@@ -7,8 +7,8 @@ from comitia.protocol.calls import Part
 from comitia.protocol.payload import digest
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
-from comitia.squad.deciding import Debate
 from comitia.squad.node import labels
+from comitia.squad.patterns import Debate
 from comitia.workflows.agent.prompting import text
 from comitia.workflows.engine.step import StepContext, pattern
 from comitia.workflows.engine.stops import StepFailedError

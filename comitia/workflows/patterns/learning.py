@@ -20,8 +20,8 @@ from comitia.protocol.manifest import Shape
 from comitia.protocol.payload import Payload
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import Value
-from comitia.squad.deciding import Plan
 from comitia.squad.node import write_node
+from comitia.squad.patterns import Plan
 from comitia.workflows.agent.helper_call import helper_call
 from comitia.workflows.agent.prompting import parts_guess
 from comitia.workflows.engine.budget import exceeded_caps

@@ -8,8 +8,8 @@ from comitia.protocol.calls import Part, ToolUse
 from comitia.protocol.payload import Payload, digest
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
-from comitia.squad.deciding import Orchestrator
 from comitia.squad.node import Node, Step
+from comitia.squad.patterns import Orchestrator
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import api_name
 from comitia.workflows.agent.agent_loop import AgentLoop

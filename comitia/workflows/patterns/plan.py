@@ -8,8 +8,8 @@ from comitia.protocol.failures import Fault
 from comitia.protocol.payload import Payload, to_json
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
-from comitia.squad.deciding import Plan
 from comitia.squad.node import Node
+from comitia.squad.patterns import Plan
 from comitia.squad.squad import Squad
 from comitia.workflows.engine.brief import Role
 from comitia.workflows.engine.references import load

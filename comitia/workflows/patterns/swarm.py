@@ -13,8 +13,8 @@ from comitia.protocol.payload import Payload, digest
 from comitia.protocol.public import Answer, Failure, StepState
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value, as_text
-from comitia.squad.deciding import Swarm
 from comitia.squad.node import Node, Step
+from comitia.squad.patterns import Swarm
 from comitia.workflows.agent.agent_loop import AgentLoop
 from comitia.workflows.agent.compaction import SUMMARY_TOKENS, as_transcript, summarised
 from comitia.workflows.agent.conversation import Past, Thread

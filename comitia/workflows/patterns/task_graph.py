@@ -17,9 +17,9 @@ from comitia.protocol.payload import digest
 from comitia.protocol.public import StopReason
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
-from comitia.squad.deciding import Plan
 from comitia.squad.limits import MAX_NAME_LENGTH
 from comitia.squad.node import labels
+from comitia.squad.patterns import Plan
 from comitia.workflows.engine.place import Listing
 from comitia.workflows.engine.roles import REVIEWER, SKEPTIC, excerpt
 from comitia.workflows.engine.step import StepContext

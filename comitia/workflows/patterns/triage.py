@@ -19,8 +19,8 @@ from comitia.protocol.failures import Fault
 from comitia.protocol.payload import Payload, digest
 from comitia.protocol.records import Nothing, Outcome
 from comitia.protocol.values import Value
-from comitia.squad.deciding import Plan, Triage
 from comitia.squad.node import Node, Step, write_node
+from comitia.squad.patterns import Plan, Triage
 from comitia.squad.squad import Squad
 from comitia.squad.tree import team_of
 from comitia.workflows.agent.recall import MEMORY_POLICY

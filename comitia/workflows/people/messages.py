@@ -6,7 +6,6 @@ from temporalio import workflow
 
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Answer, Message
-from comitia.squad.deciding import Swarm
 from comitia.workflows.engine.run import Run
 from comitia.workflows.engine.waiting import QueuedMessage
 
@@ -17,7 +16,7 @@ _UNREAD_MESSAGES = 1000
 
 def check(run: Run, message: Message) -> None:
     """Raise `RefusedError` if the run cannot take a message."""
-    if run.is_open and not any(isinstance(node, Swarm) and node.interactive for node in run.squad.walk()):
+    if run.is_open and not any(node.takes_messages for node in run.squad.walk()):
         raise RefusedError("This run takes no messages. Only a swarm with interactive: true does.")
     size = sum(
         len(text.encode()) for text in (message.text or "", *(queued.text for queued in run.messages.unread))

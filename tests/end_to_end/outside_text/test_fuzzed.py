@@ -33,10 +33,10 @@ from comitia.protocol.catalog import Task
 from comitia.protocol.values import Value
 from comitia.protocol.wire import decode, decode_untrusted, encode
 from comitia.squad.base import SquadError, parse_duration
-from comitia.squad.deciding import Plan
 from comitia.squad.loading.files import load_squad, read_squad
 from comitia.squad.loading.yaml_document import parse_document
 from comitia.squad.models import TIERS
+from comitia.squad.patterns import Plan
 from comitia.squad.references import BrokenReferenceError, From, fill
 from comitia.squad.tiers import Work, by_difficulty
 from comitia.workflows.patterns.task_graph import flaw_in, in_order

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import unquote
 
+from pydantic import BeforeValidator, WithJsonSchema
+
 from comitia.squad.base import Location, Problem
-from comitia.squad.patterns import as_choice
 
 _DEEPEST = 30
 
@@ -28,6 +29,16 @@ BOOLEAN = StaticShape("boolean", values=("true", "false"))
 _WORDS = {"string": "text", "array": "a list", "object": "a mapping", "boolean": "true or false"}
 
 
+def as_choice(value: Any) -> Any:
+    """Spell a number or a truth value as JSON does, so that it can be a choice or a case."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(value) if isinstance(value, int | float) else value
+
+
+Choice = Annotated[str, BeforeValidator(as_choice), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+
+
 def in_words(shape: StaticShape) -> str:
     """Name a known type for a person."""
     return _WORDS.get(shape.type or "", "a number")
@@ -35,7 +46,7 @@ def in_words(shape: StaticShape) -> str:
 
 def either(*shapes: StaticShape) -> StaticShape:
     """Return what is known of a value that may have any of the shapes."""
-    return shapes[0] if all(shape is shapes[0] for shape in shapes) else UNKNOWN
+    return shapes[0] if shapes and all(shape is shapes[0] for shape in shapes) else UNKNOWN
 
 
 def shape_of(root: Mapping[str, Any] | None) -> StaticShape:
