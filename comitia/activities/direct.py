@@ -1,38 +1,130 @@
-"""A model as a plain function, for work outside any run."""
+"""Calls a model from a process with no workflow, through the same activity code and ledger as any run."""
 
-import anthropic
+import asyncio
+import uuid
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from typing import Self
 
-from comitia.claude.attempts import completion_from
-from comitia.claude.errors import failure_from
+from temporalio.exceptions import ApplicationError
+
+from comitia.activities.model.call import call_model
+from comitia.activities.services import Services
 from comitia.claude.prices import price_of
 from comitia.errors import UnavailableError
+from comitia.protocol.calls import ModelCall, Part, Prompt, Setup
+from comitia.protocol.failures import Fault
+from comitia.protocol.lifecycle import OpenRequest
+from comitia.protocol.manifest import Manifest
+from comitia.protocol.payload import repaired
+from comitia.protocol.public import Failure, RunInput, Status
+from comitia.protocol.records import Outcome, RunRef
 from comitia.protocol.usage import Usage
+from comitia.protocol.values import Value
 from comitia.settings import Settings
-from comitia.squad.models import Tier
+from comitia.squad.budget import Budget
+from comitia.store.calls import ledger
+from comitia.store.database import Store
+from comitia.store.records import recording
+
+_INSTRUCTIONS = "Do what the message asks."
+_MAX_TOKENS = 4096
+_ATTEMPTS = 3
+_LONGEST_WAIT_SECONDS = 60
 
 
 class DirectModel:
-    """Maps a prompt to text and adds up the cost. It has no budget and no record; the SDK retries."""
+    """The fast tier as a function from a prompt to text. Use it in a `with` block.
 
-    def __init__(self, tier: Tier = "fast", max_tokens: int = 4096) -> None:
-        settings = Settings.load()
-        self.model = settings.model or settings.tiers[tier]
+    Its calls are recorded as one run with the purpose `memory`, which opens at the first call.
+
+    Attributes:
+        usage: What the ledger holds for the run, once the block has ended.
+    """
+
+    def __init__(self, name: str) -> None:
         self.usage = Usage()
-        self._max_tokens = max_tokens
-        self._price = price_of(self.model, settings.prices)
-        self._client = anthropic.Anthropic()
+        self._name = name
+        self._run = RunRef(run_id=str(uuid.uuid4()))
+        self._settings = Settings.load()
+        self._services: Services | None = None
+        self._runner = asyncio.Runner()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._services is None:
+            return
+        with self._runner, closing(self._services.store) as store:
+            self._runner.run(self._services.cleanup.aclose())
+            with store.writing() as db:
+                status: Status = (
+                    "failed" if isinstance(error, Exception) else "cancelled" if error else "completed"
+                )
+                failure = (
+                    Failure(kind=Fault.MODEL_UNAVAILABLE, message=str(error)) if status == "failed" else None
+                )
+                outcome = None if error else Outcome()
+                recording.close_abandoned(db, self._run, status, failure, datetime.now(UTC), outcome)
+                self.usage = ledger.lineage_usage(db, self._run.lineage, None)
 
     def __call__(self, prompt: str) -> str:
+        self._services = self._services or self._open_run()
+        model = self._settings.model or self._settings.tiers["fast"]
+        call = ModelCall(
+            run=self._run,
+            id=uuid.uuid4().hex,
+            path=self._name,
+            agent=self._name,
+            model=model,
+            price=price_of(model, self._settings.prices),
+            setup=Setup(prompt=Value(data=Prompt(instructions=_INSTRUCTIONS).compact())),
+            parts=[Part(value=Value(data=repaired(prompt)))],
+            max_tokens=_MAX_TOKENS,
+            cache=False,
+            attempt_limit=_ATTEMPTS,
+            checks_bound=True,
+        )
+        return self._runner.run(_reply_text(self._services, call))
+
+    def _open_run(self) -> Services:
+        name, run, store = self._name, self._run, Store(self._settings)
+        manifest = Manifest(
+            run=run,
+            squad={"name": name, "agents": {name: {"instructions": _INSTRUCTIONS}}, "flow": name},
+            task=Value(data=name),
+            budget=Budget(),
+            purpose="memory",
+            tiers=self._settings.tiers,
+        )
+        opening = OpenRequest(
+            run_id=run.run_id,
+            workflow_id=run.run_id,
+            task_queue="",
+            at=datetime.now(UTC),
+            request=RunInput(squad=name, task=name),
+        )
+        with store.writing() as db:
+            # It names no Temporal server, so no client takes it for a run whose workflow was lost.
+            recording.open_run(db, opening, manifest, name, recording.Holder(run.run_id, []))
+        return Services(self._settings, store)
+
+
+async def _reply_text(services: Services, call: ModelCall) -> str:
+    """Do a workflow's part in a call: reserve what the activity asks for, and retry what may be retried."""
+    reply = None
+    while reply is None:
         try:
-            with self._client.messages.stream(
-                model=self.model, max_tokens=self._max_tokens, messages=[{"role": "user", "content": prompt}]
-            ) as stream:
-                completion = completion_from(stream.get_final_message())
-        except (anthropic.AnthropicError, TypeError) as error:
-            raise UnavailableError(failure_from(error, self._client).message) from None
-        self.usage = self.usage.plus(completion.usage.priced(self._price)).plus(Usage(calls=1))
-        if completion.stop_reason not in ("end_turn", "stop_sequence"):
-            raise UnavailableError(
-                f"{self.model} did not finish its reply ({completion.stop_reason}). Try again."
-            )
-        return "".join(block["text"] for block in completion.content if block["type"] == "text")
+            spend = await call_model.function(services, call)
+        except ApplicationError as error:
+            if error.non_retryable:
+                raise UnavailableError(error.message) from None
+            wait = error.next_retry_delay or timedelta(seconds=1)
+            await asyncio.sleep(min(wait.total_seconds(), _LONGEST_WAIT_SECONDS))
+        else:
+            reply, call.attempts = spend.reply, spend.attempts
+            call.input_bound = spend.bound.tokens if spend.bound else call.input_bound
+    if reply.stop_reason not in ("end_turn", "stop_sequence"):
+        raise UnavailableError(f"{call.model} did not finish its reply ({reply.stop_reason}). Try again.")
+    return await services.unpack(call.run, reply.output) or ""

@@ -1,24 +1,27 @@
 """Stands in for the API in a rehearsal, so that any squad can be run with no key and at no cost."""
 
-import re
 from collections.abc import Callable
-from html import unescape
+from dataclasses import dataclass
 from typing import Any
 
 from comitia.claude.api_call import ApiCall
 from comitia.claude.attempts import Completion
-from comitia.claude.conversation import Conversation
 from comitia.formats.placeholders import placeholder
 from comitia.protocol.calls import Estimate
+from comitia.protocol.memory import ShownPassage
 from comitia.protocol.payload import to_json
 from comitia.protocol.usage import Usage
 
-_PASSAGE = re.compile(r'<passage number="(\d+)" source="([^"]*)"[^>]*>([^<]*)</passage>')
 
-
+@dataclass
 class RehearsedCall(ApiCall):
-    """A call that sends nothing, uses no tokens and is answered with a placeholder."""
+    """A call that sends nothing, uses no tokens and is answered with a placeholder.
 
+    Attributes:
+        passages: What was recalled for this turn. A rehearsal's recall is real, so it quotes the best one.
+    """
+
+    passages: list[ShownPassage]
     is_real = False
 
     async def complete(self, body: dict[str, Any], on_text: Callable[[str], None]) -> Completion:
@@ -36,7 +39,9 @@ class RehearsedCall(ApiCall):
                 for n, tool in enumerate(tools)
             ]
             return Completion(uses, "tool_use", Usage())
-        words = f"[Rehearsal: {call.agent} would answer here.]{_citation(conversation)}"
+        words = f"[Rehearsal: {call.agent} would answer here.]"
+        if best := next(iter(self.passages), None):
+            words += f' It would cite [{best.number}] {best.document}: "{" ".join(best.text.split())}"'
         text = to_json(placeholder(conversation.shape.json_schema)) if conversation.shape else words
         return Completion([{"type": "text", "text": text}], "end_turn", Usage())
 
@@ -57,15 +62,3 @@ class RehearsedCall(ApiCall):
 
     async def count_tokens(self) -> Estimate:
         return Estimate(input_tokens=1)
-
-
-def _citation(conversation: Conversation) -> str:
-    """Quote the best passage that was recalled for this turn, since a rehearsal's recall is real."""
-    blocks = [
-        block for message in conversation.messages if message.role == "user" for block in message.content
-    ]
-    recalled = [text for block in blocks if (text := block.get("text", "")).startswith("<recalled_memory>")]
-    if not recalled or not (passage := _PASSAGE.search(recalled[-1])):
-        return ""
-    number, source, quoted = map(unescape, passage.groups())
-    return f' It would cite [{number}] {source}: "{" ".join(quoted.split())}"'

@@ -11,6 +11,8 @@ from comitia.squad.models import Tier
 
 # The tag around each thing that someone said.
 MESSAGE = "message"
+# The tag around the user's message when a fresh conversation is reminded of it.
+LATEST_MESSAGE = "latest_message"
 
 
 class TranscriptRequest(RunRequest):

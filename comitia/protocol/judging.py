@@ -66,7 +66,7 @@ class ChildEnding(Payload):
 
 
 class JudgeResult(Payload):
-    """Asks for a hearing's scores to be worked out and stored."""
+    """Asks for a judged run's scores to be worked out and stored."""
 
     id: str
     at: datetime

@@ -65,6 +65,14 @@ class Cited(Payload):
     memory: str | None = None
 
 
+class ShownPassage(Payload):
+    """A recalled passage in full, with the number that a model cites it by."""
+
+    number: int
+    document: str
+    text: str
+
+
 class Recalled(Payload):
     """The passages as a model is shown them, or null if there are none. No model sees the warnings."""
 

@@ -27,12 +27,12 @@ TITLES: dict[MeasureName, str] = {
     "usd_per_completed_task": "Cost per completed task",
     "seconds": "Time per task",
 }
-# Less than this is the scheduler's doing.
+# A smaller difference in time is noise from scheduling.
 _SECONDS_GRAIN = 0.5
 
 
 class Measure(Difference):
-    """A difference, and what it says."""
+    """The difference between the variants on one measure, with its verdict."""
 
     verdict: Verdict
 

@@ -1,6 +1,5 @@
 """Gathers from the store what a judge is shown."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +7,17 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from comitia.errors import InputError
-from comitia.formats.text import unescaped
 from comitia.protocol.manifest import Manifest
+from comitia.protocol.messages import StoredMessage, TextBlock, ToolResultBlock, ToolUseBlock
 from comitia.protocol.public import StoredFile
 from comitia.store import content
-from comitia.store.records import reading, runs
+from comitia.store.records import prompt_data, reading, runs
+from comitia.store.records.prompt_data import RECALLED
 from comitia.store.records.reading import StepReport
 from comitia.store.records.runs import RunSummary
 from comitia.store.tables import calls
 
 MEMORY_STEPS = 8
-# Memory escapes every angle bracket inside a passage.
-_PASSAGE = re.compile(r"<passage [^<>]*>\n([^<]*)\n</passage>")
-# Only memory writes a block that starts so: what users and models wrote comes inside other tags.
-_RECALLED = "<recalled_memory>"
 
 
 @dataclass(frozen=True)
@@ -101,21 +97,22 @@ def _memory_uses(db: Connection, run: RunSummary) -> list[MemoryUse]:
 
 
 def _use(db: Connection, run: RunSummary, step: StepReport) -> MemoryUse:
-    conversations = [reading.transcript(db, run, head)[1:] for head in step.heads]
+    conversations = [content.conversation(db, run.lineage, head)[1:] for head in step.heads]
     recalls = [text for messages in conversations for text in _recalls(messages)]
-    passages = dict.fromkeys(unescaped(passage) for text in recalls for passage in _PASSAGE.findall(text))
-    asked = [block["text"] for block in conversations[0][0]["content"] if block["type"] == "text"]
-    question = "\n".join(text for text in asked if not text.startswith(_RECALLED))
-    return MemoryUse(step.path, question, list(passages), step.output)
+    shown = [passage.text for text in recalls for passage in prompt_data.passages(db, run.lineage, text)]
+    question = "\n".join(text for text in conversations[0][0].texts if not text.startswith(RECALLED))
+    return MemoryUse(step.path, question, list(dict.fromkeys(shown)), step.output)
 
 
-def _recalls(messages: list[dict[str, Any]]) -> Iterator[str]:
+def _recalls(messages: list[StoredMessage]) -> Iterator[str]:
+    """Give the text of each recall in a conversation, whether it began a turn or answered the tool."""
     searches = set()
     for message in messages:
-        for block in message["content"]:
-            if block["type"] == "tool_use" and block["name"] == "recall":
-                searches.add(block["id"])
-            elif block["type"] == "tool_result" and block["tool_use_id"] in searches:
-                yield str(block["content"])
-            elif message["role"] == "user" and block.get("text", "").startswith(_RECALLED):
-                yield block["text"]
+        for block in message.blocks:
+            match block:
+                case ToolUseBlock(name="recall"):
+                    searches.add(block.id)
+                case ToolResultBlock() if block.tool_use_id in searches:
+                    yield str(block.content)
+                case TextBlock() if message.role == "user" and block.text.startswith(RECALLED):
+                    yield block.text

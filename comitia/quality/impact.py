@@ -36,7 +36,7 @@ class Measured(Payload):
 
 
 class Declared(Payload):
-    """What follows from a squad's own word, in its latest run. Nobody measured these.
+    """Figures worked out from the `replaces` of a squad's latest run. Nobody measured these.
 
     Attributes:
         hours: Replaced by the completed tasks.

@@ -20,7 +20,7 @@ TRIVIAL_OUTPUT_TOKENS = 50
 
 
 class Waste(Payload):
-    """Something to mend.
+    """One finding of spending that could be avoided.
 
     Attributes:
         subject: The agent, or the review's name.

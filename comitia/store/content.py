@@ -16,6 +16,19 @@ from comitia.store.tables import blobs, messages
 _BLOB = select(blobs.c.data).where(blobs.c.lineage == bindparam("lineage"), blobs.c.hash == bindparam("hash"))
 
 
+def put_blob(db: Connection, run: RunRef, key: str, data: Any) -> None:
+    """Store JSON under a key in the run's lineage, unless the key is taken."""
+    insert_new(
+        db, blobs, {"lineage": run.lineage, "hash": key, "trace_id": run.trace_id, "data": to_json(data)}
+    )
+
+
+def find_blob(db: Connection, lineage: str, key: str) -> Any:
+    """Return the JSON that is stored under a key, or None."""
+    text = db.scalar(_BLOB, {"lineage": lineage, "hash": key})
+    return None if text is None else json.loads(text)
+
+
 def pack(db: Connection, run: RunRef, data: Any, limit: int = INLINE_BYTES) -> Value:
     """Return JSON as a value: inline if within `limit` bytes, and otherwise stored."""
     text = to_json(data)

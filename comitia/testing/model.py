@@ -125,7 +125,7 @@ class ScriptedModel:
         return self.requests_of(agent)
 
     async def seen(self, agent: str, count: int = 1, timeout: float = 60) -> list[Request]:
-        """Do as `wait_for`, without blocking the event loop."""
+        """Wait until an agent has made `count` requests, without blocking the event loop, and return them."""
         deadline = time.monotonic() + timeout
         while self._count(agent) < count and time.monotonic() < deadline:
             await asyncio.sleep(POLL_SECONDS)

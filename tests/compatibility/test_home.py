@@ -4,15 +4,19 @@ import asyncio
 import hashlib
 import json
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
 
+from comitia.quality.evidence import gather
+from comitia.store.database import Store
+from comitia.store.records import prompt_data, runs
 from tests.compatibility import squads
 from tests.compatibility.home import unpacked
 from tests.compatibility.recordings import VERSIONS, differences, read_json
-from tests.compatibility.visits import VISITS
+from tests.compatibility.visits import DOCUMENTS, NOTE, VISITS
 
 pytestmark = pytest.mark.xdist_group("compatibility")
 
@@ -43,6 +47,17 @@ async def test_a_visit_goes_as_it_did_in_the_release(name, home, version):
         # A person lets the tool that never reported run again.
         assert len(set(seen["acts"]) & set(earlier["acts"])) == (name == "repeat")
     assert differences(seen, facts["visits"][name]) == []
+
+
+def test_messages_and_passages_are_read_from_the_prompts_of_a_release(home, version):
+    ids = {name: run["run_id"] for name, run in read_json(version / "home.json")["runs"].items()}
+    with closing(Store(home.settings)) as store, store.reading() as db:
+        [use] = gather(db, ids["recall"]).memory
+        assert {DOCUMENTS[1].text, NOTE} <= set(use.passages)
+        for name in squads.CHATS:
+            turns = home.sql("SELECT path FROM calls WHERE run_id = ? AND path LIKE '%/2.1/%'", ids[name])
+            said = {prompt_data.user_message(db, runs.get(db, ids[name]).ref, path) for (path,) in turns}
+            assert said == {"In which colours?"}
 
 
 def digest(*parts):

@@ -1,10 +1,16 @@
 import json
+from contextlib import closing
 
 import pytest
 from typer.testing import CliRunner
 
 from comitia.cli.memory import app
-from comitia.errors import InputError
+from comitia.errors import InputError, UnavailableError
+from comitia.quality.cost import cost_report
+from comitia.settings import Settings
+from comitia.store.database import Store
+from comitia.store.records import reading, runs
+from comitia.testing import HttpError, StreamError
 from tests.memory.samples.make import FOLDER
 
 
@@ -101,6 +107,23 @@ def test_extraction_is_opt_in_and_shows_its_cost(write, scripted_model, monkeypa
     assert "1 call and cost $" in result.stderr
     assert run("graph").stdout == "Dusk (product)  [lamp.md]\n"
     assert run_json("add", "lamp.md", "--extract")["extraction"]["calls"] == 0
+
+
+def test_extraction_is_retried_and_charged_like_any_call(write, scripted_model, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted_model.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "test")
+    scripted_model.script("*", HttpError(400), StreamError(), {"entities": [], "relations": []})
+    write("lamp.md", "Dusk fades to amber.")
+    with pytest.raises(UnavailableError, match="was rejected"):
+        run("add", "lamp.md", "--extract")
+    cost = run_json("add", "lamp.md", "--extract")["extraction"]
+    with closing(Store(Settings.load())) as store, store.reading() as db:
+        report, listed = cost_report(db), runs.search(db)
+        attempts = reading.report(db, listed[0]).calls
+    assert [each.status for each in listed] == ["completed", "failed"]
+    assert [attempt.state for attempt in attempts] == ["failed", "replied"]
+    assert (report.apart["memory"].usd, report.apart["memory"].calls) == (cost["usd"], 1)
+    assert cost["usd"] > attempts[1].usage.usd and report.total.usd == 0
 
 
 def test_add_ends_by_listing_what_it_read_skipped_and_could_not_read(write):

@@ -114,12 +114,12 @@ def test_a_conversation_is_answered_and_read_back(served):
     served.model.script("greeter", "Hello!", call("handoff_to_billing", reason="An invoice."))
     served.model.script("billing", "It is paid.")
     run = served.begin("help-desk", "Hi")
-    answer = served.ask("POST", f"/runs/{run}/messages", json={"text": "My invoice?"}).json()
+    answer = served.ask("POST", f"/runs/{run}/messages", json={"text": "My <task> invoice?"}).json()
     assert (answer["agent"], answer["text"]) == ("billing", "It is paid.")
     served.ask("POST", f"/runs/{run}/messages", json={"end": True}).raise_for_status()
     served.ended(run)
     said = [(each["text"], each["reply"]) for each in served.get(f"/runs/{run}/messages")]
-    assert said == [(None, "Hello!"), ("My invoice?", "It is paid.")]
+    assert said == [(None, "Hello!"), ("My <task> invoice?", "It is paid.")]
 
 
 def test_a_run_left_by_the_run_command_is_decided_or_the_reason_is_given(served, tmp_path):

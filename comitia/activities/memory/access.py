@@ -35,7 +35,7 @@ class _Access:
         self.threads = ThreadPoolExecutor(_THREADS, "comitia-memory")
 
     def use(self, work: Callable[["Memory"], T]) -> T:
-        """Do some work in one of the threads, where even the imports belong."""
+        """Open the memory if need be, and use it. This runs in a thread, since even its import is slow."""
         with self._opening:
             from comitia.memory import Memory
 

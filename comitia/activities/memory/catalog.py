@@ -151,21 +151,21 @@ async def find_similar_entries(services: Services, query: protocol.SimilarEntrie
     async def look() -> SimilarEntries:
         manifest = await manifest_of(services, query.run)
         where = manifest.squad["name"], await _scope(services, manifest)
-        return await services.store.read(catalog_writing.kin, *where, query.signature, query.seen)
+        return await services.store.read(catalog_writing.similar_entries, *where, query.signature, query.seen)
 
     return await recorded(services, query.run, query.key, SimilarEntries, look)
 
 
 @implements(protocol.LEARN_ENTRY)
-async def learn_entry(services: Services, lesson: protocol.LearnRequest) -> Learned:
+async def learn_entry(services: Services, request: protocol.LearnRequest) -> Learned:
     """Enter a plan in the catalog, unless it is there."""
-    manifest = await manifest_of(services, lesson.run)
+    manifest = await manifest_of(services, request.run)
     where = manifest.squad["name"], await _scope(services, manifest)
-    return await services.write_patiently(catalog_writing.learn, *where, lesson)
+    return await services.write_patiently(catalog_writing.learn, *where, request)
 
 
 @implements(protocol.UPDATE_ENTRY)
-async def update_entry(services: Services, news: protocol.EntryEvent) -> Nothing:
+async def update_entry(services: Services, event: protocol.EntryEvent) -> Nothing:
     """Count a use of an entry, or record a person's decision on it."""
-    await services.write_patiently(catalog_writing.record_news, news)
+    await services.write_patiently(catalog_writing.record_news, event)
     return Nothing()

@@ -6,10 +6,20 @@ from comitia.activities.memory.access import recorded, with_memory
 from comitia.activities.registration import implements
 from comitia.activities.services import Services
 from comitia.formats.text import unescaped
-from comitia.protocol.memory import PASSAGES, RECALL, REMEMBER, Cited, Note, Recalled, RecallQuery
+from comitia.protocol.memory import (
+    PASSAGES,
+    RECALL,
+    REMEMBER,
+    Cited,
+    Note,
+    Recalled,
+    RecallQuery,
+    ShownPassage,
+)
 from comitia.protocol.payload import repaired
 from comitia.protocol.records import Nothing, RunRef
 from comitia.protocol.values import INLINE_TOOL_BYTES, Value, as_text
+from comitia.store.records import prompt_data
 
 _SUBJECT_CHARACTERS = 1000
 _EXCERPT_CHARACTERS = 200
@@ -46,8 +56,14 @@ async def recall(services: Services, query: RecallQuery) -> Recalled:
         from comitia.memory import render
 
         passages = [p.model_copy(update={"number": n}) for n, p in enumerate(found.passages, query.first)]
+        if text := repaired(render(passages)):
+            shown = [
+                ShownPassage(**repaired(p.model_dump(include={"number", "document", "text"})))
+                for p in passages
+            ]
+            await services.write_patiently(prompt_data.record_passages, query.run, text, shown)
         return Recalled(
-            text=await services.pack(query.run, repaired(render(passages)) or None, INLINE_TOOL_BYTES),
+            text=await services.pack(query.run, text or None, INLINE_TOOL_BYTES),
             passages=[
                 Cited(
                     document=p.document,

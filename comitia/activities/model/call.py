@@ -38,7 +38,7 @@ from comitia.protocol.values import INLINE_TOOL_BYTES
 from comitia.store import content
 from comitia.store.calls import batches, ledger
 from comitia.store.calls.ledger import RecordedReply
-from comitia.store.records import ownership, recording
+from comitia.store.records import ownership, prompt_data, recording
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,13 @@ async def prepare(services: Services, call: ModelCall) -> ApiCall:
     values = [await services.unpack(call.run, part.value) for part in call.parts]
     prompt = call.setup and await services.unpack(call.run, call.setup.prompt)
     conversation = conversation_for(call, earlier, values, prompt)
-    kind = RehearsedCall if call.rehearse else ApiCall
-    return kind(call, conversation, lambda: services.model_client, services.store.artifacts.get)
+    given = (call, conversation, lambda: services.model_client, services.store.artifacts.get)
+    if call.rehearse:
+        passages = await services.store.read(
+            prompt_data.latest_passages, call.run.lineage, conversation.messages
+        )
+        return RehearsedCall(*given, passages)
+    return ApiCall(*given)
 
 
 def begin(db: Connection, api: ApiCall) -> AttemptStart:
@@ -74,6 +79,7 @@ def begin(db: Connection, api: ApiCall) -> AttemptStart:
     """
     call = api.call
     recording.write_records(db, call.run, call.records)
+    prompt_data.record_user_message(db, call)
     earlier = ledger.attempts_of(db, call.run.run_id, call.id)
     if recorded := ledger.find_reply(db, call.run, call.id):
         return AttemptStart(earlier, recorded)

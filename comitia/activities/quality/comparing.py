@@ -71,6 +71,6 @@ def _run_of(services: Services, case: Case) -> RunInput:
 
 @implements(RECORD_TRIALS)
 async def record_trials(services: Services, finished: Trials) -> Nothing:
-    """Store a wave's trials."""
+    """Store the trials of one page of tasks."""
     await services.write_patiently(trials.record, finished)
     return Nothing()

@@ -52,21 +52,21 @@ async def prepare_judging(services: Services, request: EvaluationInput) -> Judgi
     judged = evidence.manifest.squad
     judging = request.judging or Judging.model_validate(judged.get("judging", {}))
     rubric = judging.rubric or DEFAULT_RUBRIC
-    hearing = JudgingSetup(run_id=evidence.run.run_id, rubric=rubric)
+    setup = JudgingSetup(run_id=evidence.run.run_id, rubric=rubric)
     for name in rubric.checks:
         try:
-            hearing.checks.append(await _check(services, name, evidence))
+            setup.checks.append(await _check(services, name, evidence))
         except (Exception, SystemExit) as error:
             log.warning("The check %s failed", name, exc_info=not isinstance(error, InputError))
             told = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            hearing.error = repaired(f"The check '{name}' failed. {told}")[:2000]
-            return hearing
+            setup.error = repaired(f"The check '{name}' failed. {told}")[:2000]
+            return setup
     saved = await asyncio.to_thread(_saved_texts, services, evidence.saved)
     if panel := judges.judging_squad(judging, rubric, evidence, saved):
         squad, records = panel
         given = request.model_dump(mode="json", include={"models", "prices"}, exclude_none=True)
-        hearing.paths = [use.path for use in evidence.memory if rubric.memory]
-        hearing.judge = RunInput(
+        setup.paths = [use.path for use in evidence.memory if rubric.memory]
+        setup.judge = RunInput(
             squad=squad | {name: given.get(name, judged.get(name, {})) for name in ("models", "prices")},
             task=judges.TASK,
             input_file=await asyncio.to_thread(
@@ -77,7 +77,7 @@ async def prepare_judging(services: Services, request: EvaluationInput) -> Judgi
             purpose="judging",
             store=services.store.id,
         )
-    return hearing
+    return setup
 
 
 def _saved_texts(services: Services, files: list[StoredFile]) -> dict[str, str]:
@@ -137,23 +137,23 @@ async def read_ending(services: Services, seen: ChildEnding) -> ChildEnding:
 
 
 @implements(RECORD_SCORES)
-async def record_scores(services: Services, ruling: JudgeResult) -> Evaluation:
+async def record_scores(services: Services, request: JudgeResult) -> Evaluation:
     """Store every score or, if any part of the judging failed, none."""
-    hearing, ending = ruling.hearing, ruling.ending
+    setup, ending = request.hearing, request.ending
     evaluation = Evaluation(
-        id=ruling.id,
-        run_id=hearing.run_id,
-        rubric=hearing.rubric.name,
-        rubric_version=judges.version_of(hearing.rubric),
+        id=request.id,
+        run_id=setup.run_id,
+        rubric=setup.rubric.name,
+        rubric_version=judges.version_of(setup.rubric),
         judging_run_id=ending.run_id if ending and ending.is_recorded else None,
-        error=hearing.error or (_why_not(ending) if ending and not ending.ok else None),
+        error=setup.error or (_why_not(ending) if ending and not ending.ok else None),
         usage=ending.usage if ending else Usage(),
-        created_at=ruling.at,
+        created_at=request.at,
     )
     if evaluation.error is None:
-        judged = await services.store.read(_judged, hearing, ending.run_id) if ending else []
-        evaluation.scores = sorted([*judged, *hearing.checks], key=lambda score: score.kind == "memory")
-        evaluation.overall = overall(hearing.rubric, evaluation.scores)
+        judged = await services.store.read(_judged, setup, ending.run_id) if ending else []
+        evaluation.scores = sorted([*judged, *setup.checks], key=lambda score: score.kind == "memory")
+        evaluation.overall = overall(setup.rubric, evaluation.scores)
     await services.write_patiently(scores.record, evaluation)
     return evaluation
 
@@ -164,9 +164,9 @@ def _why_not(ending: ChildEnding) -> str:
     return f"The judge failed. {ending.error.message if ending.error else ending.stop_reason}"
 
 
-def _judged(db: Connection, hearing: JudgingSetup, run_id: str) -> list[Score]:
+def _judged(db: Connection, setup: JudgingSetup, run_id: str) -> list[Score]:
     run, result = runs.get(db, run_id), reading.result_of(db, run_id)
     assert run is not None and result is not None
     lineage = reversed(runs.search(db, lineage=run.lineage))
     models = {call.agent: call.model for each in lineage for call in ledger.entries(db, each.run_id)}
-    return list(judges.scores_from(hearing.rubric, hearing.paths, result.output, models))
+    return list(judges.scores_from(setup.rubric, setup.paths, result.output, models))

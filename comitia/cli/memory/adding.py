@@ -83,9 +83,9 @@ def _extract(memory: "Memory", namespace: str, types: list[str], report: "Report
         f"Extracting entities: {output.count(len(memory.unextracted(namespace, documents)), 'model call')}.",
         aside=True,
     )
-    model = DirectModel(tier="fast")
+    model = DirectModel("memory-extraction")
     try:
-        with progress_bar("Extracting") as progress:
+        with model, progress_bar("Extracting") as progress:
             found = memory.extract(model, namespace, types=types, documents=documents, progress=progress)
     finally:
         # Money was spent even if the work stopped early.

@@ -64,7 +64,7 @@ def declare(db: Connection, squad: str, flows: list[CatalogFlow]) -> dict[str, E
     return declared_versions(db, squad, flows)
 
 
-def kin(db: Connection, squad: str, scope: str, signature: str, seen: int) -> SimilarEntries:
+def similar_entries(db: Connection, squad: str, scope: str, signature: str, seen: int) -> SimilarEntries:
     """Return the entries of one structure, retired ones too."""
     alike = (_of(squad, scope), entries.c.signature == signature)
     rows = db.execute(select(entries).where(*alike).order_by(entries.c.number.desc()).limit(_KIN)).all()

@@ -13,8 +13,9 @@ from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Answer
 from comitia.protocol.records import Outcome
 from comitia.store import content
+from comitia.store.records import prompt_data
 from comitia.store.records.runs import RunSummary
-from comitia.store.tables import calls, steps
+from comitia.store.tables import steps
 from comitia.web.api.access import Here, Operator, Run
 from comitia.web.api.bodies import Body
 
@@ -24,7 +25,6 @@ REPLY_SECONDS = 300
 _RECENT_TURNS = 100
 # A turn of an interactive swarm is at SWARM/MESSAGE.HOP/AGENT.
 _TURN = re.compile(r"(.*/(\d+))\.\d+/[^/]+")
-_SAID = re.compile(r'<((?:latest_)?message) from="user">\n(.*)\n</\1>', re.DOTALL)
 
 
 class NewMessage(Body):
@@ -62,23 +62,12 @@ def _exchanges(db: Connection, run: RunSummary) -> list[Exchange]:
             is_answer = output and "handed_to" not in row.state.get("details", {})
             exchanges[turn[1]] = Exchange(
                 number=int(turn[2]),
-                text=earlier.text if earlier else _said(db, run, row.path),
+                text=earlier.text if earlier else prompt_data.user_message(db, run.ref, row.path),
                 agent=row.name,
                 status=row.status,
                 reply=content.unpack(db, run.lineage, output) if is_answer else None,
             )
     return list(exchanges.values())
-
-
-def _said(db: Connection, run: RunSummary, path: str) -> str | None:
-    """Find a message where it is stored: in the turn that a step's first reply answers."""
-    replied = select(calls.c.head).where(calls.c.run_id == run.run_id, calls.c.path == path)
-    head = db.scalar(replied.where(calls.c.head.is_not(None)).order_by(calls.c.started_at).limit(1))
-    asked = head and content.message(db, run.lineage, head).parent
-    blocks = content.message(db, run.lineage, asked).content if asked else []
-    return next(
-        (said[2] for block in reversed(blocks) if (said := _SAID.fullmatch(block.get("text", "")))), None
-    )
 
 
 @router.post("/runs/{run}/messages")

@@ -7,7 +7,7 @@ from pydantic import Field
 from temporalio import workflow
 
 from comitia.protocol.calls import Part
-from comitia.protocol.conversations import MESSAGE
+from comitia.protocol.conversations import LATEST_MESSAGE, MESSAGE
 from comitia.protocol.data import PAGE_BYTES
 from comitia.protocol.payload import Payload, digest
 from comitia.protocol.public import Answer, Failure, StepState
@@ -267,7 +267,7 @@ class _Turn:
             offers=handoff_offers(step, chat.holder, peers, chat.state),
             guidance=_GUIDANCE if peers else "",
             opening=opening_parts(self._swarm_step, agent),
-            reminders=[Part(value=message, label="latest_message", source="user")] if message else [],
+            reminders=[Part(value=message, label=LATEST_MESSAGE, source="user")] if message else [],
             standing=[Part(value=Value(data=chat.state), label="shared_state")] if chat.state else [],
         )
         self._thread = await step.once("thread", Thread, lambda: self._open(loop))
