@@ -16,7 +16,9 @@ def account_of(story):
         start.run: number for number, start in enumerate((e for e in story.events if isinstance(e, Start)), 1)
     }
     for event in story.events:
-        lines.append(f"{event.at - story.events[0].at:6.2f} s  run {runs[event.run]}  {_told(event, life)}")
+        lines.append(
+            f"{event.at - story.events[0].at:6.2f} s  run {runs.get(event.run)}  {_told(event, life)}"
+        )
     return "\n".join([*lines, *(f"BROKEN, {breach.check}: {breach.why}" for breach in story.breaches)])
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from tests.scenarios.world import World
 
 # A run that shows no sign of life for this long has stalled. It allows for a very busy machine.
 PATIENCE_SECONDS = 90
+_LONGEST_LIFE_SECONDS = 900
 _TICK_SECONDS = 0.1
 _ASK_AGAIN_SECONDS = 10
 
@@ -37,25 +39,33 @@ class Story:
 
 async def play(life, ground, *, replays=0):
     """Play a life and judge it. Up to `replays` histories of each run are replayed."""
-    async with World(life, ground).opened() as world:
-        runs, breaches = {}, []
-        for number in range(len(life.chapters)):
-            world.tools.tree = life.tree_in(number)
-            try:
-                started = await _start(world, number, runs)
-            except ComitiaError as error:
-                breaches.append(Breach("a run can be started", f"Start {number + 1} was refused: {error}"))
-                break
-            watches = [Watch(world, number, run, runs) for run in started]
-            await asyncio.gather(*(watch.to_the_end() for watch in watches))
-            # A call that waits for a hung tool's thread gets its chance to act late.
-            if world.tools.release():
-                await asyncio.sleep(0.5)
-            if not runs:
-                break
-            breaches += await books.audit(world, runs, watches, replays)
+    world, breaches = World(life, ground), []
+    try:
+        async with asyncio.timeout(_LONGEST_LIFE_SECONDS), world.opened():
+            await _play_chapters(world, breaches, replays)
+    except Exception:  # One life that cannot be played must not cost the account of all the others.
+        return Story(life, world.events(), [Breach("the life can be played", traceback.format_exc())])
     events = world.events()
     return Story(life, events, [*judge(life, events), *dict.fromkeys(breaches)])
+
+
+async def _play_chapters(world, breaches, replays):
+    life, runs = world.life, {}
+    for number in range(len(life.chapters)):
+        world.tools.tree = life.tree_in(number)
+        try:
+            started = await _start(world, number, runs)
+        except ComitiaError as error:
+            breaches.append(Breach("a run can be started", f"Start {number + 1} was refused: {error}"))
+            break
+        watches = [Watch(world, number, run, runs) for run in started]
+        await asyncio.gather(*(watch.to_the_end() for watch in watches))
+        # A call that waits for a hung tool's thread gets its chance to act late.
+        if world.tools.release():
+            await asyncio.sleep(0.5)
+        if not runs:
+            break
+        breaches += await books.audit(world, runs, watches, replays)
 
 
 async def _start(world, number, runs):
