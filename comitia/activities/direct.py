@@ -101,7 +101,7 @@ class DirectModel:
         opening = OpenRequest(
             run_id=run.run_id,
             workflow_id=run.run_id,
-            task_queue="",
+            task_queue=name,
             at=datetime.now(UTC),
             request=RunInput(squad=name, task=name),
         )
