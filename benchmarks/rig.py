@@ -15,11 +15,13 @@ from comitia.testing import ScriptedModel
 ROOT = Path(__file__).parent.parent
 
 _WORKER = """
-import asyncio, sys
+import asyncio, gc, sys
 from comitia import load_squads, serve
 
 async def main():
     async with serve(*load_squads(sys.argv[1:]), task_queue="comitia"):
+        gc.collect()
+        gc.freeze()
         print("ready", flush=True)
         await asyncio.Event().wait()
 

@@ -1,6 +1,7 @@
 """Comitia, with its default settings."""
 
 import asyncio
+import gc
 from functools import cache
 
 from benchmarks.engines.protocol import answer, history_bytes, page
@@ -22,6 +23,9 @@ async def main() -> None:
     reader = Agent("reader", "Read.", tools=[read], max_turns=100_000)
     reading = Squad(name="reading", budget=Budget(calls=100_000), flow=reader)
     async with serve(reading, pipeline(3), pipeline(50)) as client:
+        # As `comitia worker` does.
+        gc.collect()
+        gc.freeze()
 
         async def steps(count: int) -> None:
             assert (await client.run(pipeline(count).name, "Go")).usage.calls == count

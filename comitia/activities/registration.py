@@ -15,7 +15,6 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from comitia.activities.metrics import count_activity
 from comitia.activities.services import Services, log
 from comitia.errors import InputError
 from comitia.protocol.calls import ToolRequest
@@ -25,7 +24,8 @@ from comitia.protocol.lifecycle import OpenRequest
 from comitia.protocol.operations import MISROUTED
 from comitia.protocol.records import RunRef, RunRequest
 from comitia.protocol.wire import Activity, decode, encode
-from comitia.store.records import ownership, reconciling, recording, runs
+from comitia.store import ownership
+from comitia.store.records import reconciling, recording, runs
 from comitia.telemetry import tracing
 
 Request = TypeVar("Request", bound=BaseModel)
@@ -90,8 +90,9 @@ def bind(implementation: Implementation[Any, Any], services: Services) -> Callab
         finally:
             if heartbeats:
                 heartbeats.cancel()
-            name = implementation.signature.name
-            count_activity(services, name, request, response, time.monotonic() - began)
+            if services.metrics:
+                name = implementation.signature.name
+                services.metrics.count_activity(name, request, response, time.monotonic() - began)
 
     return run
 

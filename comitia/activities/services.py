@@ -14,7 +14,6 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-from comitia.activities.model.transcripts import Transcripts
 from comitia.errors import UnavailableError
 from comitia.protocol.payload import to_json
 from comitia.protocol.public import StoredFile
@@ -26,6 +25,8 @@ from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import Deps, Tool
 from comitia.store import content
 from comitia.store.database import Store
+from comitia.store.transcripts import Transcripts
+from comitia.telemetry.metrics import Metrics
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -72,6 +73,7 @@ class Services:
         self.squads: dict[str, Squad] = {}
         self.code = Code()
         self.toolset_members: dict[str, list[str]] = {}
+        self.metrics: Metrics | None = None
         self.is_open = False
         self.is_searchable = False
         self.server_marks: list[str] = []

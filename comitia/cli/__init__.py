@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -31,12 +30,41 @@ from comitia.cli.output import ExitCode
 from comitia.errors import ComitiaError, InputError
 
 # In the order of a first day's use.
-_SECTIONS = {
-    "Build and run": "init check run start",
-    "Steer a run": "approve reject revise say cancel resume",
-    "Look back": "list status show cost eval compare impact",
-    "Knowledge": "memory catalog",
-    "Operate": "up worker serve token schedule trace doctor prune",
+_SECTIONS: dict[str, dict[str, Any]] = {
+    "Build and run": {
+        "init": project.init,
+        "check": project.check,
+        "run": running.run,
+        "start": running.start,
+    },
+    "Steer a run": {
+        "approve": steering.approve,
+        "reject": steering.reject,
+        "revise": steering.revise,
+        "say": steering.say,
+        "cancel": steering.cancel,
+        "resume": running.resume,
+    },
+    "Look back": {
+        "list": history.list_runs,
+        "status": history.status,
+        "show": history.show,
+        "cost": cost.cost,
+        "eval": evaluate.evaluate,
+        "compare": compare.compare,
+        "impact": impact.impact,
+    },
+    "Knowledge": {"memory": memory.app, "catalog": catalog.commands},
+    "Operate": {
+        "up": workers.up,
+        "worker": workers.worker,
+        "serve": serve.serve,
+        "token": token.commands,
+        "schedule": schedule.commands,
+        "trace": operating.trace,
+        "doctor": operating.doctor,
+        "prune": operating.prune,
+    },
 }
 _SUMMARY_CHARACTERS = 66
 _ERROR_DETAILS = ("run_id", "problems")
@@ -44,23 +72,17 @@ _ERROR_DETAILS = ("run_id", "problems")
 
 class _Sections(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
-        placed = [name for names in _SECTIONS.values() for name in names.split() if name in self.commands]
-        return list(dict.fromkeys([*placed, *self.commands]))
+        return [name for commands in _SECTIONS.values() for name in commands]
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        titles = {name: title for title, names in _SECTIONS.items() for name in names.split()}
-        for title, names in groupby(self.list_commands(ctx), lambda name: titles.get(name, "More")):
+        for title, names in _SECTIONS.items():
+            rows = [(f"{n:8}", self.commands[n].get_short_help_str(_SUMMARY_CHARACTERS)) for n in names]
             with formatter.section(title):
-                formatter.write_dl(
-                    [
-                        (f"{name:8}", self.commands[name].get_short_help_str(_SUMMARY_CHARACTERS))
-                        for name in names
-                    ]
-                )
+                formatter.write_dl(rows)
 
 
 def build_app() -> typer.Typer:
-    """Return the application, with the commands of every module in `commands`."""
+    """Return the application, with every command."""
     app = typer.Typer(
         name="comitia",
         cls=_Sections,
@@ -71,24 +93,12 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_root)
-    for module in (
-        catalog,
-        compare,
-        cost,
-        evaluate,
-        history,
-        impact,
-        operating,
-        project,
-        running,
-        schedule,
-        serve,
-        steering,
-        token,
-        workers,
-    ):
-        module.register(app)
-    app.add_typer(memory.app, name="memory")
+    for commands in _SECTIONS.values():
+        for name, command in commands.items():
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, name=name)
+            else:
+                app.command(name)(command)
     return app
 
 

@@ -12,12 +12,12 @@ from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
 from comitia.cli import gate_dialogue, output, views
-from comitia.cli.queues import is_polled
 from comitia.errors import InputError, UnavailableError
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Answer, Gate, RunState
 from comitia.starter import Client, RunHandle
 from comitia.store.records import reading, runs
+from comitia.worker.on_demand import is_polled
 
 T = TypeVar("T")
 
@@ -104,7 +104,7 @@ class Follower:
         return state
 
     async def _require_worker(self) -> None:
-        """Temporal lists a dead worker for a while, so one that was there at the start may not have been."""
+        """Raise if no worker polls the run's queue. One that was listed at the start may have been dead."""
         workflow = (await self._client.connection.get()).get_workflow_handle(self.run.workflow_id)
         try:
             queue = (await workflow.describe(rpc_timeout=timedelta(seconds=5))).task_queue
@@ -225,7 +225,7 @@ class Follower:
             output.note(error, "red")
 
     async def _let_hooks_finish(self, state: RunState) -> None:
-        """Webhooks and archiving outlive their run, and need the worker that is about to stop."""
+        """Wait for webhooks and archiving, which outlive their run and need this command's worker."""
         manifest = await self._client.store.read(runs.manifest, self.run.run_id)
         if not manifest or not manifest.hooks:
             return

@@ -48,10 +48,10 @@ async def served(
     client: "Client", codes: "Sequence[Code]", elsewhere: str | None, *, needs_model: bool = True
 ) -> AsyncIterator[None]:
     """Serve the client's task queue from this process, unless workers `elsewhere` do."""
-    from comitia.cli.queues import is_polled
-    from comitia.cli.session import require_key, worker_on
     from comitia.squad.base import SquadError
     from comitia.squad.code import Code
+    from comitia.starter.needs import require_key
+    from comitia.worker.on_demand import is_polled, tools_of, worker_on
 
     if elsewhere:
         if not await is_polled(client, elsewhere, patient=True):
@@ -60,11 +60,7 @@ async def served(
         return
     if needs_model:
         require_key("name with --task-queue a worker that has one")
-    tools = [
-        item
-        for code in codes
-        for item in (*code.tools.values(), *code.toolsets.values(), *code.models.values(), code.deps)
-    ]
+    tools = tools_of(codes)
     try:
         Code.of(tools)
     except SquadError as error:

@@ -78,6 +78,14 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=_plain), flush=True)
 
 
+def print_result(data: object, sentence: object, *, as_json: bool) -> None:
+    """Print a command's result: as JSON if that was asked for, and otherwise as a sentence."""
+    if as_json:
+        print_json(data)
+    else:
+        say(sentence)
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")

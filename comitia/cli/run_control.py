@@ -1,4 +1,4 @@
-"""The frame of every command that moves a run: follow it, survive Ctrl-C, and report how it stands."""
+"""What the commands that move a run share: they follow it, survive Ctrl-C, and report how it stands."""
 
 import asyncio
 import logging
@@ -15,7 +15,6 @@ from comitia.cli import gate_dialogue, output, views
 from comitia.cli.follower import Follower
 from comitia.cli.interrupts import on_interrupt
 from comitia.cli.output import ExitCode
-from comitia.cli.queues import attending
 from comitia.cli.reports import write_deliverable
 from comitia.errors import InputError, NotFoundError
 from comitia.logs import configure_logging
@@ -28,11 +27,12 @@ from comitia.starter.connection import is_embedded
 from comitia.starter.needs import Needs
 from comitia.store.records import reading, runs
 from comitia.store.records.runs import RunSummary
+from comitia.worker.on_demand import ensure_worker
 
 
 @dataclass
 class RunControl:
-    """What a command's opening works with.
+    """The client and the workers with which a command finds, starts or steers its run.
 
     Attributes:
         held: Workers, which stop when the command has finished following.
@@ -69,7 +69,7 @@ class RunControl:
 
     async def attend(self, run: RunSummary, needs: Needs) -> Follower:
         """See that an open run has a worker, and follow it from here on."""
-        await self.held.enter_async_context(attending(self.client, run, needs))
+        await self.held.enter_async_context(ensure_worker(self.client, run, needs, output.warn))
         follower = self.follow(await self.client.handle(run.run_id))
         await follower.skip_the_past()
         return follower
@@ -91,11 +91,16 @@ class CommandEnding:
     is_interrupted: bool = False
 
 
-Opening = Callable[[RunControl], Awaitable[object]]
+CommandAction = Callable[[RunControl], Awaitable[object]]
+
+
+def run_and_report(action: CommandAction, *, as_json: bool, out: Path | None, by: str | None) -> NoReturn:
+    """Drive a run, print how it stands, and leave with the matching exit code."""
+    finish(drive(action, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
 
 
 def drive(
-    opening: Opening, *, as_json: bool, out: Path | None = None, by: str | None = None, asks: bool = True
+    action: CommandAction, *, as_json: bool, out: Path | None = None, by: str | None = None, asks: bool = True
 ) -> CommandEnding:
     """Do what a command asks, which picks a run, then follow that run to its end or its next wait."""
     if out and out.exists() and not out.is_dir():
@@ -105,22 +110,22 @@ def drive(
     logging.getLogger("temporalio").setLevel(logging.ERROR)
     # What a tool prints must not mix with the command's result.
     with redirect_stdout(sys.stderr):
-        return asyncio.run(_drive(opening, asks and not as_json and gate_dialogue.is_possible(), out, by))
+        return asyncio.run(_drive(action, asks and not as_json and gate_dialogue.is_possible(), out, by))
 
 
-async def _drive(opening: Opening, asks: bool, out: Path | None, by: str | None) -> CommandEnding:
+async def _drive(action: CommandAction, asks: bool, out: Path | None, by: str | None) -> CommandEnding:
     async with connect(start_server=True) as client:
-        driver = RunControl(client, AsyncExitStack(), asks, by)
+        control = RunControl(client, AsyncExitStack(), asks, by)
 
         async def work() -> RunState:
-            async with driver.held:
+            async with control.held:
                 try:
-                    await opening(driver)
-                    assert driver.follower
-                    return await driver.follower.follow()
+                    await action(control)
+                    assert control.follower
+                    return await control.follower.follow()
                 except asyncio.CancelledError:
                     if was_interrupted.is_set():
-                        _say_how_to_go_on(driver.follower)
+                        _say_how_to_go_on(control.follower)
                     raise
 
         def stop() -> None:
@@ -131,19 +136,19 @@ async def _drive(opening: Opening, asks: bool, out: Path | None, by: str | None)
         with on_interrupt(stop):
             await asyncio.wait([task])
         if task.cancelled():
-            if driver.follower is None:
+            if control.follower is None:
                 raise typer.Exit(ExitCode.INTERRUPTED)
-            return CommandEnding(await driver.follower.run.recorded_state(), is_interrupted=True)
+            return CommandEnding(await control.follower.run.recorded_state(), is_interrupted=True)
         ending = CommandEnding(task.result())
-        assert driver.follower
+        assert control.follower
         if ending.state.is_open:
-            ending.reply = await driver.follower.last_reply() if ending.state.listening else None
+            ending.reply = await control.follower.last_reply() if ending.state.listening else None
             return ending
-        driver.follower.show_tree(ending.state)
-        ending.reply = driver.follower.answer
+        control.follower.show_tree(ending.state)
+        ending.reply = control.follower.answer
         ending.result = await client.store.read(reading.result_of, ending.state.run_id)
         if out:
-            ending.written = await write_deliverable(driver.follower.run, ending.result, out)
+            ending.written = await write_deliverable(control.follower.run, ending.result, out)
         return ending
 
 

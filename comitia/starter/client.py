@@ -27,8 +27,9 @@ from comitia.squad.squad import Squad
 from comitia.starter.connection import Connection, explained
 from comitia.starter.handle import RunHandle
 from comitia.starter.repeats import differences, first_request
+from comitia.store import ownership
 from comitia.store.database import Store
-from comitia.store.records import ownership, runs
+from comitia.store.records import runs
 from comitia.store.records.runs import RunSummary
 
 if TYPE_CHECKING:

@@ -45,7 +45,7 @@ class Connection:
         temporal: "TemporalClient | None" = None,
         **options: Any,
     ) -> None:
-        self._settings = settings
+        self.settings = settings
         self._start_server = start_server
         self._options = options
         self._temporal = temporal
@@ -79,7 +79,7 @@ class Connection:
             ) from None
 
     async def _join_embedded(self) -> str:
-        home = self._settings.home
+        home = self.settings.home
         if not self._start_server and running_server(home) is None:
             raise UnavailableError(
                 f"No Temporal server is running for {home}. Start `comitia up`, or set TEMPORAL_ADDRESS."

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
 from comitia.protocol.failures import BUSY, Fault, RefusedError, RunCancelledError, RunFailedError
+from comitia.protocol.outputs import load_output
 from comitia.protocol.payload import repaired
 from comitia.protocol.public import (
     Action,
@@ -27,7 +28,6 @@ from comitia.protocol.public import (
 from comitia.protocol.wire import decode, encode
 from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
-from comitia.squad.typed.adapter import explain, typed_as
 from comitia.starter.connection import Connection, explained
 from comitia.starter.run_workflow import RunWorkflow
 from comitia.store.database import Store
@@ -175,13 +175,9 @@ class RunHandle(Generic[T]):
         if self._output is not None and result.ok:
             origin = await self._store.read(reading.output_origin, self.run_id)
             try:
-                result.output = typed_as(self._output).load(result.output, origin, strict=False).value
+                load_output(result, self._output, origin)
             except ValueError as error:
-                # No placeholder can know what a validator wants.
-                if not result.rehearsal:
-                    raise InputError(
-                        f"Run {self.run_id}'s output is not the type asked for: {explain(error)}"
-                    ) from None
+                raise InputError(str(error)) from None
         return result
 
     async def closed(self) -> None:
@@ -262,7 +258,7 @@ class RunHandle(Generic[T]):
             await self._workflow.close_by_force()
 
     async def summary(self) -> RunSummary:
-        """Return the run's row."""
+        """Return the run as `Client.list` shows it."""
         await self.recorded_state(reconcile=True)
         return await self._store.read(runs.find, self.run_id)
 
@@ -337,6 +333,16 @@ class RunHandle(Generic[T]):
                     if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
                         raise
             await asyncio.sleep(_POLL_SECONDS / 2)
+
+
+async def until_opened(run: RunHandle[Any], seconds: float) -> RunState:
+    """Give a worker some time to open a new run or to refuse it. Until it is opened, it has no `squad`."""
+    deadline = time.monotonic() + seconds
+    while True:
+        state = await run.recorded_state(reconcile=True)
+        if state.squad or not state.is_open or time.monotonic() > deadline:
+            return state
+        await asyncio.sleep(_POLL_SECONDS / 2)
 
 
 def _checked(kind: type[Sent], fields: dict[str, Any]) -> Sent:

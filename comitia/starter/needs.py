@@ -1,15 +1,35 @@
-"""What a decision leads to, so that the command and the API refuse alike one that needs a missing key."""
+"""Whether some work needs a key for the model, so that the command and the API refuse it alike."""
 
+import os
 from typing import Literal
 
 from sqlalchemy import Connection
 
+from comitia.errors import InputError
 from comitia.protocol.public import Action, Gate
 from comitia.squad.loading.files import read_squad
 from comitia.store.records import reading, runs
 
 # What a run is about to use. With `models`, a missing key is an error; with `maybe models`, a warning.
 Needs = Literal["nothing", "tools", "maybe models", "models"]
+
+_CREDENTIALS = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_PROFILE",
+    "ANTHROPIC_FEDERATION_RULE_ID",
+)
+
+
+def has_key() -> bool:
+    """Tell whether the environment gives a credential, or a model client that has its own."""
+    return any(os.environ.get(name) for name in (*_CREDENTIALS, "COMITIA_MODEL_CLIENT"))
+
+
+def require_key(remedy: str = "add --rehearse to walk the squad with placeholder replies") -> None:
+    """Refuse, before anything starts, work that needs a model when there is no key."""
+    if not has_key():
+        raise InputError(f"ANTHROPIC_API_KEY is not set. Set it, or {remedy}.")
 
 
 def decision_needs(db: Connection, run_id: str, gate: Gate, action: Action) -> Needs:
@@ -25,3 +45,8 @@ def decision_needs(db: Connection, run_id: str, gate: Gate, action: Action) -> N
     gated = [any(node.is_gate for node in squad.walk(stage)) for stage in stages]
     later = stages[gated.index(True) :] if gate.kind == "approval" and any(gated) else stages
     return "maybe models" if any(squad.agents_under(stage) for stage in later) else "tools"
+
+
+def message_needs(text: str | None) -> Needs:
+    """Tell whether a message leads to a model call. Ending a conversation needs none in itself."""
+    return "models" if text else "maybe models"

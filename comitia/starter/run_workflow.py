@@ -11,8 +11,9 @@ from comitia.protocol.public import Failure, RunState
 from comitia.protocol.records import RunRef
 from comitia.protocol.wire import decode
 from comitia.starter.connection import Connection, explained
+from comitia.store import ownership
 from comitia.store.database import Store
-from comitia.store.records import ownership, reconciling, runs
+from comitia.store.records import reconciling, runs
 from comitia.store.records.reconciling import BRIEFLY, Standing, WorkflowEnding
 
 if TYPE_CHECKING:

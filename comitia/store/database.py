@@ -21,7 +21,7 @@ from comitia.protocol.payload import to_json
 from comitia.settings import Settings
 from comitia.stack import prepare_home
 from comitia.store import schema, tables
-from comitia.store.files.artifacts import open_artifacts
+from comitia.store.files.artifacts import Artifacts, FolderArtifacts
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class Store:
                 f"Cannot open the store at {self.location}: {reason}. "
                 "Check COMITIA_DATABASE_URL and COMITIA_HOME."
             ) from None
-        self.artifacts = open_artifacts(settings, self.id)
+        self.artifacts = _open_artifacts(settings, self.id)
         self.artifacts.before_put = self.require_artifacts
         self._sees_artifacts = settings.is_self_contained
 
@@ -158,10 +158,28 @@ class Store:
         # Threads of its own, so that blocking tools cannot keep a paid reply from being recorded.
         return await asyncio.get_running_loop().run_in_executor(self._threads, connected)
 
+    async def ping(self) -> None:
+        """Raise unless the database answers."""
+        await self.read(lambda db: db.scalar(select(1)))
+
     def close(self) -> None:
         """Finish the work under way and close every connection."""
         self._threads.shutdown()
         self.engine.dispose()
+
+
+def _open_artifacts(settings: Settings, store_id: str) -> Artifacts:
+    """Open the artifact store that the settings name.
+
+    Where stores may share a place, each has a part of it, so that pruning one never touches another's files.
+    """
+    if settings.is_self_contained:
+        return FolderArtifacts(settings.home / "artifacts")
+    if settings.artifacts_url and settings.artifacts_url.startswith("s3://"):
+        with needs_extra("s3", "COMITIA_ARTIFACTS_URL"):
+            from comitia.store.files.s3 import S3Artifacts
+        return S3Artifacts(f"{settings.artifacts_url.rstrip('/')}/{store_id}")
+    return FolderArtifacts(Path(settings.artifacts_url or settings.home / "artifacts", store_id))
 
 
 def _database_url(settings: Settings) -> URL:

@@ -10,7 +10,7 @@ from comitia.errors import InputError, NotFoundError, did_you_mean
 from comitia.settings import Settings
 from comitia.squad.squad import Squad
 from comitia.starter import Client
-from comitia.web.workers import Workers
+from comitia.worker.temporary import TemporaryWorkers
 
 if TYPE_CHECKING:
     from comitia.memory import Memory
@@ -45,8 +45,8 @@ class Site:
         self.store = client.store
         self.settings = settings
         self.squads = {squad.name: squad for squad in squads}
-        self.workers = Workers(
-            client, settings, has_worker=has_worker, may_start=may_start_workers, has_key=not rehearsals_only
+        self.workers = TemporaryWorkers(
+            client, has_worker=has_worker, may_start=may_start_workers, has_key=not rehearsals_only
         )
         self.rehearsals_only = rehearsals_only
         self.public_url = public_url and origin_of(public_url)

@@ -19,14 +19,16 @@ from comitia.settings import Settings
 from comitia.squad.checks.soundness import needed_extras
 from comitia.squad.squad import Squad
 from comitia.stack import running_server
+from comitia.stack.dev_server import SEARCH_ATTRIBUTES
 from comitia.starter.connection import Connection, explained, is_embedded
+from comitia.starter.needs import has_key
 from comitia.store.database import Store
 from comitia.telemetry import tracing
 from comitia.worker.model_client import chosen_model_client
-from comitia.worker.plugin import SEARCH_ATTRIBUTES, has_search_attributes
+from comitia.worker.plugin import has_search_attributes
 
 Verdict = Literal["ok", "warning", "failed", "skipped"]
-Answer = tuple[Verdict, str]
+Diagnosis = tuple[Verdict, str]
 
 _SECONDS = 10
 _EXTRAS = {
@@ -66,7 +68,7 @@ async def diagnose(settings: Settings, task_queue: str, squads: Sequence[Squad] 
         return [await _finding(name, check) for name, check in checks.items()]
 
 
-async def _finding(name: str, check: Callable[[], Awaitable[Answer]]) -> Finding:
+async def _finding(name: str, check: Callable[[], Awaitable[Diagnosis]]) -> Finding:
     try:
         verdict, message = await check()
     except ComitiaError as error:
@@ -84,12 +86,12 @@ class _Doctor:
         self._is_connected = False
         cleanup.push_async_callback(self._connection.close)
 
-    async def store(self) -> Answer:
+    async def store(self) -> Diagnosis:
         self._store = await asyncio.to_thread(Store, self._settings)
         self._cleanup.callback(self._store.close)
         return "ok", f"Store {self._store.id} at {self._store.location}"
 
-    async def files(self) -> Answer:
+    async def files(self) -> Diagnosis:
         if self._store is None:
             return "skipped", "It needs the store."
         await asyncio.to_thread(self._store.require_artifacts, claim=False)
@@ -98,7 +100,7 @@ class _Doctor:
             return "warning", "Files are kept on this machine alone. For several, set COMITIA_ARTIFACTS_URL."
         return "ok", f"Wrote and read in {self._store.artifacts.location}"
 
-    async def temporal(self) -> Answer:
+    async def temporal(self) -> Diagnosis:
         from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 
         if is_embedded() and running_server(self._settings.home) is None:
@@ -114,7 +116,7 @@ class _Doctor:
         self._is_connected = True
         return "ok", f"Reached {where}"
 
-    async def workers(self) -> Answer:
+    async def workers(self) -> Diagnosis:
         if not self._is_connected:
             return "skipped", "It needs Temporal."
         with explained("list the workers"):
@@ -129,7 +131,7 @@ class _Doctor:
             )
         return "ok", f"{len(stores)} polled {queue} in the last minute or so"
 
-    async def search_attributes(self) -> Answer:
+    async def search_attributes(self) -> Diagnosis:
         if not self._is_connected:
             return "skipped", "It needs Temporal."
         if await has_search_attributes(await self._connection.get()):
@@ -140,11 +142,14 @@ class _Doctor:
             f"temporal operator search-attribute create {options}"
         )
 
-    async def model(self) -> Answer:
+    async def model(self) -> Diagnosis:
         client = chosen_model_client(self._settings)
-        if client is None and not (os.getenv("ANTHROPIC_API_KEY") or os.getenv("ANTHROPIC_AUTH_TOKEN")):
+        if client is None and not has_key():
             return "failed", "There is no key, so only rehearsals can run. Set ANTHROPIC_API_KEY."
-        client = client or await self._cleanup.enter_async_context(anthropic.AsyncAnthropic())
+        try:
+            client = client or await self._cleanup.enter_async_context(anthropic.AsyncAnthropic())
+        except anthropic.AnthropicError as error:
+            return "failed", f"The credentials cannot be read: {error} Check the ANTHROPIC_* variables."
         model = self._settings.model or self._settings.model_standard
         try:
             # Counting is free, and proves the key and the model's name together.
@@ -162,7 +167,7 @@ class _Doctor:
             )
         return "ok", f"The credentials work for {model}"
 
-    async def prices(self) -> Answer:
+    async def prices(self) -> Diagnosis:
         settings = self._settings
         wanted = [(model, settings.prices) for model in settings.tiers.values()]
         for squad in self._squads:
@@ -176,7 +181,7 @@ class _Doctor:
             )
         return "ok", f"Known for {', '.join(sorted({model for model, _ in wanted}))}"
 
-    async def extras(self) -> Answer:
+    async def extras(self) -> Diagnosis:
         needed = {extra: why for squad in self._squads for extra, why in needed_extras(squad).items()}
         if tracing.is_tracing() or self._settings.metrics_address:
             needed["otel"] = "Sending traces or metrics"
@@ -187,7 +192,7 @@ class _Doctor:
         return "ok", f"Installed: {', '.join(installed) or 'none, and none is needed'}"
 
 
-def _qdrant() -> Answer:
+def _qdrant() -> Diagnosis:
     if not (url := os.getenv("QDRANT_URL")):
         return "skipped", "QDRANT_URL is not set, so memory uses its embedded index."
     with needs_extra("memory", "QDRANT_URL"):
@@ -204,7 +209,7 @@ def _qdrant() -> Answer:
         ) from None
 
 
-def _neo4j() -> Answer:
+def _neo4j() -> Diagnosis:
     if not (uri := os.getenv("NEO4J_URI")):
         return "skipped", "NEO4J_URI is not set, so memory keeps its graph in tables."
     with needs_extra("memory", "NEO4J_URI"):

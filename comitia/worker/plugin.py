@@ -18,7 +18,6 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from comitia.activities.memory.access import warm_memory
-from comitia.activities.metrics import serving_metrics
 from comitia.activities.registration import HEARTBEAT_SECONDS
 from comitia.activities.registry import activities_for
 from comitia.activities.services import Services, log
@@ -32,12 +31,12 @@ from comitia.squad.checks.soundness import needed_extras, require_sound
 from comitia.squad.code import Code
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import Deps
+from comitia.stack.dev_server import SEARCH_ATTRIBUTES
 from comitia.store.database import Store
 from comitia.telemetry import tracing
+from comitia.telemetry.metrics import serving_metrics
 from comitia.worker.model_client import chosen_model_client
 from comitia.workflows.registry import WORKFLOWS
-
-SEARCH_ATTRIBUTES = {"ComitiaSquad", "ComitiaRunId", "ComitiaStatus"}
 
 
 class ComitiaPlugin(SimplePlugin):
@@ -114,7 +113,8 @@ class ComitiaPlugin(SimplePlugin):
                 if not services.is_open:
                     await asyncio.to_thread(services.store.require_artifacts)
                     if services.settings.metrics_address:
-                        await services.cleanup.enter_async_context(serving_metrics(services))
+                        serving = serving_metrics(services.store, *services.settings.metrics_socket)
+                        services.metrics = await services.cleanup.enter_async_context(serving)
                     await services.open()
                     warm_memory(services)
             yield
@@ -157,7 +157,7 @@ async def has_search_attributes(client: TemporalClient) -> bool:
     with suppress(RPCError, asyncio.TimeoutError):
         request = ListSearchAttributesRequest(namespace=client.namespace)
         listed = await client.operator_service.list_search_attributes(request, timeout=timedelta(seconds=5))
-        return SEARCH_ATTRIBUTES.issubset(listed.custom_attributes)
+        return set(SEARCH_ATTRIBUTES).issubset(listed.custom_attributes)
     return False
 
 

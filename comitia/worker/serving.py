@@ -50,8 +50,14 @@ async def serve(
 
 
 @asynccontextmanager
-async def working(client: Client, plugin: ComitiaPlugin) -> AsyncIterator[Worker]:
-    """Run a worker on a client's task queue. On leaving, calls in flight get time to finish."""
+async def working(
+    client: Client, plugin: ComitiaPlugin, *, owns_process: bool = False
+) -> AsyncIterator[Worker]:
+    """Run a worker on a client's task queue. On leaving, calls in flight get time to finish.
+
+    Args:
+        owns_process: The process is Comitia's own command, so its garbage collector may be tuned.
+    """
     settings = plugin.services.settings
     # Before the worker starts, so that what is wrong is raised here and not in its task.
     async with plugin.running():
@@ -66,14 +72,15 @@ async def working(client: Client, plugin: ComitiaPlugin) -> AsyncIterator[Worker
             graceful_shutdown_timeout=timedelta(seconds=settings.drain_timeout),
             max_eager_activity_reservations_per_workflow_task=10,
         )
-        _spare_what_is_loaded()
+        if owns_process:
+            _freeze_loaded_objects()
         async with worker:
             yield worker
 
 
 # Only once, because what is frozen is never collected.
 @cache
-def _spare_what_is_loaded() -> None:
+def _freeze_loaded_objects() -> None:
     """Keep the collector off modules and models: walking them again stalls heartbeats and workflow tasks."""
     gc.collect()
     gc.freeze()

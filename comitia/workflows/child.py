@@ -13,6 +13,7 @@ from temporalio.common import RawValue
 
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.operations import READ_OUTPUT, OutputQuery
+from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
 from comitia.protocol.public import Action, Decision, Result, RunInput, StoredFile
 from comitia.protocol.records import RunRef
@@ -21,7 +22,6 @@ from comitia.protocol.wire import decode, encode
 from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
 from comitia.squad.squad import Squad
-from comitia.squad.typed.adapter import explain, typed_as
 from comitia.workflows.engine.runtime import ActivityPolicy
 
 T = TypeVar("T")
@@ -79,16 +79,15 @@ class ChildRun(Generic[T]):
         """
         result: Result[Any] = decode(Result, await self.handle)
         # An output that only looks like a reference comes back from the store as itself.
-        if isinstance(result.output, dict) and result.output.keys() == {"ref", "bytes", "preview"}:
+        if is_reference(result.output):
             if not self._whole:
                 return result
             result.output = await self._fetch_output()
-        if self._output is not None and result.ok and not result.rehearsal:
+        if self._output is not None and result.ok:
             try:
-                result.output = typed_as(self._output).load(result.output, strict=False).value
+                load_output(result, self._output)
             except ValueError as error:
-                message = f"Run {self.run_id}'s output is not the type asked for: {explain(error)}"
-                raise fault(Fault.INVALID_OUTPUT, message) from None
+                raise fault(Fault.INVALID_OUTPUT, str(error)) from None
         return result
 
     async def _fetch_output(self) -> Any:

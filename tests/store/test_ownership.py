@@ -15,8 +15,8 @@ from temporalio.common import RetryPolicy
 from comitia import Agent, Approval, Budget, InputError, Pipeline, RefusedError, RunFailedError, tool
 from comitia.protocol.lifecycle import OpenRequest
 from comitia.protocol.public import RunInput
-from comitia.store import tables
-from comitia.store.records import ownership, reconciling, recording, runs
+from comitia.store import ownership, tables
+from comitia.store.records import reconciling, recording, runs
 from comitia.testing import Reply, call
 from tests.helpers import agents, gates, histories, idle_client, squad, workflow_of
 from tests.processes import eventually

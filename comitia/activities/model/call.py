@@ -7,11 +7,10 @@ from datetime import timedelta
 from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
-from comitia.activities.metrics import count_attempt
 from comitia.activities.model.live_text import live_text
 from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
-from comitia.activities.values.typed_values import checked_output
+from comitia.activities.typed_values import checked_output
 from comitia.claude.api_call import ApiCall
 from comitia.claude.attempts import Completion
 from comitia.claude.conversation import conversation_for
@@ -35,10 +34,10 @@ from comitia.protocol.failures import Fault, fault
 from comitia.protocol.messages import StoredMessage, ToolUseBlock
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import INLINE_TOOL_BYTES
-from comitia.store import content
+from comitia.store import content, ownership
 from comitia.store.calls import batches, ledger
 from comitia.store.calls.ledger import RecordedReply
-from comitia.store.records import ownership, prompt_data, recording
+from comitia.store.records import prompt_data, recording
 
 
 @dataclass(frozen=True)
@@ -135,7 +134,8 @@ async def charge_failure(
 ) -> None:
     """Settle a failed attempt with what it used, or with its worst case if that is unknown."""
     usage = failure.charge(call)
-    count_attempt(services, call.model, usage, replied=False)
+    if services.metrics:
+        services.metrics.count_attempt(call.model, usage, replied=False)
     log.warning("Attempt %d of %s at %s failed: %s", number, call.model, call.path, failure.message)
     await services.write_patiently(
         ledger.fail_attempt, call, number, usage, failure.message, estimated=bool(usage.tokens)
@@ -172,8 +172,8 @@ async def record_completion(services: Services, api: ApiCall, number: int, compl
         return standing, ledger.spend_of(ledger.attempts_of(db, call.run.run_id, call.id))
 
     standing, spend = await services.write_patiently(record)
-    if api.is_real:
-        count_attempt(services, call.model, usage, replied=True)
+    if api.is_real and services.metrics:
+        services.metrics.count_attempt(call.model, usage, replied=True)
     log.info("%s replied at %s: %d tokens", call.model, call.path, usage.tokens)
     if standing.head != paid.head:
         spend.reply = await _recorded_reply(services, api, standing)

@@ -27,8 +27,9 @@ from comitia.squad.loading.files import read_squad
 from comitia.squad.models import Price
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import api_name
+from comitia.store import ownership
 from comitia.store.calls import ledger
-from comitia.store.records import ownership, reading, reconciling, recording, runs
+from comitia.store.records import reading, reconciling, recording, runs
 from comitia.store.records.runs import RunSummary
 from comitia.store.reuse import journal
 

@@ -12,9 +12,9 @@ from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import Result
 from comitia.protocol.records import Nothing, Outcome, RunRequest
 from comitia.protocol.values import SHOWN_BYTES, Value
-from comitia.store import content
+from comitia.store import content, ownership
 from comitia.store.calls import ledger
-from comitia.store.records import ownership, reading, recording, runs
+from comitia.store.records import reading, recording, runs
 from comitia.store.reuse import journal
 
 # Keeps a result within one payload. Clients read the whole list from the store.

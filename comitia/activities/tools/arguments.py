@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from comitia.activities.services import Services
-from comitia.activities.values.typed_values import origin_of, pack_with_origin
+from comitia.activities.typed_values import origin_of, pack_with_origin
 from comitia.protocol.calls import ToolRequest
 from comitia.protocol.payload import digest
 from comitia.protocol.records import RunRef

@@ -21,10 +21,11 @@ from comitia.protocol.values import Value
 from comitia.squad.tools.tool import Tool, ToolContext, tool_threads
 from comitia.squad.typed.adapter import explain
 from comitia.store import content
-from comitia.store.calls import acts, tool_calls
+from comitia.store.calls import tool_calls
 from comitia.store.calls.tool_calls import ToolCallRecord
 from comitia.store.files.artifacts import Artifacts
 from comitia.store.records import reading, recording, runs
+from comitia.store.reuse import acts
 
 _RAISED = re.compile(r"\w+: ")
 

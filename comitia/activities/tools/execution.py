@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.services import Services, log
-from comitia.activities.values.typed_values import dumped_result
+from comitia.activities.typed_values import dumped_result
 from comitia.errors import InputError
 from comitia.protocol.calls import ToolRequest, ToolResult, outcome_unknown
 from comitia.protocol.payload import repaired

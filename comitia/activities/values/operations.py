@@ -9,8 +9,8 @@ from comitia.activities.registration import implements
 from comitia.activities.services import Services
 from comitia.activities.tools.arguments import edited_arguments
 from comitia.activities.tools.call import served_tool
+from comitia.activities.typed_values import checked_output, origin_of, pack_with_origin
 from comitia.activities.values.output_edits import edited_output, kind_in_words
-from comitia.activities.values.typed_values import checked_output, origin_of, pack_with_origin
 from comitia.claude.reply_json import parse_json
 from comitia.errors import InputError
 from comitia.formats import render_file
@@ -25,10 +25,8 @@ from comitia.squad.references import BrokenReferenceError, fill
 from comitia.squad.typed.adapter import explain
 from comitia.squad.typed.origins import Origin, of_parts, origin_at
 from comitia.store import content, origins
-from comitia.store.database import insert_new
 from comitia.store.records import recording
 from comitia.store.reuse import item_slots, journal
-from comitia.store.tables import blobs
 
 _PAGE_ITEMS = 100
 
@@ -113,8 +111,7 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
     def cut(db: Connection, items: list[Any]) -> None:
         for start in range(_PAGE_ITEMS, len(items), _PAGE_ITEMS):
             text = to_json([len(items), items[start : start + _PAGE_ITEMS]])
-            row = {"lineage": run.lineage, "trace_id": run.trace_id, "hash": page_key(start), "data": text}
-            insert_new(db, blobs, row)
+            content.put_blob(db, run, page_key(start), text)
 
     if query.start:
         total, page = await services.unpack(run, Value(ref=page_key(query.start)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from comitia.activities.services import Services
-from comitia.activities.values.typed_values import shown_with_origin
+from comitia.activities.typed_values import shown_with_origin
 from comitia.formats.json_schema import check_against
 from comitia.protocol.manifest import Shape
 from comitia.protocol.values import Value

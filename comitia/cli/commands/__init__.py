@@ -1,1 +1,1 @@
-"""Each module here adds commands through `register(app)`, and imports heavy things only inside them."""
+"""The commands, which `comitia.cli` lists. Each imports what is slow to load only when it is run."""

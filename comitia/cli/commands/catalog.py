@@ -1,19 +1,17 @@
 """The `comitia catalog` commands."""
 
 import sys
-from collections.abc import Callable
-from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from io import StringIO
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from comitia.cli import output
 from comitia.cli.options import AsJson, By, decider
+from comitia.cli.resources import database
 
 if TYPE_CHECKING:
     from comitia.protocol.catalog import Entry
-
-T = TypeVar("T")
 
 Name = Annotated[str, typer.Argument(metavar="ENTRY", help="An entry's id or name.")]
 SquadName = Annotated[str | None, typer.Option("--squad", metavar="NAME", help="Only this squad's entries.")]
@@ -22,19 +20,6 @@ Version = Annotated[int | None, typer.Option("--version", metavar="N", help="One
 Retired = Annotated[bool, typer.Option("--all", help="Include retired entries.")]
 
 commands = typer.Typer(help="See and curate the pipelines that triages follow and learn.")
-
-
-def register(app: typer.Typer) -> None:
-    """Add the commands."""
-    app.add_typer(commands, name="catalog")
-
-
-def _in_store(work: Callable[..., T], *arguments: Any, writes: bool = False, **options: Any) -> T:
-    from comitia.settings import Settings
-    from comitia.store.database import Store
-
-    with closing(Store(Settings.load())) as store, store.writing() if writes else store.reading() as db:
-        return work(db, *arguments, **options)
 
 
 def _record(entry: "Entry") -> list[object]:
@@ -59,7 +44,8 @@ def list_entries(
     """List entries, with their success rate and mean cost."""
     from comitia.store.learning import catalog
 
-    entries = _in_store(catalog.list_entries, squad=squad, scope=tenant, retired=retired)
+    with database() as db:
+        entries = catalog.list_entries(db, squad=squad, scope=tenant, retired=retired)
     if as_json:
         output.print_json(entries)
     elif not entries:
@@ -84,8 +70,9 @@ def show(
     """Show an entry's steps, and the record of each version."""
     from comitia.store.learning import catalog
 
-    entry = _in_store(catalog.get, name, version=version, squad=squad, scope=tenant)
-    versions = _in_store(catalog.versions, entry.id)
+    with database() as db:
+        entry = catalog.get(db, name, version=version, squad=squad, scope=tenant)
+        versions = catalog.versions(db, entry.id)
     if as_json:
         output.print_json(entry.model_dump(mode="json") | {"versions": versions})
         return
@@ -125,7 +112,8 @@ def export(
     """Print an entry as a team, to paste into its squad's file."""
     from comitia.store.learning import catalog
 
-    entry = _in_store(catalog.get, name, version=version, squad=squad, scope=tenant)
+    with database() as db:
+        entry = catalog.get(db, name, version=version, squad=squad, scope=tenant)
     team = {"teams": {entry.name: {"description": entry.description, "flow": entry.definition}}}
     if as_json:
         output.print_json(team)
@@ -134,8 +122,6 @@ def export(
 
 
 def _yaml(data: object) -> str:
-    from io import StringIO
-
     from ruamel.yaml import YAML
 
     # YAML escapes control characters itself, so the text is safe for a terminal and still exact.
@@ -157,12 +143,11 @@ def retire(
     """Stop offering an entry. Retiring one version goes back to the one before."""
     from comitia.store.learning import catalog
 
-    entry = _in_store(catalog.retire, name, writes=True, version=version, squad=squad, scope=tenant)
-    if as_json:
-        output.print_json(entry)
-    else:
-        undo = output.command("catalog", "approve", entry.id, "--version", entry.version)
-        output.say(f"Retired {f'version {version} of ' if version else ''}{entry.name}. To undo: {undo}")
+    with database(writing=True) as db:
+        entry = catalog.retire(db, name, version=version, squad=squad, scope=tenant)
+    undo = output.command("catalog", "approve", entry.id, "--version", entry.version)
+    retired = f"Retired {f'version {version} of ' if version else ''}{entry.name}."
+    output.print_result(entry, f"{retired} To undo: {undo}", as_json=as_json)
 
 
 @commands.command()
@@ -177,10 +162,6 @@ def approve(
     """Let a pending or retired entry be used."""
     from comitia.store.learning import catalog
 
-    entry = _in_store(
-        catalog.approve, name, decider(by), writes=True, version=version, squad=squad, scope=tenant
-    )
-    if as_json:
-        output.print_json(entry)
-    else:
-        output.say(f"Approved version {entry.version} of {entry.name}.")
+    with database(writing=True) as db:
+        entry = catalog.approve(db, name, decider(by), version=version, squad=squad, scope=tenant)
+    output.print_result(entry, f"Approved version {entry.version} of {entry.name}.", as_json=as_json)

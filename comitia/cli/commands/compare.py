@@ -22,11 +22,6 @@ if TYPE_CHECKING:
 _LOOK_SECONDS = 1
 
 
-def register(app: typer.Typer) -> None:
-    """Add the command."""
-    app.command()(compare)
-
-
 def compare(
     files: Annotated[
         list[Path],
@@ -109,9 +104,9 @@ def _variants(files: list[Path], baseline: str | None) -> "tuple[Squad, Squad]":
 
 
 async def _compare(experiment: "Experiment", codes: "list[Code]", elsewhere: str | None) -> "Comparison":
-    from comitia.cli.session import PRIVATE_PREFIX
     from comitia.starter import connect
     from comitia.starter.quality import comparison_name, start_comparison
+    from comitia.worker.on_demand import PRIVATE_PREFIX
 
     async with connect(start_server=not elsewhere) as client:
         # The same comparison has the same queue, so that the same command takes it up again.

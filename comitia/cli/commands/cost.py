@@ -1,6 +1,5 @@
 """`comitia cost`."""
 
-from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,6 +7,7 @@ import typer
 from comitia.cli import options, periods
 from comitia.cli.output import count, money, note, print_json, print_table, say
 from comitia.cli.periods import percent
+from comitia.cli.resources import database
 from comitia.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
@@ -15,11 +15,6 @@ if TYPE_CHECKING:
     from comitia.quality.spend import Cost
 
 _SHOWN_RUNS = 20
-
-
-def register(app: typer.Typer) -> None:
-    """Add the command."""
-    app.command()(cost)
 
 
 def cost(
@@ -42,14 +37,13 @@ def cost(
     from comitia.quality.cost import cost_report
     from comitia.quality.spend import Tiers
     from comitia.settings import Settings
-    from comitia.store.database import Store
     from comitia.store.records import runs
 
     periods.require_one_format(as_json, as_csv)
     # Two kinds of row in one sheet would be summed twice.
     dimensions = _dimensions(by or ["agent" if as_csv and run else "run" if as_csv else "agent,run"])
     scope, settings = periods.scope_of(since, until, squad, context), Settings.load()
-    with closing(Store(settings)) as store, store.reading() as db:
+    with database() as db:
         scope.lineage = runs.find(db, run).lineage if run else None
         limit = limit or (None if as_json or as_csv else _SHOWN_RUNS)
         report = cost_report(db, scope, dimensions, limit=limit, tiers=Tiers(settings.tiers, settings.prices))

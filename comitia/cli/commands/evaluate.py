@@ -8,15 +8,11 @@ import typer
 
 from comitia.cli import jobs, options
 from comitia.cli.output import ExitCode, count, money, note, print_json, print_table, say
+from comitia.cli.resources import database
 from comitia.errors import InputError
 
 if TYPE_CHECKING:
     from comitia.protocol.scores import Evaluation
-
-
-def register(app: typer.Typer) -> None:
-    """Add the command."""
-    app.command("eval")(evaluate)
 
 
 def evaluate(
@@ -31,7 +27,7 @@ def evaluate(
     as_json: options.AsJson = False,
 ) -> None:
     """Have a judge score a finished run."""
-    evaluation = asyncio.run(_stored(run) if stored else _judged(run, rubric, budget, judge, task_queue))
+    evaluation = _stored(run) if stored else asyncio.run(_judged(run, rubric, budget, judge, task_queue))
     if as_json:
         print_json(evaluation)
     elif not evaluation.error:
@@ -44,14 +40,13 @@ def evaluate(
         raise typer.Exit(ExitCode.FAILED)
 
 
-async def _stored(name: str) -> "Evaluation":
-    from comitia.starter import connect
+def _stored(name: str) -> "Evaluation":
     from comitia.store.quality import scores
     from comitia.store.records import runs
 
-    async with connect() as client:
-        run = await client.store.read(runs.find, name)
-        found = await client.store.read(scores.evaluations_of, run.run_id)
+    with database() as db:
+        run = runs.find(db, name)
+        found = scores.evaluations_of(db, run.run_id)
     if not found:
         raise InputError(f"Run {run.run_id} has not been judged. Leave out --stored to judge it.")
     return next((evaluation for evaluation in found if not evaluation.error), found[0])
@@ -60,13 +55,12 @@ async def _stored(name: str) -> "Evaluation":
 async def _judged(
     name: str, rubric: Path | None, budget: str | None, judge: str | None, task_queue: str | None
 ) -> "Evaluation":
-    from comitia.cli.queues import noted_sources
-    from comitia.cli.session import private_queue
     from comitia.quality.evidence import gather
     from comitia.squad.assessment import Judging
     from comitia.squad.loading.files import load_squads
     from comitia.starter import connect
     from comitia.starter.quality import evaluate
+    from comitia.worker.on_demand import noted_sources, private_queue
 
     async with connect(task_queue=task_queue or private_queue(), start_server=not task_queue) as client:
         evidence = await client.store.read(gather, name)

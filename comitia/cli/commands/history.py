@@ -1,21 +1,15 @@
 """`comitia list`, `status` and `show`. They read the store, and need no worker or server."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from comitia.cli import options, output
+from comitia.cli.resources import with_client
 from comitia.errors import InputError, did_you_mean
 
 # A narrower terminal leaves out the task, and then the workflow id.
 _WIDE, _ROOMY = 150, 110
-
-
-def register(app: typer.Typer) -> None:
-    """Add the commands."""
-    app.command("list")(list_runs)
-    for command in (status, show):
-        app.command()(command)
 
 
 def list_runs(
@@ -35,27 +29,15 @@ def list_runs(
     as_json: options.AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    import asyncio
-    from collections.abc import Sequence
-    from typing import get_args
-
     from comitia.cli import views
     from comitia.protocol.public import Status
-    from comitia.starter import connect
-    from comitia.store.records.runs import RunSummary
 
-    wanted, values = (
-        [word.strip() for s in statuses or () for word in s.split(",")],
-        options.parse_context(context),
-    )
+    wanted = [word.strip() for s in statuses or () for word in s.split(",")]
+    values = options.parse_context(context)
     for word in set(wanted) - set(get_args(Status)):
         raise InputError(f"'{word}' is not a status. {did_you_mean(word, get_args(Status))}")
 
-    async def search() -> Sequence[RunSummary]:
-        async with connect() as client:
-            return await client.list(status=wanted, squad=squad, context=values, limit=limit)
-
-    found = asyncio.run(search())
+    found = with_client(lambda client: client.list(status=wanted, squad=squad, context=values, limit=limit))
     if as_json:
         output.print_json(found)
         return
@@ -85,17 +67,14 @@ def list_runs(
 
 def status(run: options.Run, as_json: options.AsJson = False) -> None:
     """Show where a run stands, and what it is waiting for."""
-    import asyncio
-
     from comitia.cli import views
     from comitia.protocol.public import RunState
-    from comitia.starter import connect
+    from comitia.starter import Client
 
-    async def read() -> RunState:
-        async with connect() as client:
-            return await (await client.handle(run)).state()
+    async def read(client: Client) -> RunState:
+        return await (await client.handle(run)).state()
 
-    state = asyncio.run(read())
+    state = with_client(read)
     if as_json:
         output.print_json(state)
         return
@@ -117,26 +96,23 @@ def show(
     as_json: options.AsJson = False,
 ) -> None:
     """Show a run in full: steps, decisions, costs and result."""
-    import asyncio
-
     from comitia.cli import reports
-    from comitia.starter import connect
+    from comitia.starter import Client
 
-    async def read() -> None:
-        async with connect() as client:
-            handle = await client.handle(run)
-            report = await handle.report()
-            if step is not None:
-                report = reports.narrowed(report, step)
-            if as_json:
-                output.print_json(report)
-            elif step is not None:
-                reports.print_steps(report)
-            else:
-                reports.print_run(report, await handle.recorded_state())
-            if out:
-                written = await reports.write_deliverable(handle, report.result, out)
-                for line in [f"Wrote {path}" for path in written] or ["There is nothing to write yet."]:
-                    output.note(line)
+    async def read(client: Client) -> None:
+        handle = await client.handle(run)
+        report = await handle.report()
+        if step is not None:
+            report = reports.narrowed(report, step)
+        if as_json:
+            output.print_json(report)
+        elif step is not None:
+            reports.print_steps(report)
+        else:
+            reports.print_run(report, await handle.recorded_state())
+        if out:
+            written = await reports.write_deliverable(handle, report.result, out)
+            for line in [f"Wrote {path}" for path in written] or ["There is nothing to write yet."]:
+                output.note(line)
 
-    asyncio.run(read())
+    with_client(read)

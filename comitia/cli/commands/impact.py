@@ -1,21 +1,14 @@
 """`comitia impact`."""
 
-from contextlib import closing
 from typing import TYPE_CHECKING
-
-import typer
 
 from comitia.cli import options, periods
 from comitia.cli.output import duration, money, print_json, print_table, say
 from comitia.cli.periods import percent
+from comitia.cli.resources import database
 
 if TYPE_CHECKING:
     from comitia.quality.impact import SquadImpact
-
-
-def register(app: typer.Typer) -> None:
-    """Add the command."""
-    app.command()(impact)
 
 
 def impact(
@@ -28,12 +21,10 @@ def impact(
 ) -> None:
     """Set each squad's cost against the manual hours that it declares."""
     from comitia.quality.impact import impact_report
-    from comitia.settings import Settings
-    from comitia.store.database import Store
 
     periods.require_one_format(as_json, as_csv)
     scope = periods.scope_of(since, until, squad, context)
-    with closing(Store(Settings.load())) as store, store.reading() as db:
+    with database() as db:
         report = impact_report(db, scope)
     if as_json:
         print_json(report)

@@ -8,16 +8,11 @@ from typing import Annotated
 import typer
 
 from comitia.cli import options
-from comitia.cli.output import ExitCode, clock, count, print_json, print_table, say, text
+from comitia.cli.output import ExitCode, clock, count, print_json, print_result, print_table, text
+from comitia.cli.resources import with_client
 from comitia.errors import InputError
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim"}
-
-
-def register(app: typer.Typer) -> None:
-    """Add the commands."""
-    for command in (doctor, prune, trace):
-        app.command()(command)
 
 
 def doctor(
@@ -63,37 +58,29 @@ def prune(
         # Rows deleted beside the wrong files would leave the right ones unaccounted for.
         store.require_artifacts(claim=False)
         pruned = retention.prune(store, age, dry_run=dry_run)
-    if as_json:
-        return print_json(pruned)
-    say(
+    sentence = (
         f"{'Would delete' if dry_run else 'Deleted'} {count(pruned.runs, 'run')} that ended before "
         f"{clock(pruned.before)}: {count(sum(pruned.rows.values()), 'row')}, and "
         f"{count(pruned.files, 'file')} of {count(pruned.bytes, 'byte')}."
     )
-    return None
+    print_result(pruned, sentence, as_json=as_json)
 
 
 def trace(run: options.Run, as_json: options.AsJson = False) -> None:
     """Send an ended run's trace to the OTLP endpoint, as workers do by themselves."""
-    from comitia.settings import Settings
-    from comitia.starter import connect
+    from comitia.starter import Client
     from comitia.telemetry import tracing
 
     if not tracing.is_tracing():
         raise InputError("There is nowhere to send a trace. Set OTEL_EXPORTER_OTLP_ENDPOINT.")
-    settings = Settings.load()
 
-    async def send() -> tuple[str, int]:
-        async with connect(settings=settings) as client:
-            found = await (await client.handle(run)).summary()
-            if found.is_open:
-                raise InputError(f"Run {found.run_id} is still open. Its trace is whole once it ends.")
-            return found.trace_id, tracing.export_trace(
-                client.store, found, with_content=settings.trace_content
-            )
+    async def send(client: Client) -> tuple[str, int]:
+        found = await (await client.handle(run)).summary()
+        if found.is_open:
+            raise InputError(f"Run {found.run_id} is still open. Its trace is whole once it ends.")
+        with_content = client.connection.settings.trace_content
+        return found.trace_id, tracing.export_trace(client.store, found, with_content=with_content)
 
-    trace_id, spans = asyncio.run(send())
-    if as_json:
-        print_json({"trace_id": trace_id, "spans": spans})
-    else:
-        say(f"Sent trace {trace_id}, with {count(spans, 'span')}.")
+    trace_id, spans = with_client(send)
+    sentence = f"Sent trace {trace_id}, with {count(spans, 'span')}."
+    print_result({"trace_id": trace_id, "spans": spans}, sentence, as_json=as_json)

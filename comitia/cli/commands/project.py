@@ -19,12 +19,6 @@ _SCAFFOLD = ("squad.yaml", "tools.py", "test_squad.py")
 _NAME_CHARACTERS = 40
 
 
-def register(app: typer.Typer) -> None:
-    """Add the commands."""
-    for command in (init, check):
-        app.command()(command)
-
-
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
     as_json: options.AsJson = False,

@@ -1,5 +1,6 @@
 """`comitia run`, `start` and `resume`."""
 
+import asyncio
 import sys
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
@@ -25,12 +26,6 @@ Strict = Annotated[
 ]
 
 _PICKUP_SECONDS = 20
-
-
-def register(app: typer.Typer) -> None:
-    """Add the commands."""
-    for command in (run, start, resume):
-        app.command()(command)
 
 
 def _load(file: Path, model: str | None, price: str | None) -> "Squad":
@@ -84,28 +79,30 @@ def run(
     """
     squad = _load(file, model, price)
     given = _given(task, input, files, context, budget)
-    from comitia.cli import queues, run_control, session, views
+    from comitia.cli import run_control, views
+    from comitia.starter.needs import require_key
+    from comitia.worker import on_demand
 
     if squad.agents and not rehearse:
-        session.require_key()
+        require_key()
 
-    async def opening(driver: "RunControl") -> None:
-        queue = await driver.held.enter_async_context(queues.own_queue(driver.client, [file], [squad]))
+    async def act(control: "RunControl") -> None:
+        queue = await control.held.enter_async_context(on_demand.own_queue(control.client, [file], [squad]))
         chosen: StartOptions = {**given, "id": id, "model": model, "rehearse": rehearse, "task_queue": queue}
         chosen["strict"] = strict
-        handle = await driver.client.start(squad, task, **chosen)
+        handle = await control.client.start(squad, task, **chosen)
         if handle.is_new:
             output.note(f"Run {handle.run_id}{f' ({views.REHEARSAL})' if rehearse else ''}", "dim")
-            driver.follow(handle)
+            control.follow(handle)
             return
-        earlier = await driver.find(handle.run_id)
+        earlier = await control.find(handle.run_id)
         if rehearse and not earlier.rehearsal:
             raise InputError(f"'{id}' is the id of an open run that is no rehearsal. Choose another --id.")
         output.warn(f"Run {handle.run_id} is already open as '{id}'. Following it, with its own task.")
         _warn_of_differences(handle.differs)
-        await driver.attend(earlier, "models")
+        await control.attend(earlier, "models")
 
-    run_control.finish(run_control.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
+    run_control.run_and_report(act, as_json=as_json, out=out, by=by)
 
 
 def start(
@@ -127,21 +124,22 @@ def start(
 
     It needs `comitia up FILES` or `comitia worker FILES` to be running.
     """
-    import asyncio
 
     squad = _load(file, model, price)
     given = _given(task, input, files, context, budget)
-    from comitia.cli import queues, run_control, views
+    from comitia.cli import run_control, views
     from comitia.settings import Settings
     from comitia.stack import kept_up, running_server
     from comitia.starter import connect
     from comitia.starter.connection import is_embedded
+    from comitia.starter.handle import until_opened
+    from comitia.worker import on_demand
 
     async def launch() -> None:
         home = Settings.load().home
         async with connect(task_queue=task_queue) as client:
             has_server = not is_embedded() or running_server(home) is not None
-            has_worker = has_server and await queues.is_polled(client, task_queue, patient=True)
+            has_worker = has_server and await on_demand.is_polled(client, task_queue, patient=True)
             if is_embedded() and not (kept_up(home) or has_worker):
                 raise UnavailableError(
                     f"Nothing would advance the run once this command has left. Keep "
@@ -149,18 +147,10 @@ def start(
                 )
             chosen: StartOptions = {**given, "id": id, "model": model, "rehearse": rehearse, "strict": strict}
             handle = await client.start(squad, task, **chosen)
-            # The worker opens a run's record, or refuses it, in moments; either is worth the wait.
-            deadline = asyncio.get_running_loop().time() + (_PICKUP_SECONDS if has_worker else 0)
-            while not (state := await handle.recorded_state(reconcile=True)).squad and state.is_open:
-                if asyncio.get_running_loop().time() > deadline:
-                    break
-                await asyncio.sleep(0.1)
+            state = await until_opened(handle, _PICKUP_SECONDS if has_worker else 0)
         if state.error and not state.squad:
             run_control.finish(run_control.CommandEnding(state), as_json=as_json)
-        if as_json:
-            output.print_json(state)
-        else:
-            output.say(state.run_id)
+        output.print_result(state, state.run_id, as_json=as_json)
         verb = "Started" if handle.is_new else "Already open:"
         label = f" ({views.REHEARSAL})" if state.rehearsal or (rehearse and handle.is_new) else ""
         output.note(f"{verb} {state.workflow_id}{label}. See: {output.command('status', state.workflow_id)}")
@@ -195,12 +185,16 @@ def resume(
     """
     caps = options.parse_budget(budget)
     edited = _load(squad_file, model, price) if squad_file else None
-    from comitia.cli import queues, run_control, session
-    from comitia.squad.loading.files import read_squad
-    from comitia.store.records import runs
+    from temporalio.service import RPCError
 
-    async def opening(driver: "RunControl") -> None:
-        client, earlier = driver.client, await driver.reconciled(run, assume_lost=True)
+    from comitia.cli import run_control
+    from comitia.squad.loading.files import read_squad
+    from comitia.starter.needs import require_key
+    from comitia.store.records import reconciling, runs
+    from comitia.worker import on_demand
+
+    async def act(control: "RunControl") -> None:
+        client, earlier = control.client, await control.reconciled(run, assume_lost=True)
         is_changed = any((budget, squad_file, from_step, model, price))
         if earlier.is_open:
             if is_changed:
@@ -208,32 +202,34 @@ def resume(
                     f"Run {earlier.run_id} is still open, so it cannot be changed. Resume it as it is, "
                     f"or first end it with: {output.command('cancel', earlier.run_id)}"
                 )
-            await driver.attend(earlier, "maybe models" if earlier.status == "waiting_human" else "models")
+            await control.attend(earlier, "maybe models" if earlier.status == "waiting_human" else "models")
             return
         squad, queue = edited, earlier.task_queue
+        manifest = await client.store.read(runs.manifest, earlier.run_id)
         if price and squad is None:
-            manifest = await client.store.read(runs.manifest, earlier.run_id)
             squad = options.priced(read_squad(manifest and manifest.squad), model, price)
         # A command that died between a run's last record and its close has left that to be done.
-        if await queues.is_unclosed(client, earlier):
-            with suppress(UnavailableError):
-                async with queues.attending(client, earlier, "nothing"):
+        with suppress(UnavailableError, RPCError):
+            found = await reconciling.describe(
+                await client.connection.get(), earlier.run_id, earlier.workflow_id
+            )
+            if found and found.close_time is None:
+                async with on_demand.ensure_worker(client, earlier, "nothing", output.warn):
                     await (await client.handle(earlier.run_id)).closed()
-        if queue.startswith(session.PRIVATE_PREFIX) or not await queues.is_polled(client, queue):
+        if queue.startswith(on_demand.PRIVATE_PREFIX) or not await on_demand.is_polled(client, queue):
             if squad_file and edited:
                 if edited.agents and not earlier.rehearsal:
-                    session.require_key("leave the run as it is")
-                serving = queues.own_queue(client, [squad_file], [edited])
+                    require_key("leave the run as it is")
+                serving = on_demand.own_queue(client, [squad_file], [edited])
             else:
-                files = await queues.noted_sources(client, queue) or []
-                serving = queues.own_queue(
-                    client, files, *await queues.load_for(client, earlier, files, "models")
-                )
-            queue = await driver.held.enter_async_context(serving)
+                files = await on_demand.noted_sources(client, queue) or []
+                loaded = on_demand.load_for(earlier, manifest, files, "models", output.warn)
+                serving = on_demand.own_queue(client, files, *loaded)
+            queue = await control.held.enter_async_context(serving)
         handle = await client.resume(
             earlier.run_id, budget=caps, squad=squad, from_step=from_step, model=model, task_queue=queue
         )
         output.note(f"Run {handle.run_id} resumes {earlier.run_id}", "dim")
-        driver.follow(handle)
+        control.follow(handle)
 
-    run_control.finish(run_control.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
+    run_control.run_and_report(act, as_json=as_json, out=out, by=by)

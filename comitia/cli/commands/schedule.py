@@ -1,6 +1,5 @@
 """`comitia schedule`."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
@@ -8,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 import typer
 
 from comitia.cli import options
-from comitia.cli.output import clock, one_line, print_json, print_table, say
+from comitia.cli.output import clock, one_line, print_json, print_result, print_table, say
+from comitia.cli.resources import with_client
 
 if TYPE_CHECKING:
     from comitia.starter.schedules import Schedules, ScheduleSummary
@@ -22,28 +22,16 @@ _VERBS = {
     "delete": ("Delete a schedule. Its runs stay.", "Deleted"),
 }
 
-
-def register(app: typer.Typer) -> None:
-    """Add the group of commands."""
-    group = typer.Typer(no_args_is_help=True, help="Run a squad on a Temporal Schedule.")
-    group.command()(create)
-    group.command("list")(list_schedules)
-    for verb, (description, done) in _VERBS.items():
-        group.command(verb, help=description)(_command_for(verb, done))
-    app.add_typer(group, name="schedule")
+commands = typer.Typer(no_args_is_help=True, help="Run a squad on a Temporal Schedule.")
 
 
 def _with_schedules(work: "Callable[[Schedules], Awaitable[T]]") -> T:
-    from comitia.starter import connect
     from comitia.starter.schedules import Schedules
 
-    async def connected() -> T:
-        async with connect() as client:
-            return await work(Schedules(client))
-
-    return asyncio.run(connected())
+    return with_client(lambda client: work(Schedules(client)))
 
 
+@commands.command()
 def create(
     squad: Annotated[
         str, typer.Argument(metavar="SQUAD", help="A squad file, or a name that the worker serves.")
@@ -97,6 +85,7 @@ def create(
         _print([made])
 
 
+@commands.command("list")
 def list_schedules(as_json: options.AsJson = False) -> None:
     """List the schedules."""
     found = _with_schedules(lambda schedules: schedules.list())
@@ -114,12 +103,13 @@ def _command_for(verb: str, done: str) -> Callable[..., None]:
         as_json: options.AsJson = False,
     ) -> None:
         summary = _with_schedules(lambda schedules: getattr(schedules, verb)(id))
-        if as_json:
-            print_json(summary)
-        else:
-            say(f"{done} the schedule '{id}'.")
+        print_result(summary, f"{done} the schedule '{id}'.", as_json=as_json)
 
     return command
+
+
+for _verb, (_help, _done) in _VERBS.items():
+    commands.command(_verb, help=_help)(_command_for(_verb, _done))
 
 
 def _print(schedules: "Sequence[ScheduleSummary]") -> None:

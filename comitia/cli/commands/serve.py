@@ -1,5 +1,10 @@
 """`comitia serve`."""
 
+import asyncio
+import getpass
+import signal
+import sys
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +12,7 @@ import typer
 
 from comitia.cli import options
 from comitia.cli.output import print_json, say, warn
+from comitia.errors import InputError
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -19,11 +25,6 @@ PublicUrl = Annotated[
     str | None,
     typer.Option(metavar="URL", envvar="COMITIA_PUBLIC_URL", help="Where people reach the server."),
 ]
-
-
-def register(app: typer.Typer) -> None:
-    """Add the command."""
-    app.command()(serve)
 
 
 def serve(
@@ -43,15 +44,12 @@ def serve(
     as_json: options.AsJson = False,
 ) -> None:
     """Serve the dashboard and the HTTP API."""
-    import asyncio
-    import signal
-    from contextlib import AsyncExitStack
-
-    from comitia.cli import session
     from comitia.settings import Settings
     from comitia.squad.loading.files import load_squads
     from comitia.starter import connect
+    from comitia.starter.needs import has_key
     from comitia.web import Site, listen, run_server
+    from comitia.worker.on_demand import worker_on
 
     settings, squads = Settings.load(), load_squads(files) if files else []
     # A worker with no squads would take other workers' runs from the queue, and fail them.
@@ -67,13 +65,13 @@ def serve(
                 squads,
                 has_worker=has_worker,
                 may_start_workers=worker,
-                rehearsals_only=worker and not session.has_key(),
+                rehearsals_only=worker and not has_key(),
                 public_url=public_url,
                 temporal_ui=temporal_ui,
             )
             await client.connection.get()
             if has_worker:
-                await stack.enter_async_context(session.worker_on(client, task_queue, squads))
+                await stack.enter_async_context(worker_on(client, task_queue, squads))
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, site.stopping.set)
             code = await client.store.write(_own_link) if link else None
@@ -84,10 +82,6 @@ def serve(
 
 
 def _own_link(db: "Connection") -> str:
-    import getpass
-    from contextlib import suppress
-
-    from comitia.errors import InputError
     from comitia.store.access import tokens
 
     # The login, as the other commands sign decisions. A container's user may have none.
@@ -97,8 +91,6 @@ def _own_link(db: "Connection") -> str:
 
 
 def _announce(site: "Site", host: str, port: int, code: str | None, *, as_json: bool) -> None:
-    import sys
-
     from comitia.web.site import sign_in_link
 
     shown = "localhost" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host

@@ -19,12 +19,6 @@ GateId = Annotated[str | None, typer.Argument(metavar="[ID]", help="The approval
 Comment = Annotated[str | None, typer.Option("--comment", "-m", metavar="TEXT", help="Why, for the record.")]
 
 
-def register(app: typer.Typer) -> None:
-    """Add the commands."""
-    for command in (approve, reject, revise, say, cancel):
-        app.command()(command)
-
-
 def approve(
     run: options.Run,
     id: GateId = None,
@@ -90,21 +84,19 @@ def say(
 ) -> None:
     """Send a message to an interactive swarm, and print its reply."""
     from comitia.cli import run_control
+    from comitia.starter.needs import message_needs
 
     if message is None and not end:
         raise InputError("Give a message, or --end.")
 
-    async def opening(driver: "RunControl") -> None:
-        follower = await driver.attend(await _open_run(driver, run), "models" if message else "maybe models")
+    async def act(control: "RunControl") -> None:
+        follower = await control.attend(await _open_run(control, run), message_needs(message))
         await follower.say(message, end=end)
 
-    ending = run_control.drive(opening, as_json=as_json, asks=False)
+    ending = run_control.drive(act, as_json=as_json, asks=False)
     if ending.reply is None or ending.is_interrupted or not ending.state.is_open:
         run_control.finish(ending, as_json=as_json)
-    if as_json:
-        output.print_json(ending.reply)
-    else:
-        output.say(ending.reply.text)
+    output.print_result(ending.reply, ending.reply.text, as_json=as_json)
     raise typer.Exit(output.ExitCode.OK if ending.reply.ok else output.ExitCode.NOT_OK)
 
 
@@ -122,28 +114,29 @@ def cancel(
     from comitia.cli import run_control
     from comitia.store.records import runs
 
-    async def opening(driver: "RunControl") -> None:
-        handle, is_forced = await driver.client.handle(run), force
+    async def act(control: "RunControl") -> None:
+        handle, is_forced = await control.client.handle(run), force
         # A run that no worker has opened has no row, and nothing to settle.
-        if await driver.client.store.read(runs.get, handle.run_id):
-            found = await _open_run(driver, handle.run_id)
+        if await control.client.store.read(runs.get, handle.run_id):
+            found = await _open_run(control, handle.run_id)
             try:
                 if not force:
-                    await driver.attend(found, "nothing")
+                    await control.attend(found, "nothing")
             except UnavailableError:
                 is_forced = True
         await handle.cancel(force=is_forced)
         await handle.closed()
-        if driver.follower is None:
-            driver.follow(handle)
+        if control.follower is None:
+            control.follow(handle)
 
-    ending = run_control.drive(opening, as_json=as_json, asks=False)
+    ending = run_control.drive(act, as_json=as_json, asks=False)
     if ending.state.status != "cancelled":
         run_control.finish(ending, as_json=as_json)
-    if as_json:
-        output.print_json(ending.state)
-    else:
-        output.say(f"Cancelled. To go on later:\n  {output.command('resume', ending.state.run_id)}")
+    output.print_result(
+        ending.state,
+        f"Cancelled. To go on later:\n  {output.command('resume', ending.state.run_id)}",
+        as_json=as_json,
+    )
 
 
 def _decide(
@@ -164,22 +157,22 @@ def _decide(
 
     decider = options.decider(by)
 
-    async def opening(driver: "RunControl") -> None:
-        run, store = await _open_run(driver, name), driver.client.store
+    async def act(control: "RunControl") -> None:
+        run, store = await _open_run(control, name), control.client.store
         gate = _chosen(await store.read(reading.gates, run_id=run.run_id), id, run)
         replacement = None if edit is None else gate_dialogue.as_edit(edit, gate.subject)
-        follower = await driver.attend(run, await store.read(decision_needs, run.run_id, gate, action))
+        follower = await control.attend(run, await store.read(decision_needs, run.run_id, gate, action))
         follower.decided(
             await follower.run.decide(
                 action, gate.id, by=decider, comment=comment, edit=replacement, budget=budget
             )
         )
 
-    run_control.finish(run_control.drive(opening, as_json=as_json, out=out, by=by), as_json=as_json, out=out)
+    run_control.run_and_report(act, as_json=as_json, out=out, by=by)
 
 
-async def _open_run(driver: "RunControl", name: str) -> "RunSummary":
-    run = await driver.reconciled(name)
+async def _open_run(control: "RunControl", name: str) -> "RunSummary":
+    run = await control.reconciled(name)
     if not run.is_open:
         raise InputError(
             f"Run {run.run_id} has ended ({run.status}), so nothing can change it. "

@@ -1,40 +1,20 @@
 """`comitia token`."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from comitia.cli import options
 from comitia.cli.commands.serve import DEFAULT_PORT, PublicUrl
-from comitia.cli.output import clock, note, print_json, print_table, say
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+from comitia.cli.output import clock, note, print_json, print_result, print_table, say
+from comitia.cli.resources import database
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The holder, whose decisions carry this name.")]
 
-
-def register(app: typer.Typer) -> None:
-    """Add the commands."""
-    group = typer.Typer(help="Say who may use the dashboard and the HTTP API.", no_args_is_help=True)
-    group.command()(issue)
-    group.command()(link)
-    group.command("list")(list_tokens)
-    group.command()(revoke)
-    app.add_typer(group, name="token")
+commands = typer.Typer(help="Say who may use the dashboard and the HTTP API.", no_args_is_help=True)
 
 
-@contextmanager
-def _store() -> Iterator["Connection"]:
-    from comitia.settings import Settings
-    from comitia.store.database import Store
-
-    with closing(Store(Settings.load())) as store, store.writing() as db:
-        yield db
-
-
+@commands.command()
 def issue(
     name: Name,
     role: Annotated[str, typer.Option(help="viewer, approver or operator.")] = "viewer",
@@ -48,7 +28,7 @@ def issue(
     """Print a new token. With --context, it sees and starts only runs with those values."""
     from comitia.store.access import tokens
 
-    with _store() as db:
+    with database(writing=True) as db:
         secret = tokens.issue(db, name, role, options.parse_context(context), namespace or ())
     if as_json:
         print_json({"name": name, "role": role, "token": secret})
@@ -57,25 +37,24 @@ def issue(
         note(f"This is {name}'s token, as {role}. Only its hash is stored, so it cannot be shown again.")
 
 
+@commands.command()
 def link(name: Name, public_url: PublicUrl = None, as_json: options.AsJson = False) -> None:
     """Print a link that signs a token's holder in once, within an hour."""
     from comitia.store.access import tokens
     from comitia.web.site import origin_of, sign_in_link
 
     url = origin_of(public_url or f"http://127.0.0.1:{DEFAULT_PORT}")
-    with _store() as db:
+    with database(writing=True) as db:
         address = sign_in_link(url, tokens.new_link(db, name))
-    if as_json:
-        print_json({"name": name, "sign_in": address})
-    else:
-        say(address)
+    print_result({"name": name, "sign_in": address}, address, as_json=as_json)
 
 
+@commands.command("list")
 def list_tokens(as_json: options.AsJson = False) -> None:
     """List the tokens, without their secrets."""
     from comitia.store.access import tokens
 
-    with _store() as db:
+    with database(writing=True) as db:
         found = tokens.everyone(db)
     if as_json:
         print_json(found)
@@ -95,13 +74,11 @@ def list_tokens(as_json: options.AsJson = False) -> None:
         print_table(["Name", "Role", "Pinned to", "Memory", "Issued"], rows)
 
 
+@commands.command()
 def revoke(name: Name, as_json: options.AsJson = False) -> None:
     """End a token at once, with its links and browser sessions."""
     from comitia.store.access import tokens
 
-    with _store() as db:
+    with database(writing=True) as db:
         tokens.revoke(db, name)
-    if as_json:
-        print_json({"revoked": name})
-    else:
-        say(f"Revoked {name}'s token.")
+    print_result({"revoked": name}, f"Revoked {name}'s token.", as_json=as_json)

@@ -1,5 +1,10 @@
 """`comitia up` and `worker`."""
 
+import asyncio
+import json
+import logging
+import sys
+from contextlib import AsyncExitStack, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -9,12 +14,6 @@ from comitia.cli import options, output
 from comitia.errors import InputError
 
 _FILES = "Squad files, or folders of them."
-
-
-def register(app: typer.Typer) -> None:
-    """Add the commands."""
-    for command in (up, worker):
-        app.command()(command)
 
 
 def up(
@@ -42,12 +41,6 @@ def worker(
 
 
 def _serve(paths: list[Path], task_queue: str, as_json: bool) -> None:
-    import asyncio
-    import logging
-    import sys
-    from contextlib import AsyncExitStack, redirect_stdout
-
-    from comitia.cli import queues, session
     from comitia.cli.interrupts import on_interrupt
     from comitia.logs import configure_logging
     from comitia.settings import Settings
@@ -55,6 +48,8 @@ def _serve(paths: list[Path], task_queue: str, as_json: bool) -> None:
     from comitia.stack import embedded_server
     from comitia.starter import connect
     from comitia.starter.connection import configured, is_embedded
+    from comitia.starter.needs import has_key
+    from comitia.worker.on_demand import note_sources, worker_on
 
     settings, log = Settings.load(), logging.getLogger("comitia")
     if not task_queue.strip():
@@ -66,7 +61,7 @@ def _serve(paths: list[Path], task_queue: str, as_json: bool) -> None:
     configure_logging(settings.log_format)
     with redirect_stdout(sys.stderr):
         squads = load_squads(paths)
-    if any(squad.agents for squad in squads) and not session.has_key():
+    if any(squad.agents for squad in squads) and not has_key():
         log.warning("ANTHROPIC_API_KEY is not set, so only rehearsals can run. Set it and start again.")
 
     async def serve() -> None:
@@ -74,13 +69,13 @@ def _serve(paths: list[Path], task_queue: str, as_json: bool) -> None:
         with on_interrupt(stopping.set):
             async with connect(start_server=True) as client, AsyncExitStack() as held:
                 if squads:
-                    await held.enter_async_context(session.worker_on(client, task_queue, squads))
+                    await held.enter_async_context(worker_on(client, task_queue, squads))
                 address, ui_url = configured().get("target_host"), None
                 if is_embedded():
                     server = held.enter_context(embedded_server(settings.home, keep=True))
                     address, ui_url = server.address, server.ui_url
                     if squads:
-                        await queues.note_sources(client, task_queue, squad_files(paths))
+                        await note_sources(client, task_queue, squad_files(paths))
                 _announce(str(address), ui_url, task_queue, [squad.name for squad in squads], as_json)
                 await stopping.wait()
                 log.info("Stopping, once the calls in flight have finished")
@@ -89,7 +84,6 @@ def _serve(paths: list[Path], task_queue: str, as_json: bool) -> None:
 
 
 def _announce(address: str, ui_url: str | None, task_queue: str, names: list[str], as_json: bool) -> None:
-    import json
 
     if as_json:
         # One line, so that a script can wait for it.

@@ -9,7 +9,7 @@ from comitia.protocol.calls import ToolRequest, ToolResult
 from comitia.protocol.payload import Payload
 from comitia.protocol.values import Value
 from comitia.store.database import insert_new
-from comitia.store.records.ownership import require_open
+from comitia.store.ownership import require_open
 from comitia.store.tables import tool_calls
 
 # A `failed` call is known to have ended in an error, and may be tried again. A `started` one may have acted.

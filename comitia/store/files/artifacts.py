@@ -12,9 +12,8 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 
-from comitia.errors import NotFoundError, UnavailableError, needs_extra
+from comitia.errors import NotFoundError, UnavailableError
 from comitia.protocol.public import StoredFile
-from comitia.settings import Settings
 
 DIGEST = re.compile(r"[0-9a-f]{64}")
 _MARKER = "comitia-store"
@@ -137,17 +136,3 @@ class FolderArtifacts(Artifacts):
 
     def _delete(self, key: str) -> None:
         (self.folder / key).unlink()
-
-
-def open_artifacts(settings: Settings, store_id: str) -> Artifacts:
-    """Open the artifact store that the settings name.
-
-    Where stores may share a place, each has a part of it, so that pruning one never touches another's files.
-    """
-    if settings.is_self_contained:
-        return FolderArtifacts(settings.home / "artifacts")
-    if settings.artifacts_url and settings.artifacts_url.startswith("s3://"):
-        with needs_extra("s3", "COMITIA_ARTIFACTS_URL"):
-            from comitia.store.files.s3 import S3Artifacts
-        return S3Artifacts(f"{settings.artifacts_url.rstrip('/')}/{store_id}")
-    return FolderArtifacts(Path(settings.artifacts_url or settings.home / "artifacts", store_id))

@@ -24,6 +24,11 @@ def versions_where(db: Connection, *conditions: ColumnElement[bool]) -> list[Ent
     ]
 
 
+def versions_by_id(db: Connection, id: str) -> list[Entry]:
+    """Return every version of the entry with exactly this id, oldest first."""
+    return versions_where(db, entries.c.id == id)
+
+
 def _current(versions: list[Entry]) -> list[Entry]:
     """Keep each entry's newest version that is not retired, or failing that its newest."""
     current: dict[str, Entry] = {}

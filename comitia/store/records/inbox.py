@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
@@ -9,7 +10,7 @@ from sqlalchemy import Connection, Row, func, select
 from comitia.protocol.payload import Payload, to_json
 from comitia.protocol.records import GateRecord
 from comitia.store import content
-from comitia.store.records.reading import GateReport
+from comitia.store.records.reading import GateReport, gate_report
 from comitia.store.records.runs import with_context
 from comitia.store.tables import approvals, runs
 
@@ -59,6 +60,13 @@ def waiting(
     return Inbox(items=_items(db, rows), total=total)
 
 
+def backlog(db: Connection) -> tuple[int, datetime | None]:
+    """Return how many gates are pending, and when the oldest of them opened."""
+    query = select(func.count(), func.min(approvals.c.requested_at)).where(approvals.c.status == "pending")
+    pending, oldest = db.execute(query).one()
+    return pending, oldest
+
+
 def of_run(db: Connection, run_id: str, gate_id: str | None = None) -> list[InboxItem]:
     """Return a run's gates, decided or not, or just the one with an id."""
     query = _ITEMS.where(approvals.c.run_id == run_id).order_by(*_OLDEST_FIRST)
@@ -74,12 +82,7 @@ def _items(db: Connection, rows: Any) -> list[InboxItem]:
 
 
 def _item(db: Connection, row: Row[Any], revised: list[GateRecord]) -> InboxItem:
-    record = GateRecord.model_validate(row.record)
-    item = InboxItem(
-        **{**record.gate.__dict__, "subject": content.unpack(db, row.lineage, record.subject)},
-        edit=content.unpack(db, row.lineage, record.edit) if record.edit else None,
-        **{name: getattr(row, name) for name in ("run_id", "squad", "task", "rehearsal")},
-    )
+    item = InboxItem(**gate_report(db, row).__dict__, squad=row.squad, task=row.task, rehearsal=row.rehearsal)
     before = [r for r in revised if r.gate.id != item.id and r.gate.requested_at <= item.requested_at]
     by_place = {_place(earlier.gate.path): earlier for earlier in before}
     # A person who reviews is asked again one round later, at `review/2/approval` after `review/1/approval`.

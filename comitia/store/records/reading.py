@@ -1,6 +1,5 @@
 """Reads a run back in full, with no worker and no server."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -16,6 +15,7 @@ from comitia.store.calls import ledger, tool_calls
 from comitia.store.calls.ledger import LedgerEntry
 from comitia.store.records import runs
 from comitia.store.records.runs import RunSummary
+from comitia.store.reuse.journal import paths_to
 from comitia.store.tables import approvals, steps
 
 RECENT_STEPS = 200
@@ -116,7 +116,7 @@ def result_of(db: Connection, run_id: str) -> Result[Any] | None:
 
 
 def output_origin(db: Connection, run_id: str) -> Origin | None:
-    """Return what gives back the typed values in a completed run's output."""
+    """Return the origin of a completed run's output, from which its typed values are rebuilt."""
     run = runs.get(db, run_id)
     data = db.scalar(select(tables.run_details.c.outcome).where(tables.run_details.c.run_id == run_id))
     return origins.read(db, run.lineage, Outcome.model_validate(data).output) if run and data else None
@@ -150,9 +150,7 @@ def step_paths(db: Connection, run_id: str) -> list[str]:
 
 def kind_of_step_at(db: Connection, run_id: str, path: str) -> str | None:
     """Return the kind of the step at a path, or else of the nearest one above it."""
-    segments = path.split("/")
-    above = ["/".join(segments[:depth]) for depth in range(1, len(segments) + 1)]
-    query = select(steps.c.kind).where(steps.c.run_id == run_id, steps.c.path.in_(above))
+    query = select(steps.c.kind).where(steps.c.run_id == run_id, steps.c.path.in_(paths_to(path)))
     kind: str | None = db.scalar(query.order_by(func.length(steps.c.path).desc()).limit(1))
     return kind
 
@@ -174,9 +172,8 @@ def step_reports(
                 db, run.lineage, Outcome.model_validate(row.outcome).output
             )
     for spender, usage in ledger.usage_by_path(db, run.run_id).items():
-        segments = spender.split("/")
-        for depth in range(1, len(segments) + 1):
-            if report := reports.get("/".join(segments[:depth])):
+        for above in paths_to(spender):
+            if report := reports.get(above):
                 report.usage = report.usage.plus(usage)
     if not recent:
         _add_heads(db, run, reports)
@@ -199,30 +196,21 @@ def _add_heads(db: Connection, run: RunSummary, reports: dict[str, StepReport]) 
             report.heads = [*(earlier for earlier in report.heads if earlier not in continued), head]
 
 
-def gates(
-    db: Connection,
-    *,
-    run_id: str | None = None,
-    pending: bool = False,
-    context: Mapping[str, Any] | None = None,
-    limit: int | None = None,
-    offset: int = 0,
-) -> list[GateReport]:
-    """Return gates with their whole subjects, oldest first: one run's, or every run's."""
+def gates(db: Connection, *, run_id: str, pending: bool = False) -> list[GateReport]:
+    """Return a run's gates with their whole subjects, oldest first."""
     joined = approvals.join(tables.runs, approvals.c.run_id == tables.runs.c.run_id)
     query = select(approvals.c.run_id, approvals.c.record, tables.runs.c.lineage).select_from(joined)
-    query = query if run_id is None else query.where(approvals.c.run_id == run_id)
-    query = query.where(approvals.c.status == "pending") if pending else query
-    query = query.where(*runs.with_context(context)).order_by(approvals.c.requested_at, approvals.c.id)
-    reports = []
-    for row in db.execute(query.limit(limit).offset(offset)).all():
-        record = GateRecord.model_validate(row.record)
-        subject = content.unpack(db, row.lineage, record.subject)
-        edit = content.unpack(db, row.lineage, record.edit) if record.edit else None
-        reports.append(
-            GateReport(**{**record.gate.__dict__, "subject": subject}, run_id=row.run_id, edit=edit)
-        )
-    return reports
+    query = query.where(approvals.c.run_id == run_id).order_by(approvals.c.requested_at, approvals.c.id)
+    rows = db.execute(query.where(approvals.c.status == "pending") if pending else query).all()
+    return [gate_report(db, row) for row in rows]
+
+
+def gate_report(db: Connection, row: Any) -> GateReport:
+    """Read a gate from a row that has its `record`, `run_id` and `lineage`."""
+    record = GateRecord.model_validate(row.record)
+    subject = content.unpack(db, row.lineage, record.subject)
+    edit = content.unpack(db, row.lineage, record.edit) if record.edit else None
+    return GateReport(**{**record.gate.__dict__, "subject": subject}, run_id=row.run_id, edit=edit)
 
 
 def tool_reports(db: Connection, run: RunSummary, path: str | None = None) -> list[ToolReport]:

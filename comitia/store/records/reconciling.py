@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from sqlalchemy import Connection, select
 
 from comitia.protocol.failures import Fault
+from comitia.protocol.outputs import is_reference
 from comitia.protocol.public import Failure, Result, Status
 from comitia.protocol.records import Outcome
 from comitia.protocol.usage import RunUsage, Usage
@@ -93,7 +94,7 @@ async def reconcile(
 def close(db: Connection, run_id: str, ending: WorkflowEnding) -> bool:
     """Close a run without its workflow, and tell whether it was still open."""
     run, result, status, outcome = runs.get(db, run_id), ending.result, ending.status, None
-    if result and isinstance(result.output, dict) and result.output.keys() == {"ref", "bytes", "preview"}:
+    if result and is_reference(result.output):
         # Only the store ever had the whole of a large output.
         status = "failed"
     elif result:

@@ -12,10 +12,10 @@ from comitia.protocol.payload import digest
 from comitia.protocol.public import Failure, Status, StoredFile
 from comitia.protocol.records import GateRecord, Outcome, Records, RunRef, StatusRecord, StepRecord
 from comitia.protocol.values import Value, as_text
-from comitia.store import tables
-from comitia.store.calls import acts, ledger, tool_calls
+from comitia.store import ownership, tables
+from comitia.store.calls import ledger, tool_calls
 from comitia.store.database import insert_new, insert_or_replace
-from comitia.store.records import ownership
+from comitia.store.reuse import acts
 from comitia.store.tables import approvals, replies, run_details, runs, status_changes, steps
 
 _TASK_CHARACTERS = 500

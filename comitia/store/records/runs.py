@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from comitia.errors import InputError, NotFoundError
 from comitia.protocol.manifest import Manifest
@@ -22,7 +22,7 @@ _SHORTEST_PREFIX = 8
 
 
 class RunSummary(Payload):
-    """A run's row.
+    """A run's names, status and budget, as a list of runs shows them.
 
     Attributes:
         task: Its first 500 characters.
@@ -56,7 +56,7 @@ class RunSummary(Payload):
 
     @property
     def ref(self) -> RunRef:
-        """Names the run to the store's writers."""
+        """The reference that the store's functions take for this run."""
         return RunRef(run_id=self.run_id, root_id=self.lineage)
 
 
@@ -114,6 +114,12 @@ def search(
     ).all()
     usage = ledger.usage_by_run(db, [row.run_id for row in rows])
     return [RunSummary(**row._asdict(), usage=usage.get(row.run_id, Usage())) for row in rows]
+
+
+def count_open(db: Connection) -> dict[str, int]:
+    """Count the runs that have yet to end, by status."""
+    query = select(runs.c.status, func.count()).where(runs.c.status.in_(OPEN_STATUSES))
+    return {row[0]: row[1] for row in db.execute(query.group_by(runs.c.status))}
 
 
 def manifest(db: Connection, run_id: str) -> Manifest | None:

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, select
 from comitia.protocol.data import Slot
 from comitia.protocol.payload import Payload, digest, to_json, unordered_digest
 from comitia.protocol.records import RunRef
-from comitia.store.calls import acts
 from comitia.store.database import insert_or_replace
+from comitia.store.reuse import acts
 from comitia.store.tables import blobs
 
 

@@ -62,7 +62,7 @@ async def decide(site: Here, caller: Approver, run: Run, id: GateId, body: NewDe
     await run.handle.reconcile()
     _require_pending(gate := await get_approval(site, run, id))
     needs = await site.store.read(decision_needs, run.handle.run_id, gate, body.action)
-    async with site.workers.serving(run.opened(), needs_model=needs == "models"):
+    async with site.workers.serving(run.opened(), needs):
         try:
             return await run.handle.decide(
                 body.action, id, by=caller.name, comment=body.comment, edit=body.edit, budget=body.budget

@@ -9,7 +9,6 @@ from comitia.errors import NotFoundError
 from comitia.protocol.catalog import Entry
 from comitia.store.access.tokens import Identity
 from comitia.store.learning import catalog
-from comitia.store.tables.learning_tables import catalog_entries
 from comitia.web.api.access import Approver, Here, Operator, Viewer
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
@@ -18,7 +17,7 @@ EntryId = Annotated[str, Path(max_length=200)]
 
 
 def _versions(db: Connection, caller: Identity, id: str) -> list[Entry]:
-    found = catalog.versions_where(db, catalog_entries.c.id == id)
+    found = catalog.versions_by_id(db, id)
     # An entry's scope is its tenant's namespace. One with none may have been learned from anyone's run.
     if not found or not caller.may_use(found[0].scope):
         raise NotFoundError(f"The catalog has no entry with the id '{id}'. Check the address.")

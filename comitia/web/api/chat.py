@@ -12,6 +12,7 @@ from comitia.errors import UnavailableError
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Answer
 from comitia.protocol.records import Outcome
+from comitia.starter.needs import message_needs
 from comitia.store import content
 from comitia.store.records import prompt_data
 from comitia.store.records.runs import RunSummary
@@ -77,7 +78,7 @@ async def send_message(site: Here, _: Operator, run: Run, body: NewMessage) -> A
         raise RefusedError(f"The run has ended ({row.status}), so it takes no more messages.")
     try:
         async with (
-            site.workers.serving(row, needs_model=body.text is not None),
+            site.workers.serving(row, message_needs(body.text)),
             asyncio.timeout(REPLY_SECONDS),
         ):
             return await run.handle.say(body.text, end=body.end)

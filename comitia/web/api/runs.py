@@ -223,5 +223,5 @@ async def cancel_run(
     async with AsyncExitStack() as held:
         if run.row and run.row.is_open and not force:
             with suppress(UnavailableError):
-                await held.enter_async_context(site.workers.serving(run.row, must_answer=False))
+                await held.enter_async_context(site.workers.serving(run.row, "nothing", must_answer=False))
         await run.handle.cancel(force=force)

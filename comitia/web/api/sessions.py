@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
-from sqlalchemy import select
 
 from comitia.store.access import tokens
 from comitia.store.access.tokens import Identity
@@ -27,7 +26,7 @@ class SignIn(Body):
 @router.get("/health")
 async def health(site: Here) -> Health:
     """Answer if the store does."""
-    await site.store.read(lambda db: db.scalar(select(1)))
+    await site.store.ping()
     return Health()
 
 

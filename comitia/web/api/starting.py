@@ -1,7 +1,6 @@
 """The squads on offer, and starting or resuming their runs."""
 
-import asyncio
-import time
+import json
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -16,9 +15,9 @@ from comitia.squad.budget import Budget
 from comitia.squad.draw import draw_text
 from comitia.squad.estimate import call_range
 from comitia.starter import RunHandle
+from comitia.starter.handle import until_opened
 from comitia.store.access import api_starts
 from comitia.store.access.api_starts import Start
-from comitia.store.records import runs
 from comitia.web.api.access import Here, Operator, Run, Viewer, with_pins
 from comitia.web.api.bodies import Body, Upload
 from comitia.web.site import Site
@@ -110,7 +109,7 @@ async def start_run(
         )
     # One tenant's key must never find, or block, another's run.
     workflow_id = idempotency_key and f"api-{digest(sorted(caller.context.items()), idempotency_key)[:24]}"
-    fingerprint = digest(_sorted_keys(body.model_dump(mode="json")))
+    fingerprint = digest(json.loads(json.dumps(body.model_dump(mode="json"), sort_keys=True)))
     start = await site.store.read(api_starts.find, workflow_id) if workflow_id else None
     response.status_code = 200
     if start is None:
@@ -139,18 +138,12 @@ async def start_run(
 async def resume_run(site: Here, caller: Operator, run: Run, body: Resume | None = None) -> Started:
     """Continue a run that has ended, as a new run that reuses all that it finished."""
     parent, body = run.opened(), body or Resume()
-    async with site.workers.serving(parent, must_answer=False, needs_model=True) as served:
+    async with site.workers.serving(parent, "models", must_answer=False) as served:
         resumed = await site.client.resume(parent.run_id, budget=body.budget, from_step=body.from_step)
         served.add(resumed.run_id)
         start = await _noted(site, resumed, parent.squad, parent.context, caller.name)
         await _until_opened(site, start)
     return Started(run_id=start.run_id, workflow_id=start.workflow_id)
-
-
-def _sorted_keys(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _sorted_keys(data[key]) for key in sorted(data)}
-    return [_sorted_keys(item) for item in data] if isinstance(data, list) else data
 
 
 async def _noted(
@@ -164,9 +157,6 @@ async def _noted(
 async def _until_opened(site: Site, start: Start) -> None:
     """Give a worker a moment to open the run, so that its refusal is the answer to this request."""
     run = RunHandle[Any](site.store, site.client.connection, start.run_id, start.workflow_id)
-    deadline = time.monotonic() + OPENING_SECONDS
-    while time.monotonic() < deadline and not await site.store.read(runs.get, run.run_id):
-        state = await run.recorded_state(reconcile=True)
-        if state.error and not state.squad:
-            raise InputError(state.error.message)
-        await asyncio.sleep(0.05)
+    state = await until_opened(run, OPENING_SECONDS)
+    if state.error and not state.squad:
+        raise InputError(state.error.message)

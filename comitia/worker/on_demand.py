@@ -1,22 +1,26 @@
-"""Who serves a run's task queue, and serving it from this command when nobody does."""
+"""Starts a worker in this process for a run whose task queue nobody serves.
+
+The command and the API both do it this way. A queue is noted in the store with the squad files that serve it,
+so that a later process on the same machine can serve it again.
+"""
 
 import asyncio
 import os
+import secrets
+import shlex
 import socket
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from datetime import timedelta
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from temporalio.service import RPCError
 
-from comitia.cli import output
-from comitia.cli.session import PRIVATE_PREFIX, has_key, private_queue, require_key, worker_on
 from comitia.errors import InputError, UnavailableError
 from comitia.protocol.identity import workers_on
 from comitia.protocol.manifest import Manifest
-from comitia.settings import Settings
+from comitia.protocol.public import DEFAULT_TASK_QUEUE
 from comitia.squad.base import SquadError
 from comitia.squad.code import Code
 from comitia.squad.loading.files import load_squad
@@ -25,14 +29,20 @@ from comitia.squad.squad import Squad
 from comitia.stack import prepare_home
 from comitia.starter import Client
 from comitia.starter.connection import explained, is_embedded
-from comitia.starter.needs import Needs
+from comitia.starter.needs import Needs, has_key, require_key
 from comitia.store.records import runs
 from comitia.store.records.runs import RunSummary
 
+PRIVATE_PREFIX = f"{DEFAULT_TASK_QUEUE}-cli-"
 _KEPT = "The run keeps the definition that it started with."
 _LOOK_SECONDS = 0.5
 # After a restart of the server, its workers take a moment to poll again.
 _POLLER_LOOKS = 6
+
+
+def private_queue() -> str:
+    """Name a new task queue, which only one process at a time will serve."""
+    return f"{PRIVATE_PREFIX}{secrets.token_hex(6)}"
 
 
 async def note_sources(client: Client, queue: str, files: Iterable[Path]) -> None:
@@ -42,36 +52,33 @@ async def note_sources(client: Client, queue: str, files: Iterable[Path]) -> Non
 
 
 async def noted_sources(client: Client, queue: str) -> list[Path] | None:
-    """Return the squad files of a queue, or None if it is not for a command to serve."""
+    """Return the squad files of a queue, or None if it may not be served on demand."""
+    # On a shared server, any other queue is some deployment's own.
     if not queue.startswith(PRIVATE_PREFIX) and not is_embedded():
         return None
     source = await client.store.read(runs.queue_source, queue, socket.gethostname())
     return None if source is None else [Path(line) for line in source.splitlines()]
 
 
-async def is_polled(client: Client, queue: str, *, patient: bool = False) -> bool:
-    """Tell whether a worker polls a queue. With `patient`, give one a few seconds to appear."""
+async def is_polled(client: Client, queue: str, *, patient: bool = False, elsewhere: bool = False) -> bool:
+    """Tell whether a worker polls a queue.
+
+    Args:
+        patient: Give one a few seconds to appear.
+        elsewhere: Leave out this process, whose stopped workers Temporal may still list.
+    """
     temporal = await client.connection.get()
     for look in range(_POLLER_LOOKS if patient else 1):
         await asyncio.sleep(_LOOK_SECONDS if look else 0)
         with explained("list the workers"):
             identities = await workers_on(temporal, queue)
-        if any(map(_may_be_alive, identities)):
+        if any(_may_be_alive(identity, elsewhere) for identity in identities):
             return True
     return False
 
 
-async def is_unclosed(client: Client, run: RunSummary) -> bool:
-    """Tell whether Temporal still has a run open."""
-    temporal = await client.connection.get()
-    with suppress(RPCError):
-        found = await temporal.get_workflow_handle(run.workflow_id).describe(rpc_timeout=timedelta(seconds=5))
-        return found.raw_info.first_run_id == run.run_id and found.close_time is None
-    return False
-
-
-def _may_be_alive(identity: str) -> bool:
-    """Temporal lists a dead worker for a while. One of the embedded server's can be looked for."""
+def _may_be_alive(identity: str, elsewhere: bool) -> bool:
+    """Look for the process of a worker on the embedded server, since Temporal lists dead ones for a while."""
     pid, _, host = identity.partition(" ")[0].partition("@")
     if host != socket.gethostname() or not pid.isdecimal() or not is_embedded():
         return True
@@ -79,12 +86,12 @@ def _may_be_alive(identity: str) -> bool:
         os.kill(int(pid), 0)
     except OSError as error:
         return isinstance(error, PermissionError)
-    return True
+    return not (elsewhere and int(pid) == os.getpid())
 
 
-def _claim(queue: str, held: AsyncExitStack) -> bool:
+def _claim(client: Client, queue: str, held: AsyncExitStack) -> bool:
     """Become the one process that serves a private queue, until `held` closes or the process dies."""
-    home = Settings.load().home
+    home = client.store.home
     prepare_home(home)
     try:
         held.enter_context(FileLock(home / "queues" / f"{queue}.lock", timeout=0))
@@ -94,37 +101,72 @@ def _claim(queue: str, held: AsyncExitStack) -> bool:
 
 
 @asynccontextmanager
+async def worker_on(
+    client: Client, queue: str, squads: Iterable[Squad], *, tools: Iterable[object] = ()
+) -> AsyncIterator[None]:
+    """Serve a task queue from a command's process. On leaving, calls in flight get time to finish."""
+    # Each takes seconds, so the embedded server starts while the worker's modules load.
+    await asyncio.gather(client.connection.get(), asyncio.to_thread(import_module, "comitia.worker.serving"))
+    from comitia.worker.plugin import ComitiaPlugin
+    from comitia.worker.serving import working
+
+    plugin = ComitiaPlugin(*squads, tools=tools, settings=client.connection.settings, store=client.store)
+    async with working(Client(client.store, client.connection, queue), plugin, owns_process=True):
+        yield
+
+
+def no_worker(queue: str, files: Iterable[Path] = ()) -> UnavailableError:
+    """Make the error for a run that cannot be steered because nobody serves its queue."""
+    command = shlex.join(["comitia", "worker", *([*map(str, files)] or ["FILES"]), "--task-queue", queue])
+    return UnavailableError(
+        f"No worker serves the run's task queue, '{queue}', so nothing was changed. "
+        f"Start the program that began it, or: {command}"
+    )
+
+
+@asynccontextmanager
 async def own_queue(
     client: Client, files: Iterable[Path], squads: Iterable[Squad], tools: Iterable[object] = ()
 ) -> AsyncIterator[str]:
     """Serve a new private queue, noted with its squad files, and give its name."""
     queue = private_queue()
     async with AsyncExitStack() as held:
-        _claim(queue, held)
+        _claim(client, queue, held)
         await held.enter_async_context(worker_on(client, queue, squads, tools=tools))
         await note_sources(client, queue, files)
         yield queue
 
 
 @asynccontextmanager
-async def attending(client: Client, run: RunSummary, needs: Needs) -> AsyncIterator[None]:
-    """Have a worker on an open run's queue: a live one elsewhere, or else one in this process."""
+async def ensure_worker(
+    client: Client,
+    run: RunSummary,
+    needs: Needs,
+    warn: Callable[[str], None],
+    *,
+    load_in_thread: bool = False,
+) -> AsyncIterator[None]:
+    """Have a worker on a run's queue: a live one elsewhere, or else one in this process.
+
+    Args:
+        load_in_thread: Import the squads' code off the event loop, which has other requests to answer.
+    """
     queue = run.task_queue
     files = await noted_sources(client, queue)
     if files is None:
         if not await is_polled(client, queue, patient=True):
-            raise UnavailableError(
-                f"No worker serves the run's task queue, '{queue}', so nothing was changed. Start the "
-                f"program that began it, or: {output.command('worker', 'FILES', '--task-queue', queue)}"
-            )
+            raise no_worker(queue)
         yield
         return
 
     async def serve_if_free(held: AsyncExitStack) -> bool:
         is_private = queue.startswith(PRIVATE_PREFIX)
-        if not (_claim(queue, held) if is_private else not await is_polled(client, queue)):
+        if not (
+            _claim(client, queue, held) if is_private else not await is_polled(client, queue, elsewhere=True)
+        ):
             return False
-        squads, tools = await load_for(client, run, files, needs)
+        load = partial(load_for, run, await client.store.read(runs.manifest, run.run_id), files, needs, warn)
+        squads, tools = await asyncio.to_thread(load) if load_in_thread else load()
         await held.enter_async_context(worker_on(client, queue, squads, tools=tools))
         return True
 
@@ -140,46 +182,44 @@ async def attending(client: Client, run: RunSummary, needs: Needs) -> AsyncItera
             return
         # The process that serves it now may leave before the run has ended.
         async with asyncio.TaskGroup() as group:
-            understudy = group.create_task(stand_by())
+            standby = group.create_task(stand_by())
             yield
-            understudy.cancel()
+            standby.cancel()
 
 
-async def load_for(
-    client: Client, run: RunSummary, files: list[Path], needs: Needs
+def load_for(
+    run: RunSummary, manifest: Manifest | None, files: list[Path], needs: Needs, warn: Callable[[str], None]
 ) -> tuple[list[Squad], list[object]]:
     """Load what a worker needs for a run: the squads of its files, and the code beside any that is broken."""
-    manifest = await client.store.read(runs.manifest, run.run_id)
     assert manifest is not None
     if manifest.squad.get("agents") and not manifest.rehearse:
         if needs == "models":
             require_key("leave the run as it is: nothing was changed")
         elif needs == "maybe models" and not has_key():
-            output.warn(
-                "ANTHROPIC_API_KEY is not set. A later step that calls a model will fail, until resumed."
-            )
+            warn("ANTHROPIC_API_KEY is not set. A later step that calls a model will fail, until resumed.")
     squads: list[Squad] = []
     loose: list[Code] = []
     for file in files:
         try:
             squads.append(load_squad(file))
         except SquadError as error:
-            output.warn(f"{error.problems[0]}\n{_KEPT}")
+            warn(f"{error.problems[0]}\n{_KEPT}")
             with suppress(SquadError):
                 loose.append(load_code(file.parent))
         else:
             if _is_edited(squads[-1], manifest):
-                output.note(f"{file} has been edited. {_KEPT}")
+                warn(f"{file} has been edited. {_KEPT}")
     if needs != "nothing" and (missing := _missing(manifest, [*loose, *(squad.code for squad in squads)])):
         places = " or ".join(str(file.with_name("tools.py")) for file in files)
         remedy = f"Restore it in {places}" if files else "Start its worker"
         instead = ("cancel", run.run_id) if run.is_open else ("resume", run.run_id, "--squad", "FILE")
-        raise InputError(f"The run needs {', '.join(missing)}. {remedy}, or: {output.command(*instead)}")
-    return squads, [
-        item
-        for code in loose
-        for item in (*code.tools.values(), *code.toolsets.values(), *code.models.values(), code.deps)
-    ]
+        raise InputError(f"The run needs {', '.join(missing)}. {remedy}, or: comitia {shlex.join(instead)}")
+    return squads, tools_of(loose)
+
+
+def tools_of(codes: Iterable[Code]) -> list[object]:
+    """Return the tools, tool sets, output models and deps that a worker needs to serve some code."""
+    return [item for code in codes for item in code.objects() if item is not code.tier_policy]
 
 
 def _is_edited(squad: Squad, manifest: Manifest) -> bool:
