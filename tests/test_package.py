@@ -1,10 +1,18 @@
 """The shape of the package: what it exports, and which way its imports point."""
 
+import grimp
+
 import comitia
 from tests.compatibility import python_api
 
 # `Tool` and `RunSummary` hand these to the worker and the store, and no document offers them.
 ENGINE_TYPES = {"Binder", "Bound", "RunRef", "Valid"}
+KNOWN_CIRCLES = (
+    "comitia.squad.checks.",
+    "comitia.squad.squad",
+    "comitia.squad.tree",
+    "comitia.workflows.agent.",
+)
 
 
 def test_every_type_that_a_public_call_returns_is_exported():
@@ -13,3 +21,14 @@ def test_every_type_that_a_public_call_returns_is_exported():
     returned = python_api.describe([f"comitia.{name}" for name in comitia.__all__])["classes"]
     assert "comitia.store.records.reading.RunReport" in returned
     assert [path for path in returned.keys() - homes if path.rpartition(".")[2] not in ENGINE_TYPES] == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions and under `TYPE_CHECKING` count too."""
+    graph = grimp.build_graph("comitia", cache_dir=None)
+    circled = {
+        module
+        for module in graph.modules
+        if graph.find_upstream_modules(module) & graph.find_downstream_modules(module)
+    }
+    assert sorted(module for module in circled if not module.startswith(KNOWN_CIRCLES)) == []
