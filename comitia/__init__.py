@@ -47,8 +47,11 @@ if TYPE_CHECKING:
     from comitia.squad.assessment import Judging as Judging
     from comitia.squad.assessment import ManualWork as ManualWork
     from comitia.squad.assessment import Rubric as Rubric
+    from comitia.squad.base import Problem as Problem
     from comitia.squad.base import SquadError as SquadError
     from comitia.squad.budget import Budget as Budget
+    from comitia.squad.call_range import CallRange as CallRange
+    from comitia.squad.child_role import ChildRole as ChildRole
     from comitia.squad.loading.files import load_squad as load_squad
     from comitia.squad.loading.files import load_squads as load_squads
     from comitia.squad.models import Price as Price
@@ -68,6 +71,7 @@ if TYPE_CHECKING:
     from comitia.squad.patterns import Triage as Triage
     from comitia.squad.patterns import Vote as Vote
     from comitia.squad.references import From as From
+    from comitia.squad.shapes import StaticShape as StaticShape
     from comitia.squad.squad import Squad as Squad
     from comitia.squad.tiers import TierPolicy as TierPolicy
     from comitia.squad.tiers import Work as Work

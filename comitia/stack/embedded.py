@@ -137,7 +137,7 @@ def _replacing_a_dead_keeper(folder: StackFolder, port: int) -> Iterator[None]:
 
 
 def _await_stop(folder: StackFolder) -> None:
-    """As the last holder, see the keeper out, so that a finished command leaves nothing running."""
+    """If nobody else holds the home, wait for the keeper to exit, so that nothing is left running."""
     deadline = time.monotonic() + STOP_SECONDS
     while is_held(folder.keeper_lock) and not is_held(folder.holders_lock) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)

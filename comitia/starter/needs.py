@@ -13,17 +13,16 @@ from comitia.store.records import reading, runs
 # What a run is about to use. With `models`, a missing key is an error; with `maybe models`, a warning.
 Needs = Literal["nothing", "tools", "maybe models", "models"]
 
-_CREDENTIALS = (
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "ANTHROPIC_PROFILE",
-    "ANTHROPIC_FEDERATION_RULE_ID",
-)
-
 
 def has_key() -> bool:
     """Tell whether the environment gives a credential, or a model client that has its own."""
-    return any(os.environ.get(name) for name in (*_CREDENTIALS, "COMITIA_MODEL_CLIENT"))
+    return bool(
+        os.getenv("ANTHROPIC_API_KEY")
+        or os.getenv("ANTHROPIC_AUTH_TOKEN")
+        or os.getenv("ANTHROPIC_PROFILE")
+        or os.getenv("ANTHROPIC_FEDERATION_RULE_ID")
+        or os.getenv("COMITIA_MODEL_CLIENT")
+    )
 
 
 def require_key(remedy: str = "add --rehearse to walk the squad with placeholder replies") -> None:

@@ -40,13 +40,8 @@ def pack(db: Connection, run: RunRef, data: Any, limit: int = INLINE_BYTES) -> V
             f"A value of {size:,} bytes is over the limit of {MAX_VALUE_BYTES:,}. Save it as a file."
         )
     ref = digest(data)
-    put_blob(db, run, ref, text)
-    return Value(ref=ref, bytes=size, preview=(data if isinstance(data, str) else text)[:PREVIEW_CHARACTERS])
-
-
-def put_blob(db: Connection, run: RunRef, ref: str, text: str) -> None:
-    """Store JSON text for `unpack` to find under `ref`, unless something is there already."""
     insert_new(db, blobs, {"lineage": run.lineage, "hash": ref, "trace_id": run.trace_id, "data": text})
+    return Value(ref=ref, bytes=size, preview=(data if isinstance(data, str) else text)[:PREVIEW_CHARACTERS])
 
 
 def unpack(db: Connection, lineage: str, value: Value) -> Any:

@@ -16,7 +16,7 @@ from comitia.errors import InputError
 from comitia.formats import render_file
 from comitia.protocol import data
 from comitia.protocol.failures import Fault, fault
-from comitia.protocol.payload import digest, to_json
+from comitia.protocol.payload import digest
 from comitia.protocol.public import StoredFile
 from comitia.protocol.records import Records
 from comitia.protocol.values import INLINE_BYTES, Value
@@ -110,8 +110,7 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
 
     def cut(db: Connection, items: list[Any]) -> None:
         for start in range(_PAGE_ITEMS, len(items), _PAGE_ITEMS):
-            text = to_json([len(items), items[start : start + _PAGE_ITEMS]])
-            content.put_blob(db, run, page_key(start), text)
+            content.put_blob(db, run, page_key(start), [len(items), items[start : start + _PAGE_ITEMS]])
 
     if query.start:
         total, page = await services.unpack(run, Value(ref=page_key(query.start)))

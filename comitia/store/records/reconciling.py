@@ -51,7 +51,7 @@ Standing = WorkflowEnding | Literal["open", "stuck", "elsewhere"]
 
 
 async def server_marks(temporal: "TemporalClient", home: Path) -> list[str]:
-    """Name a namespace by its address and by its id, since a move changes one and a wipe the other."""
+    """Identify a namespace by both its address and its id: moving it changes one, and wiping it the other."""
     from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
     from temporalio.service import RPCError
 
@@ -78,7 +78,7 @@ async def reconcile(
     Raises:
         RPCError: Temporal did not answer.
     """
-    row = await store.read(_whereabouts, run_id)
+    row = await store.read(_location_row, run_id)
     standing = await _standing(temporal, run_id, workflow_id, row.history_id if row else None)
     if standing == "elsewhere" and (
         assume_lost
@@ -122,7 +122,7 @@ def _charge_unrecorded(db: Connection, run: runs.RunSummary, spent: RunUsage, at
             insert_new(db, tables.calls, row)
 
 
-def _whereabouts(db: Connection, run_id: str) -> Any:
+def _location_row(db: Connection, run_id: str) -> Any:
     table = tables.runs
     columns = select(table.c.history_id, table.c.server_marks, table.c.ended_at)
     return db.execute(columns.where(table.c.run_id == run_id)).first()

@@ -51,7 +51,7 @@ def assign(db: Connection, run: RunRef, place: str, items: list[Any]) -> None:
 
 
 def changed(db: Connection, run: RunRef, place: str, positions: range) -> dict[int, Slot]:
-    """Return, by position, the slots of those of these items that the first list did not have there."""
+    """Return the slot of each of these positions whose item is not the one that the first list had there."""
     history = _history(db, run, place)
     named = enumerate(history.latest[positions.start - 1 : positions.stop - 1], positions.start)
     return {at: history.slots[name] for at, name in named if history.slots[name] != Slot(at, 0)}

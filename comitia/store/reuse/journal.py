@@ -71,7 +71,7 @@ def decided(db: Connection, gate: GateQuery) -> tuple[GateRecord | None, bool]:
 
 
 def keyed_as(db: Connection, lineage: str, path: str) -> str:
-    """Return what the keys of the lineage's latest step at a path were made from."""
+    """Return the path from which the lineage's latest step at this path made its keys."""
     ours = steps.c.run_id.in_(select(runs.c.run_id).where(runs.c.lineage == lineage))
     latest = select(steps.c.state).where(ours, steps.c.path == path).order_by(steps.c.started_at.desc())
     return str((db.scalar(latest.limit(1)) or {}).get("keyed_as", path))

@@ -46,7 +46,7 @@ Offset = Annotated[int, Query(ge=0, le=1_000_000)]
 
 
 @dataclass(frozen=True)
-class Visible:
+class VisibleRun:
     """A run that the caller may see. It has no `row` until a worker has opened it."""
 
     handle: RunHandle[Any]
@@ -72,17 +72,17 @@ async def _visible(
     site: Here,
     caller: Viewer,
     run: Annotated[str, Path(max_length=1000, description="A run id, or a workflow id for its latest run.")],
-) -> Visible:
+) -> VisibleRun:
     row, start = await site.store.read(_find, run)
     found = row or start
     # One answer for both, so that a pinned token cannot learn which ids exist.
     if found is None or not caller.sees(found.context):
         raise NotFoundError(f"There is no run '{run}'. Check the address.")
     handle = RunHandle[Any](site.store, site.client.connection, found.run_id, found.workflow_id)
-    return Visible(handle, found.squad, row, start.started_by if start else None)
+    return VisibleRun(handle, found.squad, row, start.started_by if start else None)
 
 
-Run = Annotated[Visible, Depends(_visible)]
+Run = Annotated[VisibleRun, Depends(_visible)]
 
 
 def with_pins(caller: Identity, context: dict[str, Any]) -> dict[str, Any]:
