@@ -82,6 +82,7 @@ class ModelCall(RunRequest):
         checks_bound: Send nothing if the request can count more than `input_bound`, and report its `bound`.
             A workflow of version 0.1.0 leaves this off, and would not understand that answer.
         counted: What is known of the conversation's size already.
+        options: The agent's `request_options`.
     """
 
     id: str
@@ -103,6 +104,7 @@ class ModelCall(RunRequest):
     batch: bool = False
     checks_bound: bool = False
     counted: InputCount | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
 
     def worst_case(self) -> Usage:
         """Return the most that one attempt can use."""

@@ -56,8 +56,19 @@ class Recall(Definition):
         rewrite: Have the fast tier rewrite the query first, for one more call.
     """
 
-    tokens: int = Field(1500, ge=100, le=50_000)
+    tokens: int = Field(default=1500, ge=100, le=50_000)
     rewrite: bool = False
+
+
+# Marks a field that changes no request, as in `Annotated[int, NOT_SENT]`, so that a resume can reuse calls
+# that were made with another value.
+NOT_SENT = object()
+# These enter the stored hashes of version 0.1.0, each in its own way. A new field never goes here.
+_FIRST_FIELDS = frozenset(
+    {"name", "instructions", "description", "tier", "model", "fallback", "effort", "tools", "output"}
+    | {"memory", "recall", "remember", "files", "web_search", "cache", "max_tokens", "max_turns"}
+    | {"compact_at", "budget"}
+)
 
 
 class AgentOptions(TypedDict, total=False):
@@ -140,6 +151,13 @@ class Agent(Definition, Member):
     def namespaces(self) -> tuple[str | From, ...]:
         """The namespaces that it recalls from."""
         return self.memory if isinstance(self.memory, tuple) else (self.memory,) if self.memory else ()
+
+    @property
+    def request_options(self) -> dict[str, JsonValue]:
+        """The newer fields that are set and may change a request. Every hash of a call takes these in."""
+        fields = type(self).model_fields
+        sent = {name for name in fields.keys() - _FIRST_FIELDS if NOT_SENT not in fields[name].metadata}
+        return self.model_dump(mode="json", include=sent, exclude_defaults=True)
 
     @field_validator("budget")
     @classmethod

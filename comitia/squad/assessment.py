@@ -1,10 +1,11 @@
 """How a squad's work is judged, and what it is worth."""
 
-from typing import Annotated, Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from comitia.squad.base import Definition, Name
+from comitia.squad.base import Definition, Name, NameLike
 from comitia.squad.budget import Budget
 from comitia.squad.models import Tier
 
@@ -20,7 +21,11 @@ class Criterion(Definition):
 
     positional = ("question",)
     question: str = Field(pattern=r"\S", max_length=2000)
-    weight: float = Field(1, gt=0, le=1000)
+    weight: float = Field(default=1, gt=0, le=1000)
+
+    if TYPE_CHECKING:
+
+        def __init__(self, question: str, *, weight: float = ...) -> None: ...
 
 
 def _question_alone(value: Any) -> Any:
@@ -41,9 +46,21 @@ class Rubric(Definition):
     criteria: dict[
         Name, Annotated[Criterion, BeforeValidator(_question_alone, json_schema_input_type=str | Criterion)]
     ] = Field(default_factory=dict, max_length=MAX_CRITERIA)
-    checks: tuple[Name, ...] = Field((), max_length=MAX_CRITERIA)
-    guidance: str | None = Field(None, max_length=20_000)
+    checks: tuple[Name, ...] = Field(default=(), max_length=MAX_CRITERIA)
+    guidance: str | None = Field(default=None, max_length=20_000)
     memory: bool = True
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            name: str = ...,
+            criteria: Mapping[str, str | Criterion] = ...,
+            checks: Sequence[NameLike] = ...,
+            guidance: str | None = ...,
+            memory: bool = ...,
+        ) -> None: ...
 
     @model_validator(mode="after")
     def _scores_something(self) -> Self:
@@ -66,10 +83,10 @@ class Judging(Definition):
         budget: What judging one run may spend. It is no part of that run's budget.
     """
 
-    share: float = Field(0, ge=0, le=1)
+    share: float = Field(default=0, ge=0, le=1)
     rubric: Rubric | None = None
     tier: Tier = "standard"
-    model: str | None = Field(None, min_length=1)
+    model: str | None = Field(default=None, min_length=1)
     budget: Budget = Budget()
 
     @field_validator("budget")

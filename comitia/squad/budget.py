@@ -17,9 +17,9 @@ class Budget(Definition):
         on_exceeded: At the cap, `stop` with the best result so far, or `ask` a person for more.
     """
 
-    usd: float | None = Field(None, ge=0, strict=True)
-    tokens: int | None = Field(None, ge=0, strict=True)
-    calls: int | None = Field(None, ge=0, strict=True)
+    usd: float | None = Field(default=None, ge=0, strict=True)
+    tokens: int | None = Field(default=None, ge=0, strict=True)
+    calls: int | None = Field(default=None, ge=0, strict=True)
     on_exceeded: Literal["stop", "ask"] = "stop"
 
     @property

@@ -24,13 +24,13 @@ class Price(Definition):
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
-    cache_read: float | None = Field(None, ge=0)
-    cache_write: float | None = Field(None, ge=0)
-    cache_write_1h: float | None = Field(None, ge=0)
-    web_search: float = Field(0.01, ge=0)
-    long_after: int | None = Field(None, gt=0)
-    long_factor: float = Field(1, ge=1)
-    context_window: int = Field(200_000, gt=0)
+    cache_read: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
+    cache_write_1h: float | None = Field(default=None, ge=0)
+    web_search: float = Field(default=0.01, ge=0)
+    long_after: int | None = Field(default=None, gt=0)
+    long_factor: float = Field(default=1, ge=1)
+    context_window: int = Field(default=200_000, gt=0)
 
     def cost(
         self, *, input: int = 0, output: int = 0, read: int = 0, write: int = 0, write_1h: int = 0

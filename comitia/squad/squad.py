@@ -56,20 +56,20 @@ class Squad(SquadTree):
     def __init__(self, *, name: str, flow: NodeLike, **options: Unpack[SquadOptions]) -> None:
         """Take agents, teams and tools from the flow itself, or from `agents`, `teams` and `tools`."""
         fields: dict[str, Any] = dict(options)
-        members = [fields.pop("tools", ()), fields.pop("agents", ()), fields.pop("teams", ())]
-        carried = list(members_in([flow, members, fields.get("output"), fields.get("judging")]))
+        given = {key: fields.pop(key, ()) for key in ("tools", "agents", "teams")}
+        members = list(members_in([flow, given, fields.get("output"), fields.get("judging")]))
         agents: dict[str, Agent] = {}
         teams: dict[str, Team] = {}
-        for item in carried:
+        for item in members:
             if isinstance(item, Agent):
                 add_once(agents, item.name, item, "agents")
             elif isinstance(item, Team):
                 add_once(teams, item.name, item, "teams")
-        agents.update(members[1] if isinstance(members[1], Mapping) else {})
-        teams.update(members[2] if isinstance(members[2], Mapping) else {})
+        agents.update(given["agents"] if isinstance(given["agents"], Mapping) else {})
+        teams.update(given["teams"] if isinstance(given["teams"], Mapping) else {})
         deps = fields.pop("deps", None)
         super().__init__(**fields | {"name": name, "flow": flow, "agents": agents, "teams": teams})
-        self._code = Code.of([*carried, deps])
+        self._code = Code.of([*members, deps])
         require_sound(self)
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]

@@ -10,15 +10,14 @@ from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import cached_property, partial
 from hashlib import sha256
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import PydanticUserError, TypeAdapter
 
 from comitia.errors import ComitiaError
-from comitia.squad.base import Member, Problem, SquadError, parse_duration
+from comitia.squad.base import DurationLike, Member, Problem, SquadError, parse_duration
 from comitia.squad.tools.arguments import Binder, Parameters
 from comitia.squad.tools.options import checked_gate, checked_switch
 from comitia.squad.tools.results import gathered, result_type
@@ -94,10 +93,10 @@ class Tool(Member, Generic[P, R]):
         approval: bool | Callable[..., Any] = False,
         approvers: tuple[str, ...] | list[str] = (),
         required: int = 1,
-        approval_timeout: float | str | timedelta | None = None,
+        approval_timeout: DurationLike | None = None,
         idempotent: bool = False,
         attempts: int | None = None,
-        timeout: float | str | timedelta = "5m",
+        timeout: DurationLike = "5m",
     ) -> None:
         self.function = self.__wrapped__ = function
         own_name, doc = name_and_doc(function)
@@ -115,9 +114,7 @@ class Tool(Member, Generic[P, R]):
             if not (callable(function) or isinstance(function, classmethod)):
                 raise ValueError(f"{function!r:.80} is no function. Give a tool's name as name=.")
             self._refuse_losing_a_gate(approval, approvers)
-            condition, people = checked_gate(approval, approvers, required, approval_timeout)
-            self.approval = condition
-            self.approvers = people
+            self.approval, self.approvers = checked_gate(approval, approvers, required, approval_timeout)
             self._options |= {"approval": self.approval, "approvers": self.approvers, "required": required}
             self.required = required
             self.idempotent = checked_switch("idempotent", idempotent)
@@ -321,34 +318,24 @@ def _declare(function: Any, /, **options: Any) -> Tool[..., Any]:
     return Tool(function, **(kept | options))
 
 
+class ToolOptions(TypedDict, total=False):
+    """The keywords of `tool`."""
+
+    name: str | None
+    description: str | None
+    approval: bool | Callable[..., Any]
+    approvers: tuple[str, ...] | list[str]
+    required: int
+    approval_timeout: DurationLike | None
+    idempotent: bool
+    attempts: int | None
+    timeout: DurationLike
+
+
 @overload
-def tool(
-    function: Callable[P, R],
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    approval: bool | Callable[..., Any] = False,
-    approvers: tuple[str, ...] | list[str] = (),
-    required: int = 1,
-    approval_timeout: float | str | timedelta | None = None,
-    idempotent: bool = False,
-    attempts: int | None = None,
-    timeout: float | str | timedelta = "5m",
-) -> Tool[P, R]: ...
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 @overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    approval: bool | Callable[..., Any] = False,
-    approvers: tuple[str, ...] | list[str] = (),
-    required: int = 1,
-    approval_timeout: float | str | timedelta | None = None,
-    idempotent: bool = False,
-    attempts: int | None = None,
-    timeout: float | str | timedelta = "5m",
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a typed function, sync or async, into a tool. Its docstring describes it to the model.
 

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from comitia.squad.typed.dumps import SECRETS, attributes_of, everything_in, fields_of, plain, steadied
+from comitia.squad.typed.dumps import SECRETS, attributes_of, everything_in, fields_of, plain, stable_dump
 from comitia.squad.typed.inputs import Naming, Rewriter, schemas_in
 from comitia.squad.typed.origins import Origin, of_parts
 from comitia.squad.typed.snapshots import NOTHING, Restorer, UnrestorableError, put_attributes, take
@@ -40,8 +40,8 @@ class Typed:
 
     def validate(self, given: Any, *, strict: bool | None = None) -> Valid:
         """Validate JSON as it is."""
-        with _own_code():
-            return Valid(_gathered(self._adapter.validate_json(json.dumps(given), strict=strict)), given)
+        with _user_code():
+            return Valid(_with_lists(self._adapter.validate_json(json.dumps(given), strict=strict)), given)
 
     def read(self, given: Any) -> Valid:
         """Validate what a model wrote, which may hold a list or an object as JSON text."""
@@ -67,8 +67,8 @@ class Typed:
 
     def show(self, value: Any) -> Any:
         """Return a value's dump, which is the same in every process."""
-        with _own_code():
-            return steadied(
+        with _user_code():
+            return stable_dump(
                 value, self._adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
             )
 
@@ -86,7 +86,7 @@ class Typed:
     ) -> Any:
         """Rewrite JSON into the form of this type's input, adding to `computed` the fields left out."""
         rewriter = Rewriter(self._definitions, naming, lenient, computed=[] if computed is None else computed)
-        with _own_code():
+        with _user_code():
             return rewriter.rewrite(self._schema, data)
 
     def _revived(self, data: Any, origin: Origin) -> Valid | None:
@@ -111,8 +111,8 @@ class Typed:
         if not found or mixed is found[0].value:
             return found[0] if found else None
         held = [attributes_of(one.value) for one in found]
-        with _own_code():
-            value = _gathered(self._adapter.validate_python(mixed, strict=False))
+        with _user_code():
+            value = _with_lists(self._adapter.validate_python(mixed, strict=False))
         # Pydantic runs a model's own after-validators even on a finished instance.
         for one, attributes in zip(found, held, strict=True):
             put_attributes(one.value, attributes)
@@ -131,8 +131,8 @@ _of_class = lru_cache(maxsize=256)(Typed)
 
 def dump_result(value: Any) -> Any:
     """Return what a tool gave as JSON."""
-    with _own_code():
-        return steadied(value, to_jsonable_python(value, inf_nan_mode="null"), spell_nan=False)
+    with _user_code():
+        return stable_dump(value, to_jsonable_python(value, inf_nan_mode="null"), spell_nan=False)
 
 
 def origin_of(value: Any, shown: Any) -> Origin | None:
@@ -156,7 +156,7 @@ def explain(error: ValueError) -> str:
     return "; ".join(f"{'.'.join(map(str, entry['loc'])) or '$'}: {entry['msg']}" for entry in entries)[:1000]
 
 
-def _gathered(value: Any) -> Any:
+def _with_lists(value: Any) -> Any:
     """Turn each `Iterable[...]` field into a list, or showing the value would use it up."""
     for part in everything_in(value):
         held = attributes_of(part)
@@ -166,8 +166,8 @@ def _gathered(value: Any) -> Any:
 
 
 @contextmanager
-def _own_code() -> Iterator[None]:
-    """Pydantic reports a validator's `ValueError`, and lets any other exception through."""
+def _user_code() -> Iterator[None]:
+    """Turn whatever a user's validator or serializer raises into a `ValueError` that says where it is."""
     try:
         yield
     except (ValidationError, KeyboardInterrupt):

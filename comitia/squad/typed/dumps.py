@@ -64,7 +64,7 @@ def in_order(items: list[Any]) -> list[Any]:
     return sorted(items) if are_alike else sorted(items, key=json.dumps)
 
 
-def steadied(value: Any, dump: Any, spell_nan: bool = True) -> Any:
+def stable_dump(value: Any, dump: Any, spell_nan: bool = True) -> Any:
     """Return pydantic's dump of a value with its sets sorted, and NaN and the infinities as text or null."""
     while isinstance(value, RootModel):
         value = value.root
@@ -74,7 +74,7 @@ def steadied(value: Any, dump: Any, spell_nan: bool = True) -> Any:
         return json.dumps(number) if spell_nan else None
     if isinstance(dump, list):
         is_parallel = isinstance(value, COLLECTIONS) and len(value) == len(dump)
-        items = list(map(steadied, value if is_parallel else repeat(None), dump, repeat(spell_nan)))
+        items = list(map(stable_dump, value if is_parallel else repeat(None), dump, repeat(spell_nan)))
         return in_order(items) if is_parallel and isinstance(value, AbstractSet) else items
     if not isinstance(dump, dict):
         return dump
@@ -89,7 +89,7 @@ def steadied(value: Any, dump: Any, spell_nan: bool = True) -> Any:
     lost, new = [key for key in held if key not in dump], [key for key in dump if key not in held]
     if lost and len(lost) == len(new):
         held = {**held, **{key: held[old] for key, old in zip(new, lost, strict=True)}}
-    return {key: steadied(held.get(key), item, spell_nan) for key, item in dump.items()}
+    return {key: stable_dump(held.get(key), item, spell_nan) for key, item in dump.items()}
 
 
 def plain(value: Any, *, reveal: bool = False, within: tuple[int, ...] = ()) -> Any:
@@ -110,4 +110,4 @@ def plain(value: Any, *, reveal: bool = False, within: tuple[int, ...] = ()) -> 
         return Unordered(in_order(items)) if isinstance(value, AbstractSet) else items
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")
-    return steadied(value, to_jsonable_python(value, fallback=lambda _: None))
+    return stable_dump(value, to_jsonable_python(value, fallback=lambda _: None))

@@ -34,16 +34,16 @@ def edited(typed: Typed, old: Valid, shown: Any, wanted: Any, *, exactly: bool) 
     written_computed: list[Any] = []
     seen = typed.as_input(shown, "shown", computed=seen_computed)
     written = typed.as_input(wanted, "shown", computed=written_computed)
-    masks = texts_in(seen) - texts_in(_real(typed, old.value))
+    masks = texts_in(seen) - texts_in(_revealed(typed, old.value))
     fitting: list[Valid] = []
     errors: list[ValueError] = []
-    for candidate, keeps_chance in _candidates(seen, typed.as_input(old.given, "input"), written):
+    for candidate, keeps_generated in _candidates(seen, typed.as_input(old.given, "input"), written):
         try:
-            new = _validated(typed, candidate)
-            new = _with_old_chance(typed, old, new) if keeps_chance else new
+            new = typed.read(candidate)
+            new = _with_generated_values(typed, old, new) if keeps_generated else new
             computed = list(seen_computed)
             now = typed.as_input(typed.show(new.value), "shown", computed=computed)
-            real = _real(typed, new.value)
+            real = _revealed(typed, new.value)
             if left := masks & texts_in(real):
                 raise ValueError(f"{min(left)!r} is only how a value is shown. Write the value itself.")
             genuine = set(map(repr, computed))
@@ -60,19 +60,15 @@ def edited(typed: Typed, old: Valid, shown: Any, wanted: Any, *, exactly: bool) 
     raise errors[0]
 
 
-def _real(typed: Typed, value: Any) -> Any:
+def _revealed(typed: Typed, value: Any) -> Any:
     return typed.as_input(plain(value, reveal=True), "python")
 
 
-def _validated(typed: Typed, given: Any) -> Valid:
-    try:
-        return typed.validate(given)
-    except ValueError:
-        return typed.validate(typed.as_input(given, "input", lenient=True))
-
-
 def _candidates(seen: Any, given: Any, written: Any) -> Iterator[tuple[Any, bool]]:
-    """Yield inputs that may give what the person wrote, from the most to the least like the first input."""
+    """Yield inputs that may give what the person wrote, each with whether to keep generated values.
+
+    The one that is most like the first input comes first.
+    """
     yield _merged(seen, given, written, fill=False), True
     yield _merged(seen, given, written, fill=True), False
     if all(isinstance(part, dict) for part in (seen, given, written)):
@@ -118,25 +114,26 @@ def _places(seen: list[Any], written: list[Any]) -> list[int | None]:
     return [n if place is None and is_in_step and n not in used else place for n, place in enumerate(found)]
 
 
-def _with_old_chance(typed: Typed, old: Valid, new: Valid) -> Valid:
+def _with_generated_values(typed: Typed, old: Valid, new: Valid) -> Valid:
     """Keep what validating again would not give again, such as a random id or the time of the request."""
     with suppress(ValueError, UnrestorableError):
-        again, twin = (take(_validated(typed, valid.given).value) for valid in (old, new))
-        kept = _kept(take(old.value), again, take(new.value), twin)
+        again, twin = (take(typed.read(valid.given).value) for valid in (old, new))
+        kept = _merged_snapshots(take(old.value), again, take(new.value), twin)
         return Valid(typed.restorer.restore(kept, new.value), new.given)
     return new
 
 
-def _kept(old: Any, again: Any, new: Any, twin: Any) -> Any:
+def _merged_snapshots(old: Any, again: Any, new: Any, twin: Any) -> Any:
+    """Take `new`, but `old` wherever two validations of one input differ, as `again` and `twin` reveal."""
     if old == again:
         return new
     if new == again:
         return old
     all_four = (old, again, new, twin)
     if all(isinstance(part, dict) and part.keys() == old.keys() for part in all_four):
-        return {key: _kept(*(part[key] for part in all_four)) for key in new}
+        return {key: _merged_snapshots(*(part[key] for part in all_four)) for key in new}
     if all(isinstance(part, list) and len(part) == len(old) for part in all_four):
-        return list(map(_kept, *all_four))
+        return list(map(_merged_snapshots, *all_four))
     return new if new == twin else old
 
 

@@ -131,7 +131,7 @@ class ModelLoop:
             shape = run.manifest.shapes[self.shape] if self.shape else self.setup.shape
             earlier = setup_guess(self.setup, agent, shape)
         call = ModelCall(
-            id=self.step.key(asked),
+            id=self.step.key([*asked, *agent.request_options.items()]),
             path=path,
             agent=agent.name,
             model=model,
@@ -145,6 +145,7 @@ class ModelLoop:
             effort=agent.effort,
             web_search=agent.web_search,
             cache=agent.cache,
+            options=agent.request_options,
             attempt_limit=MODEL_ATTEMPTS * (2 if thread.fallback else 1),
             batch=self.step.brief.batch,
         )

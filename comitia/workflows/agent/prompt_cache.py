@@ -48,7 +48,7 @@ def _prefix(call: ModelCall) -> str | None:
         return None
     instructions = None if setup.shares_input else [setup.prompt.fingerprint, setup.guidance]
     content = [[p.value.fingerprint, p.label, p.source, p.file and p.file.sha256] for p in parts]
-    return digest(call.model, call.effort, setup.tools, instructions, content)
+    return digest(call.model, call.effort, setup.tools, instructions, content, *call.options.items())
 
 
 @asynccontextmanager

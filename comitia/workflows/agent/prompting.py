@@ -94,7 +94,8 @@ def _cache_settings(step: StepContext, agent: Agent) -> list[object]:
     tools = [agent.tools, agent.memory, agent.remember, agent.web_search]
     shows_files = step.brief.shows_files if agent.files is None else agent.files
     files = shows_files and bool(manifest.files)
-    return [manifest.model or agent.model or by_tier, agent.effort, agent.output, agent.cache, tools, files]
+    model = manifest.model or agent.model or by_tier
+    return [model, agent.effort, agent.output, agent.cache, tools, files, agent.request_options]
 
 
 def setup_guess(setup: Setup, agent: Agent, shape: Shape | None) -> int:

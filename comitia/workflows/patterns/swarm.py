@@ -318,5 +318,5 @@ class _Turn:
 
 
 def _setup_of(loop: AgentLoop, thread: Thread) -> str:
-    agent = loop.agent
-    return digest(agent.name, loop.setup.compact(), agent.web_search, thread.fallback or thread.model)
+    agent, model = loop.agent, thread.fallback or thread.model
+    return digest(agent.name, loop.setup.compact(), agent.web_search, model, *agent.request_options.items())
