@@ -6,6 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, redirect_stdout
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,7 +28,7 @@ from comitia.starter.connection import is_embedded
 from comitia.starter.needs import Needs
 from comitia.store.records import reading, runs
 from comitia.store.records.runs import RunSummary
-from comitia.worker.on_demand import ensure_worker
+from comitia.worker.on_demand import ensure_worker, load_for
 
 
 @dataclass
@@ -69,7 +70,8 @@ class RunControl:
 
     async def attend(self, run: RunSummary, needs: Needs) -> Follower:
         """See that an open run has a worker, and follow it from here on."""
-        await self.held.enter_async_context(ensure_worker(self.client, run, needs, output.warn))
+        load = partial(load_for, self.client, run, needs, output.warn)
+        await self.held.enter_async_context(ensure_worker(self.client, run, load))
         follower = self.follow(await self.client.handle(run.run_id))
         await follower.skip_the_past()
         return follower

@@ -9,9 +9,8 @@ import os
 import secrets
 import shlex
 import socket
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -32,6 +31,9 @@ from comitia.starter.connection import explained, is_embedded
 from comitia.starter.needs import Needs, has_key, require_key
 from comitia.store.records import runs
 from comitia.store.records.runs import RunSummary
+
+# Turns a queue's squad files into the squads and the further tools that its worker serves.
+Loader = Callable[[list[Path]], Awaitable[tuple[list[Squad], list[object]]]]
 
 PRIVATE_PREFIX = f"{DEFAULT_TASK_QUEUE}-cli-"
 _KEPT = "The run keeps the definition that it started with."
@@ -138,19 +140,8 @@ async def own_queue(
 
 
 @asynccontextmanager
-async def ensure_worker(
-    client: Client,
-    run: RunSummary,
-    needs: Needs,
-    warn: Callable[[str], None],
-    *,
-    load_in_thread: bool = False,
-) -> AsyncIterator[None]:
-    """Have a worker on a run's queue: a live one elsewhere, or else one in this process.
-
-    Args:
-        load_in_thread: Import the squads' code off the event loop, which has other requests to answer.
-    """
+async def ensure_worker(client: Client, run: RunSummary, load: Loader) -> AsyncIterator[None]:
+    """Have a worker on a run's queue: a live one elsewhere, or else one in this process."""
     queue = run.task_queue
     files = await noted_sources(client, queue)
     if files is None:
@@ -165,8 +156,7 @@ async def ensure_worker(
             _claim(client, queue, held) if is_private else not await is_polled(client, queue, elsewhere=True)
         ):
             return False
-        load = partial(load_for, run, await client.store.read(runs.manifest, run.run_id), files, needs, warn)
-        squads, tools = await asyncio.to_thread(load) if load_in_thread else load()
+        squads, tools = await load(files)
         await held.enter_async_context(worker_on(client, queue, squads, tools=tools))
         return True
 
@@ -187,10 +177,11 @@ async def ensure_worker(
             standby.cancel()
 
 
-def load_for(
-    run: RunSummary, manifest: Manifest | None, files: list[Path], needs: Needs, warn: Callable[[str], None]
+async def load_for(
+    client: Client, run: RunSummary, needs: Needs, warn: Callable[[str], None], files: list[Path]
 ) -> tuple[list[Squad], list[object]]:
-    """Load what a worker needs for a run: the squads of its files, and the code beside any that is broken."""
+    """Load the squads of a run's files for a command, and the code beside any file that is broken."""
+    manifest = await client.store.read(runs.manifest, run.run_id)
     assert manifest is not None
     if manifest.squad.get("agents") and not manifest.rehearse:
         if needs == "models":

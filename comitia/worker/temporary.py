@@ -6,11 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from pathlib import Path
 
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.service import RPCError
 
 from comitia.errors import ComitiaError, UnavailableError
+from comitia.squad.loading.files import load_squads
+from comitia.squad.squad import Squad
 from comitia.starter import Client
 from comitia.starter.needs import Needs
 from comitia.store.records import runs
@@ -63,7 +66,7 @@ class TemporaryWorkers:
                 raise no_worker(queue, files or ())
             yield set()
             return
-        worker = self._running.get(queue) or self._start(run, "nothing" if needs == "nothing" else "tools")
+        worker = self._running.get(queue) or self._start(run)
         worker.users += 1
         worker.run_ids.add(run.run_id)
         try:
@@ -82,17 +85,17 @@ class TemporaryWorkers:
             return False
         return True
 
-    def _start(self, run: RunSummary, needs: Needs) -> _TemporaryWorker:
+    def _start(self, run: RunSummary) -> _TemporaryWorker:
         worker = self._running[run.task_queue] = _TemporaryWorker(asyncio.get_running_loop().create_future())
-        task = asyncio.create_task(self._serve(run, needs, worker))
+        task = asyncio.create_task(self._serve(run, worker))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return worker
 
-    async def _serve(self, run: RunSummary, needs: Needs, worker: _TemporaryWorker) -> None:
+    async def _serve(self, run: RunSummary, worker: _TemporaryWorker) -> None:
         queue = run.task_queue
         try:
-            async with ensure_worker(self._client, run, needs, log.warning, load_in_thread=True):
+            async with ensure_worker(self._client, run, _load):
                 worker.ready.set_result(None)
                 await self._idle(worker)
                 del self._running[queue]
@@ -122,3 +125,8 @@ class TemporaryWorkers:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+async def _load(files: list[Path]) -> tuple[list[Squad], list[object]]:
+    """Load squads off the event loop. A broken file is an error, since nobody here would see a warning."""
+    return await asyncio.to_thread(load_squads, files), []

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from contextlib import redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -205,8 +206,8 @@ def resume(
             await control.attend(earlier, "maybe models" if earlier.status == "waiting_human" else "models")
             return
         squad, queue = edited, earlier.task_queue
-        manifest = await client.store.read(runs.manifest, earlier.run_id)
         if price and squad is None:
+            manifest = await client.store.read(runs.manifest, earlier.run_id)
             squad = options.priced(read_squad(manifest and manifest.squad), model, price)
         # A command that died between a run's last record and its close has left that to be done.
         with suppress(UnavailableError, RPCError):
@@ -214,7 +215,8 @@ def resume(
                 await client.connection.get(), earlier.run_id, earlier.workflow_id
             )
             if found and found.close_time is None:
-                async with on_demand.ensure_worker(client, earlier, "nothing", output.warn):
+                load = partial(on_demand.load_for, client, earlier, "nothing", output.warn)
+                async with on_demand.ensure_worker(client, earlier, load):
                     await (await client.handle(earlier.run_id)).closed()
         if queue.startswith(on_demand.PRIVATE_PREFIX) or not await on_demand.is_polled(client, queue):
             if squad_file and edited:
@@ -223,7 +225,7 @@ def resume(
                 serving = on_demand.own_queue(client, [squad_file], [edited])
             else:
                 files = await on_demand.noted_sources(client, queue) or []
-                loaded = on_demand.load_for(earlier, manifest, files, "models", output.warn)
+                loaded = await on_demand.load_for(client, earlier, "models", output.warn, files)
                 serving = on_demand.own_queue(client, files, *loaded)
             queue = await control.held.enter_async_context(serving)
         handle = await client.resume(
