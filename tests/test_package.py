@@ -7,12 +7,6 @@ from tests.compatibility import python_api
 
 # `Tool` and `RunSummary` hand these to the worker and the store, and no document offers them.
 ENGINE_TYPES = {"Binder", "Bound", "RunRef", "Valid"}
-KNOWN_CIRCLES = (
-    "comitia.squad.checks.",
-    "comitia.squad.squad",
-    "comitia.squad.tree",
-    "comitia.workflows.agent.",
-)
 
 
 def test_every_type_that_a_public_call_returns_is_exported():
@@ -31,4 +25,4 @@ def test_no_files_import_each_other_in_a_circle():
         for module in graph.modules
         if graph.find_upstream_modules(module) & graph.find_downstream_modules(module)
     }
-    assert sorted(module for module in circled if not module.startswith(KNOWN_CIRCLES)) == []
+    assert sorted(circled) == []
