@@ -43,7 +43,10 @@ $(VENV)/bin/uv:
 
 $(VENV)/.demo: pyproject.toml | $(VENV)/bin/uv
 	@echo "Installing Comitia with its memory extra, which brings PyTorch. The first time takes minutes."
-	$(UV) pip install --quiet --python $(VENV) --editable ".[memory]"
+	@test -n "$$UV_TORCH_BACKEND" || echo "On Linux that is about 6 GB, mostly CUDA. To leave CUDA out: make demo UV_TORCH_BACKEND=cpu"
+	$(UV) pip install --quiet --python $(VENV) --editable ".[memory]" || { \
+		test -z "$$UV_TORCH_BACKEND" || echo "If PyTorch's own index cannot be reached, run make demo without UV_TORCH_BACKEND."; \
+		exit 1; }
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(VENV)/bin/uv

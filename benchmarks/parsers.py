@@ -11,9 +11,11 @@ import sys
 import time
 from contextlib import suppress
 
-from benchmarks.hard_texts import CASES, Case
+from benchmarks import hard_documents, hard_texts
+from benchmarks.hard_texts import Case
 from comitia.errors import ComitiaError
 
+CASES = [*hard_texts.CASES, *hard_documents.CASES]
 GROWTH = 10
 MOST_RATIO = 15
 # A quicker call is repeated, so that the clock's own grain does not count.

@@ -4,7 +4,7 @@
 
 FOLDER holds corpus.jsonl, queries.jsonl and qrels.tsv. If it has a sample.txt, only the queries listed there
 are run. Each `metadata.scope` is a namespace of its own. The exit code is 1 if the whole search is below
---at-least, or no better than one of its legs.
+--at-least, or below the fused ranking or one of its legs.
 """
 
 import argparse
@@ -56,6 +56,13 @@ def read_labels(folder):
     return relevance
 
 
+def read_queries(folder, all_queries=False):
+    chosen = read_labels(folder).keys()
+    if (sample := folder / "sample.txt").exists() and not all_queries:
+        chosen &= set(sample.read_text().split())
+    return [query for query in read_lines(folder / "queries.jsonl") if query["_id"] in chosen]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -66,10 +73,7 @@ def main():
     options = parser.parse_args()
 
     relevance = read_labels(options.folder)
-    queries = [query for query in read_lines(options.folder / "queries.jsonl") if query["_id"] in relevance]
-    if (sample := options.folder / "sample.txt").exists() and not options.all_queries:
-        chosen = set(sample.read_text().split())
-        queries = [query for query in queries if query["_id"] in chosen]
+    queries = read_queries(options.folder, options.all_queries)
     corpus = defaultdict(list)
     for row in read_lines(options.folder / "corpus.jsonl"):
         document = Document(id=row["_id"], text=row["text"], title=row.get("title", ""), markdown=False)
@@ -101,7 +105,7 @@ def main():
                 flush=True,
             )
     print(f"load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
-    if means["reranked"] < options.at_least or means["reranked"] <= max(means["lexical"], means["dense"]):
+    if means["reranked"] < max(options.at_least, *means.values()):
         sys.exit("The target was missed.")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from comitia.errors import InputError
-from comitia.formats.text import one_spelling
+from comitia.formats.text import one_spelling, unescaped
 from comitia.memory.types import Entity, Facts, Relation
 
 MAX_REWRITES = 3
@@ -45,9 +45,7 @@ def rewrite_prompt(query: str) -> str:
 def parse_queries(reply: str) -> list[str]:
     """Return the queries in a reply to `rewrite_prompt`, or none if it cannot be read."""
     found = _items((_json_object(reply, {"queries"}) or {}).get("queries"))
-    queries = (
-        " ".join(html.unescape(one_spelling(query)).split()) for query in found if isinstance(query, str)
-    )
+    queries = (" ".join(unescaped(one_spelling(query)).split()) for query in found if isinstance(query, str))
     return list(dict.fromkeys(filter(None, queries)))[:MAX_REWRITES]
 
 
@@ -83,7 +81,7 @@ def parse_facts(reply: str, types: Sequence[str] = ()) -> Facts:
         values = []
         for item in _items(found.get(key)):
             try:
-                values.append(model(**{field: html.unescape(item[field]) for field in fields}))
+                values.append(model(**{field: unescaped(item[field]) for field in fields}))
             except (KeyError, TypeError, ValidationError):
                 continue
         return values
