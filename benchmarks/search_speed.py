@@ -2,8 +2,8 @@
 
     python -m benchmarks.search_speed FOLDER --home HOME --against CHECKOUT [--queries 20]
 
-FOLDER is a set in BEIR layout, and HOME the index that `retrieval.py --home` made of it. Each checkout searches
-a copy. It needs Linux. The exit code is 1 if this one takes over half of the other's time.
+FOLDER is a set in BEIR layout, and HOME the index that `retrieval.py --home` made of it. Each checkout
+searches a copy. It needs Linux. The exit code is 1 if this one takes over half of the other's time.
 """
 
 import argparse

@@ -1,31 +1,35 @@
-"""Rerank fused hits with a cross-encoder."""
+"""Rerank fused hits with a cross-encoder, whose scores are blended with their fused ranks."""
 
-import math
-import statistics
+from itertools import accumulate
 
 from comitia.memory.models.encoders import Reranker
+from comitia.memory.search.fusion import blend
 from comitia.memory.search.legs import LEG_DEPTH
 from comitia.memory.types import Hit, Query
 
 # The reranker's time follows the amount of text, so short passages let it look deeper.
-_CHARACTERS = 8000
-_AT_LEAST = 20
-_RANK_WEIGHT = 0.3
+_CHARACTERS = 6000
+_AT_LEAST = 10
+# It reads on to this depth if it has found nothing: a logit above zero means "more likely relevant than not".
+_IF_UNSURE = 20
 
 
 def rerank(query: Query, hits: list[Hit], reranker: Reranker) -> list[Hit]:
-    depth = max(query.k * (2 if query.distinct else 1), round(_AT_LEAST * query.effort))
-    room = _CHARACTERS * query.effort - sum(len(hit.text) for hit in hits[:depth])
-    while depth < min(len(hits), LEG_DEPTH) and (room := room - len(hits[depth].text)) >= 0:
-        depth += 1
-    hits = hits[:depth]
-    # Without the relations that lead to it, a passage two steps from the query would look unrelated.
-    texts = ["".join(f"{step}. " for step in hit.via) + hit.with_heading for hit in hits]
-    scores = reranker.score(query.text, texts)
-    spread = statistics.pstdev(scores)
-    scores = [score - _RANK_WEIGHT * spread * math.log(rank) for rank, score in enumerate(scores, 1)]
-    scored = sorted(zip(hits, scores, strict=True), key=lambda pair: -pair[1])
+    """Return the first of the hits, and at least `query.k` of them, in a better order."""
+
+    def score(some: list[Hit]) -> list[float]:
+        # Without the relations that lead to it, a passage two steps from the query would look unrelated.
+        texts = ["".join(f"{step}. " for step in hit.via) + hit.with_heading for hit in some]
+        return reranker.score(query.text, texts) if texts else []
+
+    lengths = accumulate(len(hit.text) for hit in hits[:LEG_DEPTH])
+    fitting = sum(length <= _CHARACTERS * query.effort for length in lengths)
+    depth = max(query.k * (2 if query.distinct else 1), round(_AT_LEAST * query.effort), fitting)
+    scores = score(hits[:depth])
+    if max(scores) <= 0:
+        scores = [*scores, *score(hits[depth : round(_IF_UNSURE * query.effort)])]
+    ordered = sorted(zip(hits, blend(scores), strict=False), key=lambda pair: -pair[1])
     return [
         hit.model_copy(update={"score": score, "ranks": hit.ranks | {"reranked": rank}})
-        for rank, (hit, score) in enumerate(scored, 1)
+        for rank, (hit, score) in enumerate(ordered, 1)
     ]
