@@ -26,14 +26,13 @@ from comitia.formats.text import unescaped
 from comitia.protocol.catalog import Task
 from comitia.protocol.payload import to_json
 from comitia.protocol.wire import decode_untrusted
-from comitia.quality.evidence import _PASSAGE
 from comitia.squad.base import parse_duration
 from comitia.squad.loading.files import load_squad, read_squad
 from comitia.squad.loading.yaml_document import parse_document
 from comitia.squad.patterns import Plan
 from comitia.squad.references import fill
 from comitia.squad.tiers import Work, by_difficulty
-from comitia.web.api.chat import _SAID
+from comitia.store.records.legacy_prompts import _MESSAGE, _PASSAGE
 from comitia.workflows.patterns.task_graph import flaw_in
 
 FOLDER = tempfile.TemporaryDirectory()
@@ -306,7 +305,9 @@ CASES = [
         citations=lambda n: " [1" * n,
     ),
     Case(
-        "chat: closing tags", _SAID.fullmatch, lambda n: '<message from="user">\n' + "\n</message>" * n + "!"
+        "chat: closing tags",
+        _MESSAGE.fullmatch,
+        lambda n: '<message from="user">\n' + "\n</message>" * n + "!",
     ),
     *cases(
         "JSON input",
