@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from datetime import timedelta
 
 from temporalio.worker import Replayer
 
@@ -58,7 +59,9 @@ def _problems_in(reports, ledger, world):
 
 
 async def _problems_in_temporal(watch, ledger, replays):
-    counted = Usage.model_validate((await watch.workflow.query("state"))["usage"])
+    # To answer for a closed run, the worker replays its whole history, in turn with every other life.
+    state = await watch.workflow.query("state", rpc_timeout=timedelta(minutes=5))
+    counted = Usage.model_validate(state["usage"])
     if counted != ledger:
         yield f"The workflow counted {counted!r}, and the ledger has {ledger!r}."
     histories, history_id = [], watch.run.run_id

@@ -30,7 +30,7 @@ def moves_at(gate, life, chapter, resets):
         return [*moves, {"action": "reject", "by": last}, *([_yes(last)] if rng.random() < 0.2 else [])]
     if gate.revisable and rng.random() < 0.2:
         moves.append({"action": "revise", "by": last})
-    elif gate.editable and rng.random() < 0.2 and (edit := _edit(gate, node, rng)):
+    elif gate.editable and rng.random() < 0.2 and (edit := _edit(gate, node)):
         moves.append(_yes(last, edit=edit))
     return [*moves, _yes(last)]
 
@@ -39,8 +39,9 @@ def _yes(person, **details):
     return {"action": "approve", "by": person, **details}
 
 
-def _edit(gate, node, rng):
-    text = f"edited {rng.getrandbits(32)}"
+def _edit(gate, node):
+    # Two calls that were edited to the same words would look like one act done twice.
+    text = f"edited at {gate.id}"
     if gate.tool:
         return {"what": text}
     # A ballot or a choice that was edited would no longer be one.
