@@ -15,6 +15,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
+from comitia.activities.hand_over import LeasedCall, OpenAttempt, hold_back_if_handing_over, is_forgotten
 from comitia.activities.services import Services, log
 from comitia.errors import InputError
 from comitia.protocol.calls import ToolRequest
@@ -22,8 +23,9 @@ from comitia.protocol.failures import Fault, fault
 from comitia.protocol.identity import workers_on
 from comitia.protocol.lifecycle import OpenRequest
 from comitia.protocol.operations import MISROUTED
-from comitia.protocol.records import RunRef, RunRequest
-from comitia.protocol.wire import Activity, decode, encode
+from comitia.protocol.records import RunRef, RunRequest, SpilledRequest
+from comitia.protocol.values import Value
+from comitia.protocol.wire import Activity, decode, encode, raw_json
 from comitia.store import ownership
 from comitia.store.records import reconciling, recording, runs
 from comitia.telemetry import tracing
@@ -32,6 +34,7 @@ Request = TypeVar("Request", bound=BaseModel)
 Response = TypeVar("Response", bound=BaseModel)
 
 HEARTBEAT_SECONDS = 0.5
+_QUICK_SECONDS = 0.25
 
 # For log lines, including those of users' tools.
 current_run: ContextVar[RunRef | None] = ContextVar("comitia_run", default=None)
@@ -44,17 +47,22 @@ class Implementation(Generic[Request, Response]):
     signature: Activity[Request, Response]
     function: Callable[[Services, Request], Awaitable[Response]]
     writes_records: bool
+    open_attempt: OpenAttempt | None
 
 
 def implements(
-    signature: Activity[Request, Response], *, writes_records: bool = False
+    signature: Activity[Request, Response],
+    *,
+    writes_records: bool = False,
+    open_attempt: OpenAttempt | None = None,
 ) -> Callable[[Callable[[Services, Request], Awaitable[Response]]], Implementation[Request, Response]]:
     """Say which activity a function is. List it in `registry.py` too.
 
     Args:
         writes_records: It writes the request's rows in a transaction of its own, which saves one.
+        open_attempt: Given for work that goes on when its run continues as new.
     """
-    return lambda function: Implementation(signature, function, writes_records)
+    return lambda function: Implementation(signature, function, writes_records, open_attempt)
 
 
 def bind(implementation: Implementation[Any, Any], services: Services) -> Callable[..., Any]:
@@ -62,7 +70,7 @@ def bind(implementation: Implementation[Any, Any], services: Services) -> Callab
 
     @activity.defn(name=implementation.signature.name)
     async def run(raw: RawValue) -> RawValue:
-        request = decode(implementation.signature.request, raw)
+        request = decode(implementation.signature.request, await _whole(services, raw))
         ref: RunRef | None = getattr(request, "run", None)
         current_run.set(ref)
         if isinstance(request, OpenRequest):
@@ -73,12 +81,12 @@ def bind(implementation: Implementation[Any, Any], services: Services) -> Callab
         began, response = time.monotonic(), None
         is_traced = isinstance(request, ToolRequest) and tracing.is_tracing()
         try:
-            if isinstance(request, RunRequest):
-                await _admit(services, request.run)
-            if ref and not implementation.writes_records and getattr(request, "records", None):
-                await services.write_patiently(recording.write_records, ref, request.records)
             with tracing.inside_tool_span(request.run.trace_id, request.key) if is_traced else nullcontext():
-                response = await implementation.function(services, request)
+                response = await (
+                    _for_run(implementation, services, request)
+                    if isinstance(request, RunRequest)
+                    else implementation.function(services, request)
+                )
             return encode(response)
         except InputError as error:
             raise fault(Fault.BAD_INPUT, str(error)) from None
@@ -95,6 +103,46 @@ def bind(implementation: Implementation[Any, Any], services: Services) -> Callab
                 services.metrics.count_activity(name, request, response, time.monotonic() - began)
 
     return run
+
+
+async def _whole(services: Services, raw: RawValue) -> RawValue:
+    """Return a request's JSON, from the store if it was too large to travel."""
+    if not raw.payload.data.startswith(b'{"pieces":'):
+        return raw
+    spilled = decode(SpilledRequest, raw)
+    require_store(services, spilled.run.store)
+    return raw_json("".join([await services.unpack(spilled.run, Value(ref=ref)) for ref in spilled.pieces]))
+
+
+async def _for_run(implementation: Implementation[Any, Any], services: Services, request: RunRequest) -> Any:
+    """Do an activity of a run, for the history that holds it alone."""
+    run, began = request.run, time.monotonic()
+    run.history_id = history_id()
+    try:
+        await _admit(services, run)
+        attaches = getattr(request, "attach", False)
+        if request.records and (attaches or not implementation.writes_records):
+            await services.write_patiently(recording.write_records, run, request.records)
+        if not (implementation.open_attempt and request.call_key):
+            response = await implementation.function(services, request)
+        else:
+            call = LeasedCall(services, run, request.call_key, implementation.open_attempt)
+            if attaches:
+                await call.attach()
+            response = await call.perform(implementation.function(services, request))
+    except asyncio.CancelledError:
+        if is_forgotten():
+            # There is nobody to report to, and the SDK would log a traceback.
+            activity.raise_complete_async()
+        raise
+    except Exception:
+        if activity.info().heartbeat_timeout:
+            await hold_back_if_handing_over(services, run)
+        raise
+    # Quick activities end before a hand-over does, and those without heartbeats may be what it waits for.
+    if activity.info().heartbeat_timeout and time.monotonic() - began > _QUICK_SECONDS:
+        await hold_back_if_handing_over(services, run)
+    return response
 
 
 def history_id() -> str:

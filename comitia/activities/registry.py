@@ -17,6 +17,7 @@ from comitia.activities.registration import Implementation, bind
 from comitia.activities.runs.child_output import read_output
 from comitia.activities.runs.open_run import open_run
 from comitia.activities.runs.records import (
+    begin_hand_over,
     close_run,
     prepare_gate,
     read_journal,
@@ -62,6 +63,7 @@ IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
     read_output,
     open_run,
     write_records,
+    begin_hand_over,
     read_manifest,
     read_journal,
     prepare_gate,

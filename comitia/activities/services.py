@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -58,6 +58,7 @@ class Services:
         code: Of all the squads together. A run that brings its own definition can name any of it.
         cleanup: Closed when the worker stops.
         tool_recordings: By idempotency key, the results that are on their way into the store.
+        calls_in_flight: By run and call, the work of model calls and tools.
     """
 
     def __init__(
@@ -82,6 +83,8 @@ class Services:
         # A tool takes one of `free_threads` before it starts, so the pool itself never has to queue it.
         self.tool_threads = ThreadPoolExecutor(_MOST_THREADS, "comitia-tool")
         self.free_threads = asyncio.Semaphore(settings.max_activities)
+        self.calls_in_flight: dict[tuple[str, str], asyncio.Task[Any]] = {}
+        self._background: set[asyncio.Task[Any]] = set()
         self.tool_recordings: dict[str, asyncio.Event] = {}
         self._model_client = model_client and model_client.with_options(max_retries=0)
         self._deps_of_tool: dict[str, Deps] = {}
@@ -111,6 +114,23 @@ class Services:
             members = await self.cleanup.enter_async_context(toolset.open())
             self.toolset_members[name] = [member.name for member in members]
             self._add(Code.of([*members, self._deps_of_tool.get(name)]))
+        self.cleanup.push_async_callback(self._drain)
+
+    def in_background(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Start work that may outlast its activity. The event loop itself keeps only a weak reference."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return task
+
+    async def _drain(self) -> None:
+        """Give the calls that outlived their activities the time that a stopping worker gives the others."""
+        if calls := list(self.calls_in_flight.values()):
+            await asyncio.wait(calls, timeout=self.settings.drain_timeout)
+            for call in calls:
+                call.cancel()
+            await asyncio.wait(calls)
 
     def deps_for(self, tool: Tool[..., Any]) -> Any:
         """Return what the `@deps` function that came with a tool, or else the worker's, has yielded."""
@@ -135,6 +155,12 @@ class Services:
     ) -> T:
         """Outwait a store that is down, because failing the activity would repeat its call or side effect."""
         return await _patiently(lambda: self.store.write(change, *args, **kwargs))
+
+    async def read_patiently(
+        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Read, outwaiting a store that is down."""
+        return await _patiently(lambda: self.store.read(query, *args, **kwargs))
 
     async def put_patiently(self, name: str, data: bytes) -> StoredFile:
         """Keep a file, outwaiting a file store that is down."""

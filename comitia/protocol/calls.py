@@ -83,6 +83,7 @@ class ModelCall(RunRequest):
             A workflow of version 0.1.0 leaves this off, and would not understand that answer.
         counted: What is known of the conversation's size already.
         options: The agent's `request_options`.
+        attach: An earlier history may have this call in flight. Wait for that first.
     """
 
     id: str
@@ -105,6 +106,11 @@ class ModelCall(RunRequest):
     checks_bound: bool = False
     counted: InputCount | None = None
     options: dict[str, Any] = Field(default_factory=dict)
+    attach: bool = False
+
+    @property
+    def call_key(self) -> str:
+        return self.id
 
     def worst_case(self) -> Usage:
         """Return the most that one attempt can use."""
@@ -204,6 +210,7 @@ class ToolRequest(RunRequest):
         repeat: A person has allowed a call of unknown outcome to run again.
         for_agent: A failure is a result to show the model, and is recorded as one.
         pretend: Give a placeholder and run nothing: `always`, or only if the call is `gated`.
+        attach: An earlier history may have this call in flight. Wait for that first.
     """
 
     key: str
@@ -223,6 +230,11 @@ class ToolRequest(RunRequest):
     place: str = ""
     site: str = ""
     layout: str = ""
+    attach: bool = False
+
+    @property
+    def call_key(self) -> str:
+        return self.key
 
 
 # What came of an earlier execution: it raised a `ToolError`, or nobody knows whether it acted.

@@ -8,7 +8,7 @@ from comitia.protocol.manifest import Manifest
 from comitia.protocol.payload import Payload, digest
 from comitia.protocol.public import Failure, Result, RunInput, Status
 from comitia.protocol.records import GateRecord, Nothing, Outcome, RunRef, RunRequest
-from comitia.protocol.values import Value
+from comitia.protocol.values import SHOWN_BYTES, Value
 from comitia.protocol.wire import Activity
 
 
@@ -64,6 +64,7 @@ class GateQuery(RunRequest):
     key: str
     subject: Value
     path: str = ""
+    shown_bytes: int = SHOWN_BYTES
 
 
 class GateBackground(Payload):
@@ -86,6 +87,7 @@ def gate_id_of(run_id: str, path: str) -> str:
 OPEN_RUN = Activity("comitia.open_run", OpenRequest, Manifest)
 READ_MANIFEST = Activity("comitia.read_manifest", ManifestQuery, Manifest)
 WRITE_RECORDS = Activity("comitia.write_records", RunRequest, Nothing)
+BEGIN_HAND_OVER = Activity("comitia.begin_hand_over", RunRequest, Nothing)
 READ_JOURNAL = Activity("comitia.read_journal", JournalQuery, JournalEntries)
 PREPARE_GATE = Activity("comitia.prepare_gate", GateQuery, GateBackground)
 CLOSE_RUN = Activity("comitia.close_run", CloseRequest, Result)

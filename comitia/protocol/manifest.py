@@ -74,6 +74,7 @@ class Manifest(Payload):
         history_events: How long history may grow before the run continues as new.
         heartbeat_timeout: Seconds of silence after which a model call's worker is taken for dead.
         searchable: Whether the namespace has Comitia's search attributes.
+        is_paced: The history bounds its work and hands over with calls in flight. One of 0.1.0 did neither.
     """
 
     run: RunRef
@@ -99,6 +100,7 @@ class Manifest(Payload):
     history_events: int = 2000
     heartbeat_timeout: float = 3
     searchable: bool = False
+    is_paced: bool = False
 
     @property
     def mode(self) -> Mode:

@@ -233,6 +233,7 @@ class RunState(Payload):
 
     Attributes:
         listening: An interactive swarm is waiting for the next message.
+        unlisted_approvals: How many more are pending than Temporal's `state` query has room to list.
     """
 
     run_id: str
@@ -251,6 +252,7 @@ class RunState(Payload):
     refused: list[Refusal] = Field(default_factory=list)
     budget: Budget = Budget()
     usage: RunUsage = RunUsage()
+    unlisted_approvals: int = 0
 
     @property
     def is_open(self) -> bool:

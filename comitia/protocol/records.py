@@ -20,11 +20,13 @@ class RunRef(Payload):
     Attributes:
         root_id: The first run in a chain of resumes, if this is not it.
         store: The id of the store that holds the run.
+        history_id: Of the Temporal history that asks. An activity fills it in, and it never travels.
     """
 
     run_id: str
     root_id: str | None = None
     store: str = ""
+    history_id: str | None = Field(None, exclude=True)
 
     @property
     def lineage(self) -> str:
@@ -139,6 +141,18 @@ class RunRequest(Payload):
 
     run: RunRef = RunRef(run_id="")
     records: Records | None = None
+
+    @property
+    def call_key(self) -> str | None:
+        """Names work that must not be begun twice, and so is attached to after a continue-as-new."""
+        return None
+
+
+class SpilledRequest(Payload):
+    """Stands for a request that is too large for Temporal. Its JSON is in the store, in these pieces."""
+
+    pieces: list[str]
+    run: RunRef
 
 
 class Nothing(Payload):

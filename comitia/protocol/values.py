@@ -48,6 +48,11 @@ class Value(Payload):
         return self.bytes if self.ref else len(to_json(self.data).encode())
 
     @property
+    def carried_size(self) -> int:
+        """About how many bytes it adds to a payload."""
+        return len(self.model_dump_json(exclude_defaults=True))
+
+    @property
     def is_inline(self) -> bool:
         """Whether the whole value can be read without the store."""
         return not self.ref and all(part.is_inline for part in (self.parts or {}).values())

@@ -20,8 +20,12 @@ Response = TypeVar("Response", bound=BaseModel)
 
 def encode(model: BaseModel, *, whole: bool = False) -> RawValue:
     """Encode a payload: `whole` for people to read, or without its defaults to keep history small."""
-    data = model.model_dump_json(exclude_defaults=not whole).encode()
-    return RawValue(RawPayload(metadata={"encoding": b"json/plain"}, data=data))
+    return raw_json(model.model_dump_json(exclude_defaults=not whole))
+
+
+def raw_json(text: str) -> RawValue:
+    """Wrap JSON that is already written."""
+    return RawValue(RawPayload(metadata={"encoding": b"json/plain"}, data=text.encode()))
 
 
 def decode(model: type[Response], raw: RawValue) -> Response:

@@ -84,6 +84,8 @@ class RunHandle(Generic[T]):
         live = await self._workflow.live_state() if recorded.is_open and not recorded.error else None
         if live is None:
             return recorded
+        if live.unlisted_approvals:
+            live.pending_approvals, live.unlisted_approvals = recorded.pending_approvals, 0
         whole = {gate.id: gate.subject for gate in recorded.pending_approvals}
         for gate in live.pending_approvals:
             gate.subject = whole.get(gate.id, gate.subject)

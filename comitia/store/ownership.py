@@ -6,6 +6,7 @@ from outside is held by nobody, which stops whatever is left of its workflow.
 """
 
 from datetime import datetime
+from typing import Literal
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
@@ -16,7 +17,7 @@ from comitia.store.tables import runs
 NOBODY = ""
 
 _RUN = runs.c.run_id == bindparam("run")
-_HOLDER = select(runs.c.history_id, runs.c.ended_at, runs.c.status).where(_RUN)
+_HOLDER = select(runs.c.history_id, runs.c.leaving_history_id, runs.c.ended_at, runs.c.status).where(_RUN)
 # On PostgreSQL, a run's own writes pass each other, and only its closing waits for them.
 _SHARED = _HOLDER.with_for_update(read=True, key_share=True)
 _EXCLUSIVE = _HOLDER.with_for_update()
@@ -65,16 +66,37 @@ def hand_to(db: Connection, run: RunRef, history_id: str) -> None:
     db.execute(_HAND_TO, {"run": run.run_id, "history_id": history_id})
 
 
+def begin_hand_over(db: Connection, run: RunRef) -> None:
+    """Note that the history which asks is about to continue as new."""
+    db.execute(_HAND_TO, {"run": run.run_id, "leaving_history_id": run.history_id})
+
+
+def hand_over_stage(db: Connection, run: RunRef) -> Literal["leaving", "left"] | None:
+    """Tell whether the history which asks is handing its run over to the next, or has done so."""
+    row = db.execute(_HOLDER, {"run": run.run_id}).first()
+    if row is None or row.history_id in (None, NOBODY):
+        return None
+    if row.history_id != run.history_id:
+        return "left"
+    return "leaving" if row.leaving_history_id == run.history_id else None
+
+
+def is_open(db: Connection, run: RunRef) -> bool:
+    """Tell whether a run has yet to end."""
+    row = db.execute(_HOLDER, {"run": run.run_id}).first()
+    return row is not None and row.ended_at is None
+
+
 def require_open(db: Connection, run: RunRef) -> None:
     """Keep a run open until this transaction ends. Call it in the one that notes a charge or an act.
 
-    A resume therefore sees all that its earlier runs will ever begin.
+    A resume therefore sees all that its earlier runs will ever begin, and so does a next history.
 
     Raises:
-        NotOwnerError: The run has ended.
+        NotOwnerError: The run has ended, or another history has taken it over.
     """
     row = db.execute(_SHARED, {"run": run.run_id}).first()
-    if row is None or row.ended_at:
+    if row is None or row.ended_at or run.history_id not in (None, row.history_id):
         raise _refusal(run, row.status if row else None)
 
 

@@ -1,40 +1,29 @@
-"""One history of a run: open or restore it, work, and then close it or hand over to the next."""
+"""One history of a run: open it, work, and then close it or hand over to the next."""
 
 import asyncio
-import json
 
 from temporalio import workflow
 
-from comitia.protocol.data import PACK_VALUE, PAGE_BYTES, VALIDATE_VALUE, PackRequest, ValidateRequest
+from comitia.protocol.data import VALIDATE_VALUE, ValidateRequest
 from comitia.protocol.failures import Fault
 from comitia.protocol.lifecycle import (
     CLOSE_RUN,
     OPEN_RUN,
-    READ_MANIFEST,
     CloseRequest,
-    ManifestQuery,
     OpenRequest,
 )
-from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import Result, RunInput, Status
 from comitia.protocol.records import Outcome
-from comitia.protocol.values import Value
 from comitia.workflows.agent.batching import close_batches
 from comitia.workflows.agent.compaction import shortened_input
 from comitia.workflows.engine.brief import Brief
 from comitia.workflows.engine.budget import Spending
-from comitia.workflows.engine.checkpoint import Checkpoint
 from comitia.workflows.engine.place import Place
 from comitia.workflows.engine.run import Continuation, Run
 from comitia.workflows.engine.step import run_step
 from comitia.workflows.engine.stops import AbandonedError, OverBudgetError, StepFailedError
+from comitia.workflows.hand_over import hand_over, is_history_long, is_overdue
 from comitia.workflows.people.gates import withdraw_all
-
-# The pieces are ASCII, and quoting one as JSON at most doubles it.
-_PIECE_CHARACTERS = PAGE_BYTES // 2
-# A sender waiting for a reply holds the hand-over back, but not until Temporal's own limits.
-_OVERDUE_EVENTS = 25_000
-_OVERDUE_BYTES = 25 * 1024 * 1024
 
 
 async def open_run(run: Run, request: RunInput, kind: str | None) -> None:
@@ -51,24 +40,8 @@ async def open_run(run: Run, request: RunInput, kind: str | None) -> None:
     )
     manifest = await run.call_locally(OPEN_RUN, opening)
     run.spending = Spending(budget=manifest.budget, usage=manifest.usage)
-    _adopt(run, manifest)
+    run.adopt(manifest)
     run.show_status("running")
-
-
-async def restore_run(run: Run, carried: Continuation) -> None:
-    """Read back the manifest and the checkpoint."""
-    info = workflow.info()
-    is_repeat = info.attempt > 1 or info.run_id != info.original_execution_run_id
-    query = ManifestQuery(run=run.ref, previous=None if is_repeat else info.continued_run_id)
-    manifest = await run.call_locally(READ_MANIFEST, query)
-    requests = (PackRequest(value=Value(ref=ref), limit=2 * PAGE_BYTES) for ref in carried.checkpoint)
-    pieces = [await run.call(PACK_VALUE, request, even_if_stopped=True) for request in requests]
-    run.checkpoint = Checkpoint.model_validate(json.loads("".join(piece.data for piece in pieces)))
-    _adopt(run, manifest)
-
-
-def _adopt(run: Run, manifest: Manifest) -> None:
-    run.manifest, run.ref, run.squad_name, run.is_open = manifest, manifest.run, manifest.squad["name"], True
 
 
 async def stop_at_reset(run: Run) -> None:
@@ -85,28 +58,13 @@ async def stop_at_reset(run: Run) -> None:
         )
 
 
-def is_history_long(run: Run) -> bool:
-    """Tell whether it is time to continue as new."""
-    info = workflow.info()
-    is_long = info.get_current_history_length() >= run.manifest.history_events
-    return run.progress > 0 and (is_long or info.is_continue_as_new_suggested())
-
-
-def _is_overdue() -> bool:
-    info = workflow.info()
-    return (
-        info.get_current_history_length() > _OVERDUE_EVENTS
-        or info.get_current_history_size() > _OVERDUE_BYTES
-    )
-
-
 async def work(run: Run) -> Continuation | None:
     """Run the tree until it ends, or until history is long; then return what the next history needs."""
     tree = asyncio.create_task(_run_tree(run))
 
     def must_hand_over() -> bool:
         is_stopping = run.root.is_closed or run.is_over_budget
-        return is_history_long(run) and not is_stopping and (not run.messages.waiting or _is_overdue())
+        return is_history_long(run) and not is_stopping and (not run.messages.waiting or is_overdue())
 
     def must_flush() -> bool:
         # Rows normally ride on the next call. With none in flight, no next call is coming soon.
@@ -117,7 +75,7 @@ async def work(run: Run) -> Continuation | None:
         if tree.done():
             return tree.result()
         if must_hand_over():
-            if carried := await _hand_over(run, tree):
+            if carried := await hand_over(run, tree):
                 return carried
         elif must_flush():
             await run.flush()
@@ -145,52 +103,19 @@ async def _run_tree(run: Run) -> None:
         run.outcome = run.outcome.model_copy(update={"output": checked.value})
 
 
-async def _hand_over(run: Run, tree: "asyncio.Task[None]") -> Continuation | None:
-    def is_called_off() -> bool:
-        return tree.done() or run.root.is_closed or run.is_over_budget
-
-    run.is_parked = True
-    run.messages.release("The run is still working on it. The reply will be in its record.")
-    await quiet(run)
-    checkpoint = []
-    if not is_called_off():
-        text = json.dumps(run.checkpoint.model_dump(mode="json", exclude_defaults=True))
-        for start in range(0, len(text), _PIECE_CHARACTERS):
-            piece = PackRequest(value=Value(data=text[start : start + _PIECE_CHARACTERS]), limit=0)
-            checkpoint.append(str((await run.call(PACK_VALUE, piece, even_if_stopped=True)).ref))
-        await quiet(run)
-    if is_called_off():
-        run.is_parked = False
-        return None
-    return run.continuation(checkpoint)
-
-
-async def quiet(run: Run, *, spare_rows: bool = False) -> None:
-    """Return when no activity, handler or chore is under way and, unless spared, every row is written."""
-
-    def is_still() -> bool:
-        return not (run.in_flight or run.background_tasks()) and workflow.all_handlers_finished()
-
-    while True:
-        await workflow.wait_condition(lambda: is_still() or run.outbox.is_urgent)
-        if run.outbox and (not spare_rows or run.outbox.is_crowded or not is_still()):
-            await run.flush()
-        elif is_still():
-            return
-
-
 async def close_run(run: Run) -> Result[object]:
     """Wait for whatever is in flight, write the run's end, and read its final usage from the ledger."""
     if run.disowned:
         run.outcome, run.error = None, run.disowned
     status: Status = "completed" if run.outcome else "failed" if run.error else "cancelled"
-    run.root.is_closed, run.is_parked = True, False
+    run.abandon(run.root)
+    run.is_parked = False
     withdraw_all(run)
     run.messages.release(f"The run {status} before it replied.")
     for message in run.messages.unread:
         run.refuse("message", f"The run {status} before it answered: {message.text[:200]}")
     run.outbox.is_urgent = False
-    await quiet(run, spare_rows=True)
+    await run.quiet(spare_rows=True)
     await close_batches(run)
     closing = CloseRequest(
         run=run.ref,
@@ -205,5 +130,5 @@ async def close_run(run: Run) -> Result[object]:
     run.spending.usage, result.rehearsal = result.usage, run.manifest.rehearse
     run.show_status(status)
     await run.announce("run_ended")
-    await quiet(run)
+    await run.quiet()
     return result

@@ -21,7 +21,7 @@ from comitia.protocol.public import WORKFLOW_TYPES, Decision, Failure, Message, 
 from comitia.protocol.records import RunRef
 from comitia.protocol.wire import decode_untrusted, encode
 from comitia.squad.base import problems_of
-from comitia.workflows import lifecycle
+from comitia.workflows import hand_over, lifecycle
 from comitia.workflows.engine.run import Continuation, Run
 from comitia.workflows.engine.stops import StepFailedError
 from comitia.workflows.people import messages
@@ -65,6 +65,10 @@ def _refusals_as_failures() -> Iterator[None]:
         raise ApplicationError(str(error), type=REFUSED, non_retryable=True) from None
 
 
+def _busy() -> ApplicationError:
+    return ApplicationError("The run is continuing as new. Send it again.", type=BUSY)
+
+
 class SquadWorkflow:
     """Runs a squad. `kind` is the one kind of root that the workflow type takes, if there is one."""
 
@@ -88,7 +92,7 @@ class SquadWorkflow:
             try:
                 await asyncio.shield(life)
             except asyncio.CancelledError:
-                self._run.root.is_closed = True
+                self._run.abandon(self._run.root)
         watch.cancel()
         ending = life.result()
         if isinstance(ending, Continuation):
@@ -103,7 +107,7 @@ class SquadWorkflow:
         run = self._run
         with self._faults_noted():
             if self._carried:
-                await lifecycle.restore_run(run, self._carried)
+                await hand_over.take_over(run, self._carried)
             else:
                 await lifecycle.open_run(run, _parse(RunInput, self._raws), self.kind)
             if carried := await lifecycle.work(run):
@@ -192,6 +196,9 @@ class SquadWorkflow:
     @decide.validator
     @_takes_raw
     def _check_decision(self, *raws: RawValue) -> None:
+        # A steady stream of decisions would keep a hand-over from ever finding its handlers finished.
+        if self._run.gates.stored or (self._run.is_parked and not workflow.all_handlers_finished()):
+            raise _busy()
         with _refusals_as_failures():
             self._run.raise_if_disowned()
             self._decisions.check(_parse(Decision, raws), workflow.now())
@@ -216,8 +223,8 @@ class SquadWorkflow:
         if run.root.is_closed:
             raise RefusedError("The run has ended. Start a new one.")
         # A reply cannot cross into the next history, so no new sender may wait while one is due.
-        if run.is_parked or (run.is_open and run.messages.waiting and lifecycle.is_history_long(run)):
-            raise ApplicationError("The run is continuing as new. Send it again.", type=BUSY)
+        if run.is_parked or (run.is_open and run.messages.waiting and hand_over.is_history_long(run)):
+            raise _busy()
 
 
 def _workflow_type(name: str, root_kind: str | None) -> type:

@@ -93,7 +93,7 @@ def begin(db: Connection, api: ApiCall) -> AttemptStart:
     return AttemptStart(earlier, number=len(earlier) + 1)
 
 
-@implements(CALL_MODEL, writes_records=True)
+@implements(CALL_MODEL, writes_records=True, open_attempt=ledger.open_attempt)
 async def call_model(services: Services, call: ModelCall) -> Spend:
     """Return the call's reply: the recorded one, or a new one."""
     api = await prepare(services, call)

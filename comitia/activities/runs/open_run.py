@@ -65,6 +65,7 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
     manifest.prices = await _prices(services, squad, manifest)
     manifest.history_events = services.settings.history_events
     manifest.heartbeat_timeout = services.settings.heartbeat_timeout
+    manifest.is_paced = True
     manifest.searchable = services.is_searchable
     await _describe_code(services, squad, manifest)
     manifest.hooks = [hook for rule in HOOK_RULES if (hook := rule(services, squad, manifest))]

@@ -33,7 +33,14 @@ async def read_manifest(services: Services, query: lifecycle.ManifestQuery) -> M
     await services.write_patiently(ownership.claim, query.run, history_id(), query.previous)
     manifest = await services.store.read(runs.manifest, query.run.run_id)
     assert manifest is not None
-    return manifest
+    return manifest.model_copy(update={"is_paced": True})
+
+
+@implements(lifecycle.BEGIN_HAND_OVER)
+async def begin_hand_over(services: Services, request: RunRequest) -> Nothing:
+    """Tell the activities in flight that their history is about to continue as new."""
+    await services.write_patiently(ownership.begin_hand_over, request.run)
+    return Nothing()
 
 
 @implements(lifecycle.READ_JOURNAL)
@@ -45,7 +52,7 @@ async def read_journal(services: Services, query: lifecycle.JournalQuery) -> lif
 @implements(lifecycle.PREPARE_GATE)
 async def prepare_gate(services: Services, query: lifecycle.GateQuery) -> lifecycle.GateBackground:
     """Return a gate's subject for showing, and any earlier decision on it."""
-    shown = await services.pack(query.run, await services.unpack(query.run, query.subject), SHOWN_BYTES)
+    shown = await services.pack(query.run, await services.unpack(query.run, query.subject), query.shown_bytes)
     earlier, is_rejected = await services.store.read(journal.decided, query)
     return lifecycle.GateBackground(shown=shown, earlier=earlier, is_rejected=is_rejected)
 

@@ -53,7 +53,7 @@ def served_tool(services: Services, name: str) -> Tool[..., Any]:
     return services.code.tools[name]
 
 
-@implements(CALL_TOOL, writes_records=True)
+@implements(CALL_TOOL, writes_records=True, open_attempt=acts.open_attempt)
 async def call_tool(services: Services, call: ToolRequest) -> ToolResult:
     """Return the tool's result, recorded or new, or say that it needs approval."""
     tool = served_tool(services, call.tool)

@@ -1,9 +1,8 @@
 """One execution of a tool: it is noted before it starts, and whatever it gives is recorded."""
 
 import asyncio
-from collections.abc import Coroutine
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
@@ -20,25 +19,13 @@ from comitia.store import content, origins
 from comitia.store.calls import tool_calls
 from comitia.store.calls.tool_calls import ToolCallRecord
 
-T = TypeVar("T")
-
 # A cancelled run lets a tool finish for this long, so that a resume knows what it did.
 _GRACE_SECONDS = 5
-# The event loop keeps only weak references to tasks that their activity has left behind.
-_background: set["asyncio.Task[Any]"] = set()
 
 
 def error_result(message: str, **facts: Any) -> ToolResult:
     """Make the result of a call that did not work."""
     return ToolResult(**{"status": "error", **facts}, value=Value(data=repaired(message)[:INLINE_TOOL_BYTES]))
-
-
-def _in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-    task = asyncio.create_task(work)
-    _background.add(task)
-    task.add_done_callback(_background.discard)
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return task
 
 
 @dataclass
@@ -78,8 +65,8 @@ class Execution:
         except BaseException:
             self._give_thread_back()
             raise
-        acting = _in_background(self._act())
-        recording = _in_background(self._record(acting))
+        acting = self.services.in_background(self._act())
+        recording = self.services.in_background(self._record(acting))
         await self._supervise(acting, recording)
         if acting.done() and not acting.cancelled():
             # It has acted, so not even a cancellation may lose the result.

@@ -217,3 +217,12 @@ def usage_by_path(db: Connection, run_id: str) -> dict[str, Usage]:
     """Sum a run's rows for each step that made calls."""
     query = select(calls.c.path, *TOTALS).where(calls.c.run_id == run_id).group_by(calls.c.path)
     return {row.path: usage_of(row) for row in db.execute(query)}
+
+
+def open_attempt(db: Connection, run: RunRef, call_id: str) -> str | None:
+    """Name a call's latest attempt, if it was sent and has not been settled."""
+    attempts = select(calls.c.attempt, calls.c.state).where(
+        calls.c.run_id == run.run_id, calls.c.call_id == call_id
+    )
+    latest = db.execute(attempts.order_by(calls.c.attempt.desc()).limit(1)).first()
+    return f"{call_id}/{latest.attempt}" if latest and latest.state == "sent" else None

@@ -81,3 +81,11 @@ def reserve(db: Connection, run: RunRef, place: str, slots: Collection[int]) -> 
         stays = slot.isdecimal() and int(slot) in slots
         change = {"claimed_in": run.run_id, "reserved_for": f"{place}/{slot}"} if stays else {"place": place}
         db.execute(update(acts).where(acts.c.idempotency_key == act.idempotency_key).values(change))
+
+
+def open_attempt(db: Connection, run: RunRef, call_key: str) -> str | None:
+    """Name the execution that this run has begun for a call, if nothing is recorded of its end."""
+    execution = tool_calls.find(db, held_by(db, call_key) or call_key)
+    if execution is None or execution.run_id != run.run_id or execution.ended_at:
+        return None
+    return f"{call_key}/{execution.attempts}"

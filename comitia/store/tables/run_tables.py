@@ -42,6 +42,7 @@ runs = Table(
     # Who may work for the run, and where. See `ownership`.
     optional("history_id"),
     optional("server_marks", JSON),
+    optional("leaving_history_id"),
     Index("runs_by_time", "created_at"),
     Index("runs_by_status", "status", "created_at"),
     Index("runs_by_workflow", "workflow_id", "created_at"),
@@ -208,6 +209,16 @@ acts = Table(
     Index("acts_by_call", "call_key"),
     Index("acts_by_signature", "signature"),
     Index("acts_by_lineage", "lineage"),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    key("run_id"),
+    key("attempt"),
+    required("trace_id"),
+    required("renewals", Integer),
+    required("state"),
 )
 
 files = Table(

@@ -1,5 +1,6 @@
 """One paid reply: reserve, call, settle, and reserve again if a failed attempt used the money."""
 
+import asyncio
 from datetime import timedelta
 
 from temporalio import workflow
@@ -126,12 +127,12 @@ async def _fund(
         own_room = affordable_tokens(own_budget, meter.spent, call)
         room = min(own_room, spending.affordable_tokens(call))
         may_be_cheaper = call.input_bound >= _WORTH_COUNTING or run.manifest.parent_run_id
-        if room < own_room and spending.held.keys() - run.unclaimed_reservations:
-            await run.wait(lambda seen=spending.version: spending.version != seen)  # type: ignore[misc]
+        if room < own_room and len(spending.held) > len(run.unclaimed_reservations):
+            await _wait_for_room(run, call, own_room)
         elif room < own_room and spending.held and is_patient:
             # A step that was abandoned as the run continued as new never comes back to settle.
             await run.wait(lambda: not run.unclaimed_reservations, _RECLAIM_TIME)
-            is_patient = False
+            is_patient = run.pacer.queued > 0
         elif room < call.max_tokens and meter.estimate is None and may_be_cheaper:
             meter.estimate = await run.call(ESTIMATE_CALL, call)
             meter.bound = meter.estimate.bound or meter.bound
@@ -142,6 +143,27 @@ async def _fund(
             raise OverOwnBudgetError
         else:
             await ask_for_more(run, call)
+
+
+class _StarvedCalls(asyncio.Lock):
+    """The calls that wait for others to settle. Only the first in line looks again each time one does."""
+
+
+async def _wait_for_room(run: Run, call: ModelCall, tokens: int) -> None:
+    spending = run.spending
+
+    async def next_settlement() -> None:
+        seen = spending.version
+        await run.wait(lambda: spending.version != seen)
+
+    if not run.is_paced:
+        return await next_settlement()
+    async with run.shared(_StarvedCalls):
+        while (
+            len(spending.held) > len(run.unclaimed_reservations) and spending.affordable_tokens(call) < tokens
+        ):
+            await next_settlement()
+    return None
 
 
 async def _send(run: Run, call: ModelCall, meter: UsageMeter) -> ModelReply | None:

@@ -80,7 +80,7 @@ class BaseStep:
 
     async def pack(self, value: Value, name: str = "output") -> Value:
         """Return a value that is small to carry, storing it if need be."""
-        if value.ref or len(value.model_dump_json(exclude_defaults=True)) <= _COMPOSED_BYTES:
+        if value.ref or value.carried_size <= _COMPOSED_BYTES:
             return value
         return await self.once(f"pack/{name}", Value, lambda: self.call(PACK_VALUE, PackRequest(value=value)))
 

@@ -1,6 +1,7 @@
 """The run's one budget. A call reserves its worst case first, and settles what it really used."""
 
 from bisect import bisect_left
+from functools import cached_property, reduce
 
 from pydantic import Field
 
@@ -33,6 +34,10 @@ def affordable_tokens(budget: Budget | None, committed: Usage, call: ModelCall) 
     return 0 if is_too_many(1) else bisect_left(range(1, call.max_tokens), True, key=is_too_many)
 
 
+def _counted(reservation: Usage) -> Usage:
+    return Usage(usd=reservation.usd or 0, calls=1, input_tokens=reservation.tokens)
+
+
 class Spending(Payload):
     """What the run may spend, has spent, and holds for calls in flight.
 
@@ -47,20 +52,30 @@ class Spending(Payload):
     raises: int = 0
     version: int = 0
 
+    @cached_property
+    def _reserved(self) -> Usage:
+        """The sum of what is held, kept up as it changes."""
+        return reduce(Usage.plus, map(_counted, self.held.values()), Usage())
+
+    def _release(self, call: ModelCall) -> None:
+        if call.id in self.held:
+            self._reserved = self._reserved.plus(_counted(self.held[call.id]), -1)
+            del self.held[call.id]
+
     def affordable_tokens(self, call: ModelCall) -> int:
         """Return how long a reply can be reserved now."""
-        held = self.held.values()
-        usd, tokens = sum(usage.usd or 0 for usage in held), sum(usage.tokens for usage in held)
-        reserved = Usage(usd=usd, calls=len(held), input_tokens=tokens)
-        return affordable_tokens(self.budget, self.usage.plus(reserved), call)
+        return affordable_tokens(self.budget, self.usage.plus(self._reserved), call)
 
     def reserve(self, call: ModelCall) -> None:
         """Hold a call's worst case."""
-        self.held[call.id] = call.worst_case()
+        self._release(call)
+        worst = call.worst_case()
+        self._reserved = self._reserved.plus(_counted(worst))
+        self.held[call.id] = worst
 
     def settle(self, call: ModelCall, spent: Usage) -> None:
         """Release a call's reservation and charge what it used."""
-        self.held.pop(call.id, None)
+        self._release(call)
         if spent != Usage():
             self.usage = self.usage.charged(call.agent, spent)
         self.version += 1

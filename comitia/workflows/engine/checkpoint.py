@@ -4,6 +4,7 @@ A pattern is plain code that can be run again from its top: finished children an
 and loops keep their place in `kept`. That is how a run picks up after continuing as new.
 """
 
+from functools import cached_property
 from typing import Any
 
 from pydantic import Field
@@ -16,6 +17,7 @@ from comitia.protocol.usage import Usage
 from comitia.protocol.values import Value
 from comitia.workflows.engine.outbox import Outbox
 from comitia.workflows.engine.place import Place
+from comitia.workflows.engine.waiting import OpenGate
 
 RECENT_STEPS = 200
 
@@ -44,6 +46,16 @@ class Checkpoint(Payload):
     best: Value = Value()
     # A comparison has passed an approval that nobody gave, so no tool may act any more.
     skipped_approval: bool = False
+    # Only on the way to the next history, and only if they are too large for its input.
+    gates: dict[str, OpenGate] = Field(default_factory=dict)
+
+    @cached_property
+    def _children(self) -> dict[str | None, dict[str, None]]:
+        """The paths of the open steps, by their parent's."""
+        children: dict[str | None, dict[str, None]] = {}
+        for path, step in self.open.items():
+            children.setdefault(step.state.parent, {})[path] = None
+        return children
 
     def begin(self, outbox: Outbox, place: Place, parent: str | None, kind: str, name: str) -> OpenStep:
         """Open a step, or find it open from before a continue-as-new."""
@@ -52,6 +64,7 @@ class Checkpoint(Payload):
             state = StepState(path=path, parent=parent, kind=kind, name=name, started_at=workflow.now())
             state.keyed_as = place.identity if place.identity != path else None
             self.open[path] = OpenStep(state=state)
+            self._children.setdefault(parent, {})[path] = None
             record(outbox, state)
         return self.open[path]
 
@@ -60,9 +73,11 @@ class Checkpoint(Payload):
     ) -> None:
         """Close a step. With a `key`, its outcome enters the journal."""
         # Children restored from a checkpoint are never re-entered if the run stops first.
-        for child in [below for below, step in self.open.items() if step.state.parent == path]:
+        for child in list(self._children.get(path, ())):
             self.end(outbox, child, "cancelled", StepEnding())
         state = self.open.pop(path).state
+        self._children.pop(path, None)
+        self._children.get(state.parent, {}).pop(path, None)
         state.status, state.ended_at, state.error = status, workflow.now(), ending.error
         state.stop_reason = ending.outcome.stop_reason if ending.outcome else state.stop_reason
         self.recent = [*self.recent[1 - RECENT_STEPS :], state]

@@ -1,7 +1,9 @@
 """One run: one budget, one list of gates and one state, however deep its tree."""
 
 import asyncio
-from collections.abc import Coroutine
+import math
+from collections.abc import Coroutine, Iterable
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -18,12 +20,18 @@ from comitia.squad.squad import Squad
 from comitia.workflows.engine.budget import Spending
 from comitia.workflows.engine.checkpoint import Checkpoint
 from comitia.workflows.engine.journal import Journal
+from comitia.workflows.engine.pacing import MAX_OPEN_STEPS, StepPermits
 from comitia.workflows.engine.runtime import Runtime
 from comitia.workflows.engine.waiting import GateList, MessageQueue, OpenGate, QueuedMessage
 
 Shared = TypeVar("Shared")
+Listed = TypeVar("Listed", bound=Payload)
 
 _RECENT_REFUSALS = 50
+_ANNOUNCED_AT_ONCE = 50
+# Together with the rest of the state, these stay under Temporal's 2 MiB for a query's answer.
+_LISTED_GATE_BYTES = 1200 * 1024
+_LISTED_STEP_BYTES = 600 * 1024
 
 
 class Continuation(Payload):
@@ -31,6 +39,8 @@ class Continuation(Payload):
 
     Attributes:
         checkpoint: References to the pieces of the `Checkpoint`.
+        calls_in_flight: The keys of the model calls and tools that may still be going on.
+        stored_gates: How many more gates are pending in the checkpoint, for lack of room here.
     """
 
     run: RunRef
@@ -43,6 +53,8 @@ class Continuation(Payload):
     unread: list[QueuedMessage] = Field(default_factory=list)
     refused: list[Refusal] = Field(default_factory=list)
     checkpoint: list[str] = Field(default_factory=list)
+    calls_in_flight: list[str] = Field(default_factory=list)
+    stored_gates: int = 0
 
 
 class Run(Runtime):
@@ -51,21 +63,29 @@ class Run(Runtime):
     manifest: Manifest
 
     def __init__(self, carried: Continuation) -> None:
-        super().__init__(carried.run, carried.seq)
+        super().__init__(carried.run, carried.seq, carried.calls_in_flight)
         self.is_open = False
         self.squad_name = carried.squad
         self.status = carried.status
         self.spending = carried.purse
         self.refused = carried.refused
-        self.gates = GateList(carried.gates, carried.decided)
+        self.gates = GateList(carried.gates, carried.decided, carried.stored_gates)
         self.messages = MessageQueue(carried.unread)
         self.checkpoint = Checkpoint()
         self.outcome: Outcome | None = None
         self.error: Failure | None = None
         # Batched calls that an earlier history reserved for, until their steps have come back to them.
         self.unclaimed_reservations = set(carried.purse.held)
+        self.step_permits = StepPermits(math.inf)
+        self._announcing = asyncio.Semaphore(_ANNOUNCED_AT_ONCE)
         self._shared: dict[type, Any] = {}
-        self._background: list[asyncio.Task[None]] = []
+        self._background: set[asyncio.Task[None]] = set()
+
+    def adopt(self, manifest: Manifest) -> None:
+        """Begin to work under a manifest."""
+        self.manifest, self.ref, self.squad_name = manifest, manifest.run, manifest.squad["name"]
+        self.is_open, self.is_paced = True, manifest.is_paced
+        self.step_permits = StepPermits(MAX_OPEN_STEPS if self.is_paced else math.inf)
 
     @cached_property
     def squad(self) -> Squad:
@@ -84,7 +104,7 @@ class Run(Runtime):
         found: Shared = self._shared[kind]
         return found
 
-    def continuation(self, checkpoint: list[str]) -> Continuation:
+    def continuation(self, checkpoint: list[str], gates: dict[str, OpenGate]) -> Continuation:
         """Return what the next history starts from."""
         return Continuation(
             run=self.ref,
@@ -92,15 +112,18 @@ class Run(Runtime):
             seq=self.outbox.seq,
             status=self.status,
             purse=self.spending,
-            gates=self.gates.open,
+            gates=gates,
             decided=self.gates.decided,
             unread=self.messages.unread,
             refused=self.refused,
             checkpoint=checkpoint,
+            calls_in_flight=self.calls_to_attach,
+            stored_gates=sum(gate.id not in gates for gate in self.gates.pending()),
         )
 
     def state(self) -> RunState:
         """Answer the `state` query."""
+        shown = _within(_LISTED_GATE_BYTES, map(OpenGate.as_shown, self.gates.waiting()))
         return RunState(
             run_id=self.ref.run_id,
             trace_id=self.ref.trace_id,
@@ -113,8 +136,9 @@ class Run(Runtime):
             ok=self.outcome.ok if self.outcome else None,
             stop_reason=self.outcome.stop_reason if self.outcome else None,
             error=self.error,
-            steps=self.checkpoint.states(),
-            pending_approvals=self.gates.pending(),
+            steps=_within(_LISTED_STEP_BYTES, self.checkpoint.states()),
+            pending_approvals=shown,
+            unlisted_approvals=self.gates.stored + len(list(self.gates.pending())) - len(shown),
             refused=self.refused,
             budget=self.spending.budget,
             usage=self.spending.usage,
@@ -130,7 +154,9 @@ class Run(Runtime):
 
     def update_status(self) -> None:
         """Move between `running` and `waiting_human`, as gates open and close."""
-        status: Status = "waiting_human" if self.gates.pending() or self.messages.is_listening else "running"
+        status: Status = (
+            "waiting_human" if any(self.gates.pending()) or self.messages.is_listening else "running"
+        )
         if status != self.status:
             self.outbox.others.statuses.append(
                 StatusRecord(seq=self.outbox.next_seq(), status=status, at=workflow.now())
@@ -152,14 +178,41 @@ class Run(Runtime):
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         """Do something that no step waits for, but that ends before this history does."""
-        self._background = [*self.background_tasks(), asyncio.create_task(work)]
 
-    def background_tasks(self) -> list["asyncio.Task[None]"]:
-        """Return the background work still going on."""
-        return [task for task in self._background if not task.done()]
+        async def then_leave() -> None:
+            try:
+                await work
+            finally:
+                self._background.discard(task)
+
+        task = asyncio.create_task(then_leave())
+        self._background.add(task)
+
+    async def quiet(self, *, spare_rows: bool = False, spare_calls: bool = False) -> None:
+        """Return when no handler, background task or activity is under way, and every row is written.
+
+        Args:
+            spare_rows: Leave the last few rows for the activity that follows.
+            spare_calls: Do not wait for activities that a next history can ask for again.
+        """
+
+        def is_still() -> bool:
+            are_calls_over = self.can_leave_calls if spare_calls else not self.in_flight
+            return are_calls_over and not self._background and workflow.all_handlers_finished()
+
+        while True:
+            await workflow.wait_condition(lambda: is_still() or self.outbox.is_urgent)
+            if self.outbox and (not spare_rows or self.outbox.is_crowded or not is_still()):
+                await self.flush()
+            elif is_still():
+                return
 
     async def announce(self, event: Event, approval_id: str | None = None) -> None:
         """Start the worker's hooks for an event. They outlive the run, and cannot fail it."""
+        async with self._announcing if self.is_paced else nullcontext():
+            await self._start_hooks(event, approval_id)
+
+    async def _start_hooks(self, event: Event, approval_id: str | None) -> None:
         for hook in self.manifest.hooks:
             if event not in hook.events:
                 continue
@@ -176,3 +229,14 @@ class Run(Runtime):
                     await child
             except Exception as error:
                 workflow.logger.warning("%s failed: %s", hook.workflow, error.__cause__ or error)
+
+
+def _within(limit: int, items: Iterable[Listed]) -> list[Listed]:
+    """Return as many of the first items as fit in a number of bytes."""
+    listed = []
+    for item in items:
+        limit -= len(item.model_dump_json().encode()) + 1
+        if limit < 0:
+            break
+        listed.append(item)
+    return listed

@@ -6,8 +6,9 @@ activity finishes anyway.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import json
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,12 +19,15 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError
 
+from comitia.protocol.data import PACK_VALUE, PAGE_BYTES, PackRequest
 from comitia.protocol.failures import Fault
 from comitia.protocol.lifecycle import WRITE_RECORDS
 from comitia.protocol.public import Failure
-from comitia.protocol.records import Records, RunRef, RunRequest
+from comitia.protocol.records import Nothing, Records, RunRef, RunRequest, SpilledRequest
+from comitia.protocol.values import Value
 from comitia.protocol.wire import Activity, decode, encode
 from comitia.workflows.engine.outbox import Outbox
+from comitia.workflows.engine.pacing import BYTES_PER_UNIT, MAX_CALLS_IN_FLIGHT, TaskPacer
 from comitia.workflows.engine.stops import AbandonedError, OverBudgetError, StepFailedError
 
 Request = TypeVar("Request", bound=RunRequest)
@@ -33,6 +37,10 @@ Response = TypeVar("Response", bound=BaseModel)
 # A worker with another store does nothing and hands the task on. The run fails if none has the right one.
 _MISROUTED_ROUNDS = 3
 _MISROUTED_ATTEMPTS = 30
+# Half of what Temporal takes as one payload. A larger request goes through the store.
+_SPILLED_BYTES = 2 * PAGE_BYTES
+# Quoting a piece as JSON at most doubles it.
+_PIECE_CHARACTERS = PAGE_BYTES // 2
 
 
 @dataclass(frozen=True)
@@ -75,30 +83,60 @@ async def _answer(activity: Activity[Any, Response], handle: Awaitable[RawValue]
         raise StepFailedError.caused_by(cause, Fault.INTERNAL) from None
 
 
+@dataclass(eq=False)
+class _InFlight:
+    """An activity that has been asked for. One without a scope is bookkeeping, which nothing stops."""
+
+    scope: CancelScope | None
+    is_write: bool
+    call_key: str | None = None
+    records: Records | None = None
+
+
 class Runtime:
-    """Starts a run's activities, and knows when none is in flight.
+    """Starts a run's activities, and knows which are in flight.
 
     Attributes:
         is_parked: Steps stop at their next wait or call, so that they can be checkpointed.
         progress: Counts new work in this history, so that continuing as new cannot loop.
         disowned: Why this history may no longer work for the run. It then starts nothing, and fails.
+        is_paced: False only while a history of 0.1.0 goes on, whose order of work must not change.
+        inherited_calls: The keys of the calls that an earlier history left in flight.
     """
 
-    def __init__(self, ref: RunRef, seq: int) -> None:
+    def __init__(self, ref: RunRef, seq: int, inherited_calls: Iterable[str]) -> None:
         self.ref = ref
         self.outbox = Outbox(seq)
         self.root = CancelScope()
-        self.in_flight = 0
+        self.in_flight: dict[_InFlight, None] = {}
         self.progress = 0
         self.is_parked = False
         self.is_over_budget = False
         self.disowned: Failure | None = None
-        self._carried: list[Records] = []
+        self.is_paced = False
+        self.pacer = TaskPacer()
+        self.inherited_calls = set(inherited_calls)
+        self._call_slots = asyncio.Semaphore(MAX_CALLS_IN_FLIGHT)
+        self._bookkeeping_slots = asyncio.Semaphore(MAX_CALLS_IN_FLIGHT)
+        self._sleepers: dict[str, dict[asyncio.Future[None], CancelScope]] = {}
+        self._writes: list[asyncio.Task[Nothing]] = []
+
+    def abandon(self, scope: CancelScope) -> None:
+        """Stop the steps in a scope."""
+        if not scope.is_closed:
+            scope.is_closed = True
+            self._wake_stopped()
+
+    def stop_over_budget(self) -> None:
+        """Stop every step, but let the calls that are paid for finish."""
+        if not self.is_over_budget:
+            self.is_over_budget = True
+            self._wake_stopped()
 
     def disown(self, reason: str) -> None:
         """Stop every step, for good."""
         self.disowned = self.disowned or Failure(kind=Fault.TERMINATED, message=reason)
-        self.root.is_closed = True
+        self.abandon(self.root)
 
     def raise_if_disowned(self) -> None:
         """Fail unless this history may still work for the run."""
@@ -126,6 +164,39 @@ class Runtime:
                 lambda: bool(condition()) or scope.is_abandoned or self.is_over_budget, timeout=timeout
             )
         await self.proceed()
+
+    async def wait_for_notice(
+        self, subject: str, condition: Callable[[], object], timeout: timedelta | None = None
+    ) -> None:
+        """Do as `wait` does, for a condition that changes only with `notify`.
+
+        The SDK tests every condition at every event, which thousands of gates would make slow.
+        """
+        if not self.is_paced:
+            return await self.wait(condition, timeout)
+        scope = current_scope.get(self.root)
+        if not (condition() or scope.is_abandoned or self.is_over_budget):
+            woken: asyncio.Future[None] = asyncio.Future()
+            self._sleepers.setdefault(subject, {})[woken] = scope
+            with suppress(TimeoutError):
+                await asyncio.wait_for(woken, timeout.total_seconds() if timeout else None)
+        return await self.proceed()
+
+    def notify(self, subject: str) -> None:
+        """Wake the steps that wait for a notice."""
+        for woken in self._sleepers.pop(subject, ()):
+            if not woken.done():
+                woken.set_result(None)
+
+    def _wake_stopped(self) -> None:
+        for subject, sleepers in list(self._sleepers.items()):
+            if self.is_over_budget or any(scope.is_abandoned for scope in sleepers.values()):
+                self.notify(subject)
+
+    async def take_turn(self) -> None:
+        """Leave further work to the next workflow task, if this one has done its share."""
+        if self.is_paced:
+            await self.pacer.take_turn()
 
     async def call(
         self,
@@ -157,13 +228,51 @@ class Runtime:
         summary: str | None,
         even_if_stopped: bool,
     ) -> Response:
-        if not even_if_stopped:
+        call = _InFlight(
+            None if even_if_stopped else current_scope.get(self.root), activity.name == WRITE_RECORDS.name
+        )
+        slots = self._bookkeeping_slots if even_if_stopped else self._call_slots
+        if even_if_stopped:
+            self.in_flight[call] = None
+        try:
+            async with slots if self.is_paced else nullcontext():
+                await self.take_turn()
+                payload = await self._payload(call, request)
+                return decode(
+                    activity.response, await self._execute(activity.name, payload, call, policy, summary)
+                )
+        except (StepFailedError, AbandonedError, OverBudgetError):
+            self.outbox.put_back(call.records)
+            raise
+        finally:
+            self.in_flight.pop(call, None)
+
+    async def _payload(self, call: _InFlight, request: RunRequest) -> RawValue:
+        """Wait until the activity may start, and return its input."""
+        if call.scope:
             await self.proceed()
-        records = self.outbox.take()
+        self.in_flight[call] = None
+        call.records = request.records or self.outbox.take()
+        attach = {"attach": True} if request.call_key in self.inherited_calls else {}
+        request = request.model_copy(update={"run": self.ref, "records": call.records, **attach})
         self.raise_if_disowned()
+        payload = encode(request)
+        if self.is_paced and len(payload.payload.data) > _SPILLED_BYTES:
+            pieces = await self.store_text(json.dumps(request.compact()))
+            payload = encode(SpilledRequest(pieces=pieces, run=self.ref))
+            if call.scope:
+                await self.proceed()
+        self.pacer.charge(len(payload.payload.data) // BYTES_PER_UNIT)
+        call.call_key = request.call_key
+        self.inherited_calls.discard(call.call_key or "")
+        return payload
+
+    async def _execute(
+        self, name: str, payload: RawValue, call: _InFlight, policy: ActivityPolicy, summary: str | None
+    ) -> RawValue:
         handle = workflow.start_activity(
-            activity.name,
-            encode(request.model_copy(update={"run": self.ref, "records": records})),
+            name,
+            payload,
             result_type=RawValue,
             start_to_close_timeout=timedelta(seconds=policy.timeout),
             heartbeat_timeout=timedelta(seconds=policy.heartbeat) if policy.heartbeat else None,
@@ -171,16 +280,16 @@ class Runtime:
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=summary and summary[-150:],
         )
-        scope = CancelScope() if even_if_stopped else current_scope.get(self.root)
-        self.in_flight += 1
-        self._carried += [records] if records else []
+        scope = call.scope or CancelScope()
         try:
             if policy.heartbeat:
                 await workflow.wait_condition(lambda: handle.done() or scope.is_abandoned)
                 handle.cancel()
-            return decode(activity.response, await handle)
+            if call.scope and self.is_paced:
+                await self._hold_while_parked(handle, scope)
+            result: RawValue = await handle
+            return result
         except ActivityError as error:
-            self.outbox.put_back(records)
             if isinstance(error.cause, ApplicationError) and error.cause.type == Fault.TERMINATED:
                 self.disown(error.cause.message)
             if scope.is_abandoned or isinstance(error.cause, CancelledError):
@@ -189,11 +298,34 @@ class Runtime:
         except asyncio.CancelledError:
             if not scope.is_abandoned:
                 raise
-            self.outbox.put_back(records)
             raise AbandonedError from None
-        finally:
-            self.in_flight -= 1
-            self._carried = [others for others in self._carried if others is not records]
+
+    async def _hold_while_parked(self, handle: "asyncio.Future[Any]", scope: CancelScope) -> None:
+        """Keep an activity's end from its step during a hand-over, so that the checkpoint stays true."""
+        if not handle.done():
+            await workflow.wait([handle])
+        while self.is_parked and not scope.is_abandoned:
+            await workflow.wait_condition(lambda: not self.is_parked or scope.is_abandoned)
+
+    @property
+    def calls_to_attach(self) -> list[str]:
+        """The keys of the calls that a next history would find in flight."""
+        return sorted({call.call_key for call in self.in_flight if call.call_key} | self.inherited_calls)
+
+    @property
+    def can_leave_calls(self) -> bool:
+        """Whether all that is in flight could be left to a next history."""
+        return all(call.scope and not call.scope.is_abandoned for call in self.in_flight)
+
+    async def store_text(self, text: str) -> list[str]:
+        """Put ASCII text of any length in the store, and return references to its pieces."""
+        pieces = []
+        for start in range(0, len(text), _PIECE_CHARACTERS):
+            piece = Value(data=text[start : start + _PIECE_CHARACTERS])
+            # Waiting rows could make this request too large in its turn.
+            request = PackRequest(value=piece, limit=0, records=Records() if self.is_paced else None)
+            pieces.append(str((await self.call(PACK_VALUE, request, even_if_stopped=True)).ref))
+        return pieces
 
     async def call_locally(self, activity: Activity[AnyRequest, Response], request: AnyRequest) -> Response:
         """Run a local activity, which is quicker. Only for a run's two ends, when nothing else goes on."""
@@ -219,16 +351,31 @@ class Runtime:
 
     async def flush(self) -> None:
         """Write every waiting row now. Those of a disowned history are dropped."""
+        try:
+            await (self._write_all() if self.is_paced else self._write_in_turn())
+        except StepFailedError:
+            if not self.disowned:
+                raise
+            while self.outbox.take():
+                pass
+
+    async def _write_all(self) -> None:
+        # The rows are taken at once, or a slow call could take some of them first.
+        self._writes = [write for write in self._writes if not write.done()]
+        while records := self.outbox.take():
+            request = RunRequest(records=records)
+            self._writes.append(asyncio.create_task(self.call(WRITE_RECORDS, request, even_if_stopped=True)))
+        await asyncio.gather(*self._writes)
+
+    async def _write_in_turn(self) -> None:
         while self.outbox:
-            try:
-                await self.call(WRITE_RECORDS, RunRequest(), even_if_stopped=True)
-            except StepFailedError:
-                if not self.disowned:
-                    raise
+            await self.call(WRITE_RECORDS, RunRequest(), even_if_stopped=True)
 
     async def settle_records(self) -> None:
         """Get every row so far into the store, without waiting for the slow calls that carry some."""
-        for records in self._carried:
-            self.outbox.put_back(records)
+        for call in self.in_flight:
+            if not (self.is_paced and call.is_write):
+                self.outbox.put_back(call.records)
+                call.records = None if self.is_paced else call.records
         await self.flush()
         self.raise_if_disowned()

@@ -30,6 +30,8 @@ PATTERNS: dict[str, Pattern] = {}
 # Shortens a step's input to a number of tokens. It runs an agent, of which the engine knows nothing.
 Summariser = Callable[["StepContext", int], Awaitable[Value]]
 
+_BYTES_PER_PERMIT = 2048
+
 
 def pattern(kind: str) -> Callable[[Pattern], Pattern]:
     """Register the function that runs a kind of node."""
@@ -81,9 +83,17 @@ class StepContext(BaseStep):
         ending = self._entry.finished.get(place.path)
         if ending is None:
             self.refusals.require_none()
-            ending = await run_step(
-                self.run, place, self.path, node, self.brief_for(**changes), self.summarise, work
+            run, brief = self.run, self.brief_for(**changes)
+            # What an open step holds is mostly its input.
+            weight = (
+                1 + brief.input.carried_size // _BYTES_PER_PERMIT
+                if run.step_permits.is_busy(self.path)
+                else 0
             )
+            async with run.step_permits.place_under(
+                self.path, weight, is_open=place.path in run.checkpoint.open
+            ):
+                ending = await run_step(run, place, self.path, node, brief, self.summarise, work)
             self._entry.finished[place.path] = ending
         if ending.outcome is None:
             assert ending.error is not None
@@ -108,7 +118,8 @@ class StepContext(BaseStep):
             except Exception as error:
                 errors.append(error)
                 # The budget stops each job by itself, and lets what is already paid for finish.
-                scope.is_closed = scope.is_closed or not isinstance(error, OverBudgetError)
+                if not isinstance(error, OverBudgetError):
+                    self.run.abandon(scope)
 
         tasks = [asyncio.create_task(guarded(job)) for job in jobs]
         results = [await task for task in tasks]
@@ -128,6 +139,7 @@ async def run_step(
     work: Pattern | None = None,
 ) -> StepEnding:
     """Run a node, or reuse its journal entry, and record how it ended."""
+    await run.take_turn()
     await run.proceed()
     kind = node.kind if work else run.squad.kind_of(node)
     path, key = place.path, None if work else run.journal.key(place, node, brief)

@@ -1,5 +1,6 @@
 """All that waits for a person in one run: one list of gates and one queue of messages."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from pydantic import Field
@@ -14,33 +15,43 @@ class OpenGate(Payload):
     """A gate whose step has yet to go on.
 
     Attributes:
-        shown: The subject as the state shows it.
+        shown: The subject as the state shows it, if that is more than the record holds.
         deciding: Decisions that came in time and are still being checked.
     """
 
     record: GateRecord
-    shown: Value
+    shown: Value | None = None
     approves_on_timeout: bool = False
     escalate_at: datetime | None = None
     escalate_to: list[str] = Field(default_factory=list)
     deciding: int = 0
     waiters: int = Field(0, exclude=True)
 
+    def as_shown(self) -> Gate:
+        """Return the gate with its subject."""
+        return self.record.gate.model_copy(update={"subject": (self.shown or self.record.subject).inline()})
+
 
 class GateList:
     """Holds open gates by id, and how recently closed ones ended, to tell whoever answers late."""
 
-    def __init__(self, open_gates: dict[str, OpenGate], decided: dict[str, str]) -> None:
+    def __init__(self, open_gates: dict[str, OpenGate], decided: dict[str, str], stored: int) -> None:
         self.open = open_gates
         self.decided = decided
+        # How many are pending in a checkpoint that has yet to be read.
+        self.stored = stored
 
-    def pending(self) -> list[Gate]:
-        """Return the gates that wait for a person."""
-        return [
-            entry.record.gate.model_copy(update={"subject": entry.shown.inline()})
-            for entry in self.open.values()
-            if entry.record.gate.status == "pending"
-        ]
+    def restore(self, stored: dict[str, OpenGate]) -> None:
+        """Add the gates of a checkpoint. Those that came with the history's input are newer."""
+        self.open, self.stored = stored | self.open, 0
+
+    def waiting(self) -> Iterator[OpenGate]:
+        """Yield the entries of the gates that wait for a person."""
+        return (entry for entry in self.open.values() if entry.record.gate.status == "pending")
+
+    def pending(self) -> Iterator[Gate]:
+        """Yield the gates that wait for a person."""
+        return (entry.record.gate for entry in self.waiting())
 
 
 class QueuedMessage(Payload):

@@ -44,5 +44,5 @@ async def ask_for_more(run: Run, call: ModelCall) -> None:
                 change = StatusRecord(seq=0, status=run.status, at=workflow.now(), budget=spending.budget)
                 run.outbox.others.statuses.append(change)
             return
-    run.is_over_budget = True
+    run.stop_over_budget()
     raise OverBudgetError

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import islice
 
 from temporalio import workflow
 
@@ -34,7 +35,7 @@ class Decisions:
             raise RefusedError(f"Approval {decision.id} is already {closed}.")
         entry = gates.open.get(decision.id)
         if entry is None or entry.record.gate.status != "pending":
-            waiting = ", ".join(gate.id for gate in gates.pending()[:20]) or "none"
+            waiting = ", ".join(gate.id for gate in islice(gates.pending(), 20)) or "none"
             raise RefusedError(f"No approval '{decision.id}' is pending. Pending now: {waiting}.")
         if reason := next(self._objections(entry.record.gate, decision, at), None):
             raise RefusedError(reason)
@@ -71,10 +72,13 @@ class Decisions:
             RefusedError: It cannot apply, and nothing changed.
         """
         at = workflow.now()
+        if self._run.gates.stored:
+            await workflow.wait_condition(lambda: not self._run.gates.stored or self._run.error is not None)
         entry = self.check(decision, at)
         entry.deciding += 1
         try:
             async with self._turn:
+                await self._run.take_turn()
                 edit = None if decision.edit is None else await self._checked_edit(entry, decision)
                 self.check(decision, at)
                 self._record(entry, decision, at, edit)

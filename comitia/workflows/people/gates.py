@@ -9,14 +9,15 @@ from comitia.protocol.lifecycle import PREPARE_GATE, GateBackground, GateQuery, 
 from comitia.protocol.payload import digest
 from comitia.protocol.public import BY_TIMEOUT, DecisionRecord, Gate, GateKind, GateStatus
 from comitia.protocol.records import GateRecord
-from comitia.protocol.values import Value
+from comitia.protocol.values import SHOWN_BYTES, Value
 from comitia.workflows.engine.refusals import refusals_are_final
 from comitia.workflows.engine.run import Run
 from comitia.workflows.engine.step import StepContext
 from comitia.workflows.engine.stops import AbandonedError
 from comitia.workflows.engine.waiting import OpenGate
 
-# Pending subjects ride in the next history's input, so together they must fit one payload.
+# Subjects that are fetched from the store for showing pass through history, so only so many are.
+_SHOWING_STEPS = 200
 _SHOWN_TOGETHER_BYTES = 512 * 1024
 _REMEMBERED_GATES = 200
 
@@ -115,10 +116,9 @@ async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
     await run.proceed()
     background = GateBackground(shown=request.subject)
     if may_reuse or not request.subject.is_inline:
-        background = await run.call(
-            PREPARE_GATE, GateQuery(key=key, subject=request.subject, path=request.path)
-        )
-    room = _SHOWN_TOGETHER_BYTES - sum(e.shown.size for e in run.gates.open.values() if e.shown.is_inline)
+        shown_bytes = SHOWN_BYTES if len(run.checkpoint.open) <= _SHOWING_STEPS else 0
+        query = GateQuery(key=key, subject=request.subject, path=request.path, shown_bytes=shown_bytes)
+        background = await run.call(PREPARE_GATE, query)
     now = workflow.now()
     copied = ("path", "kind", "prompt", "tool", "required", "editable", "revisable", "unverified")
     gate = Gate(
@@ -130,7 +130,7 @@ async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
     )
     run.gates.open[gate_id] = entry = OpenGate(
         record=GateRecord(gate=gate, key=key, subject=request.subject, act=request.act),
-        shown=background.shown if background.shown.size <= room else request.subject,
+        shown=_more_to_show(run, request.subject, background.shown),
         # Silence never undoes an earlier no.
         approves_on_timeout=request.approves_on_timeout and not background.is_rejected,
         escalate_at=now + request.escalate_after if request.escalate_after else None,
@@ -151,6 +151,13 @@ async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
         run.in_background(run.announce("approval_requested", gate_id))
 
 
+def _more_to_show(run: Run, subject: Value, shown: Value) -> Value | None:
+    if subject.is_inline or not shown.is_inline:
+        return None
+    others = sum(entry.shown.size for entry in run.gates.open.values() if entry.shown)
+    return shown if others + shown.size <= _SHOWN_TOGETHER_BYTES else None
+
+
 async def _wait(run: Run, entry: OpenGate) -> None:
     gate = entry.record.gate
     while gate.status == "pending":
@@ -163,7 +170,9 @@ async def _wait(run: Run, entry: OpenGate) -> None:
             _escalate(run, entry)
         else:
             moments = [moment for moment in (gate.deadline, entry.escalate_at) if moment]
-            await run.wait(lambda: gate.status != "pending", min(moments) - now if moments else None)
+            await run.wait_for_notice(
+                gate.id, lambda: gate.status != "pending", min(moments) - now if moments else None
+            )
     await run.proceed()
 
 
@@ -194,6 +203,7 @@ def close(run: Run, entry: OpenGate, status: GateStatus) -> None:
         del run.gates.decided[oldest]
     run.outbox.put_gate(entry.record)
     run.update_status()
+    run.notify(gate.id)
 
 
 def withdraw_all(run: Run) -> None:

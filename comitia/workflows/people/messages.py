@@ -5,6 +5,7 @@ from datetime import datetime
 from temporalio import workflow
 
 from comitia.protocol.failures import RefusedError
+from comitia.protocol.payload import to_json
 from comitia.protocol.public import Answer, Message
 from comitia.workflows.engine.run import Run
 from comitia.workflows.engine.waiting import QueuedMessage
@@ -19,7 +20,8 @@ def check(run: Run, message: Message) -> None:
     if run.is_open and not any(node.takes_messages for node in run.squad.walk()):
         raise RefusedError("This run takes no messages. Only a swarm with interactive: true does.")
     size = sum(
-        len(text.encode()) for text in (message.text or "", *(queued.text for queued in run.messages.unread))
+        len(to_json(text).encode())
+        for text in (message.text or "", *(queued.text for queued in run.messages.unread))
     )
     if len(run.messages.unread) >= _UNREAD_MESSAGES or size > _UNREAD_BYTES:
         raise RefusedError("Too many messages are unread. Wait for the replies, then send it again.")
