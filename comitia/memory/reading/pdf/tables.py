@@ -14,7 +14,8 @@ Box = tuple[float, float, float, float]
 
 # A page with more rules is a drawing, and the search for grids takes quadratic time.
 _MOST_RULES = 20_000
-_MOST_CROSSINGS = 10_000
+_MOST_ROWS = 160
+_MOST_COLUMNS = 80
 # A longer cell is a column of prose inside a frame.
 _MOST_WORDS_IN_A_CELL = 150
 _LIST_MARK = re.compile(r"\W|\(?(\d{1,3}(\.\d+)*|[a-z]|[ivx]+)[.)]|\d+(\.\d+)+|\[\d+\]")
@@ -41,7 +42,7 @@ def with_tables(page: Any, lines: list[PrintedLine]) -> list[PageItem]:
 def _grids(page: Any) -> list[list[Box]]:
     across = {round(edge["top"] / 3) for edge in page.horizontal_edges}
     down = {round(edge["x0"] / 3) for edge in page.vertical_edges}
-    if len(page.edges) > _MOST_RULES or len(across) * len(down) > _MOST_CROSSINGS:
+    if len(page.edges) > _MOST_RULES or len(across) > _MOST_ROWS or len(down) > _MOST_COLUMNS:
         return []
     return [table.cells for table in page.find_tables()]
 
