@@ -199,8 +199,8 @@ class Hit(Chunk):
     """A chunk that a search found.
 
     Attributes:
-        score: The reranker's score, less a penalty for a low fused rank; or the fused score, without a
-            reranker. Compare within one search only.
+        score: The reranker's score, less a penalty for weak support from the legs; or the fused score,
+            without a reranker. Compare within one search only.
         ranks: Its place, from 1, in each leg that found it, then in `fused` and `reranked`.
         scores: Its own score in each leg: BM25 under `lexical`, cosine similarity under `dense`.
         via: The relations that lead from the query to it, if the graph found it.

@@ -50,6 +50,15 @@ def test_justified_columns_keep_their_sentences_and_their_one_table(typesetter):
     assert chunks[-1].heading.endswith("Complaints") and report.failed == []
 
 
+@pytest.mark.parametrize("angle", [90, 180, 270])
+def test_text_that_is_set_sideways_is_read(write_pdf, tmp_path, angle):
+    write_pdf("turned.pdf", "It will fit, if it is turned.")
+    writer = PdfWriter(clone_from=tmp_path / "turned.pdf")
+    writer.pages[0].rotate(angle)
+    writer.write("turned.pdf")
+    assert reading(tmp_path / "turned.pdf")[0] == "It will fit, if it is turned."
+
+
 def test_tables_keep_their_rows_however_they_are_ruled():
     text, _ = reading(FOLDER / "tables.pdf")
     assert "The café’s “final” workflow—as we saw—was fine.\n\n1. One thing.\n\n2. Another" in text

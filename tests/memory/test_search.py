@@ -89,9 +89,14 @@ class Scripted:
 
 
 def reranked(reranker):
-    """Return the order of thirty long passages, which the legs rank by their numbers."""
+    """Return the order of thirty long passages, which the legs rank by their numbers, with 0 well ahead."""
     with Memory(embedder=WordEmbedder(), reranker=reranker) as memory:
-        memory.add([Document(id=f"{n:02}", text=f"lamp {n:02} {'x' * 800}") for n in range(30)])
+        memory.add(
+            [
+                Document(id=f"{n:02}", text=f"lamp {n:02} {'lamp ' * (9 * (n == 0))}{'x' * 800}")
+                for n in range(30)
+            ]
+        )
         return [int(hit.document) for hit in memory.search("lamp", legs=["lexical"]).hits]
 
 

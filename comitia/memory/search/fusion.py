@@ -1,6 +1,5 @@
 """The formulas that merge rankings."""
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -8,8 +7,8 @@ from typing import TypeVar
 
 # The textbook 60 lets two middling ranks outvote one leg's best hit, and can lose to BM25 alone.
 RRF_K = 5
-# From 0.3 to 0.7 does about as well. With none, reranking did harm on a technical English set.
-RANK_WEIGHT = 0.4
+# From 0.75 to 1.5 does about as well. With none, reranking did harm on a technical English set.
+LEG_WEIGHT = 0.75
 
 Item = TypeVar("Item", bound=Hashable)
 
@@ -26,10 +25,16 @@ def fuse(rankings: Iterable[Sequence[Item]]) -> dict[Item, float]:
     return dict(sorted(scores.items(), key=lambda entry: -entry[1]))
 
 
-def blend(scores: Sequence[float]) -> list[float]:
-    """Lower a reranker's scores, given in the fused order, by the logarithm of each one's fused rank.
+def blend(scores: Sequence[float], support: Sequence[float]) -> list[float]:
+    """Lower each of a reranker's scores by how much less the legs support its passage than their favourite.
 
     The penalty is measured in the scores' own standard deviation, so it suits a reranker of any scale.
     """
-    weight = RANK_WEIGHT * statistics.pstdev(scores)
-    return [score - weight * math.log(rank) for rank, score in enumerate(scores, 1)]
+    weight, most = LEG_WEIGHT * statistics.pstdev(scores), max(support)
+    return [score - weight * (most - held) for score, held in zip(scores, support, strict=True)]
+
+
+def scaled(scores: Sequence[float], floor: float) -> list[float]:
+    """Scale a leg's scores so that the best is 1 and `floor` is 0."""
+    spread = max(scores, default=floor) - floor
+    return [(score - floor) / spread if spread > 0 else 0.0 for score in scores]

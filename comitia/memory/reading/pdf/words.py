@@ -22,6 +22,7 @@ _ACCENTS = dict(zip("´`¨ˆ˜¸˛˙ˇ˚˝", _MARKS, strict=True))
 _UNMAPPED = re.compile(r"\(cid:(\d+)\)")
 # Where TeX's bitmap fonts, which do not name their glyphs, keep quotes, dashes and ligatures.
 _TEX_GLYPHS = dict(zip((16, 17, 21, 22, 27, 28, 29, 30, 31, 136), "“”–—ﬀﬁﬂﬃﬄ•", strict=True))
+_BELOW_THE_PAGE = 50_000
 _BOLD = re.compile("Bold|CMBX|SFBX|-Medi", re.IGNORECASE)
 
 
@@ -49,7 +50,7 @@ class MeasuredPage(Page):
 def words_of(page: Page) -> list[Word]:
     """Return the words in the order in which they were set. A glyph with no known text becomes U+FFFD."""
     glyphs: list[Glyph] = []
-    for glyph in page.chars:
+    for glyph in map(_upright, page.chars):
         if unmapped := _UNMAPPED.fullmatch(glyph["text"]):
             known = _TEX_GLYPHS if glyph["fontname"] == "unknown" else {}
             glyph["text"] = known.get(int(unmapped[1]), "\ufffd")
@@ -63,8 +64,22 @@ def words_of(page: Page) -> list[Word]:
     return [_word(word, word["chars"][0]) for word in found]
 
 
+def _upright(glyph: Glyph) -> Glyph:
+    """Turn a glyph that is set sideways or upside down, and move it clear of the page's other text."""
+    across, up = glyph["matrix"][:2]
+    left, right, top, bottom = (glyph[side] for side in ("x0", "x1", "top", "bottom"))
+    if abs(up) > abs(across):
+        left, right, top, bottom = (-bottom, -top, left, right) if up > 0 else (top, bottom, -right, -left)
+    elif across < 0:
+        left, right, top, bottom = -right, -left, -bottom, -top
+    else:
+        return glyph
+    top, bottom = top + _BELOW_THE_PAGE, bottom + _BELOW_THE_PAGE
+    return glyph | {"x0": left, "x1": right, "top": top, "bottom": bottom, "upright": True}
+
+
 def _word(word: dict[str, Any], first: Glyph) -> Word:
-    size = first["height"] if first["upright"] else first["width"]
+    size = first["bottom"] - first["top"]
     is_bold = bool(_BOLD.search(str(first["fontname"])))
     return Word(
         word["text"].translate(_SPELLINGS), word["x0"], word["x1"], first["top"], max(size, 0.1), is_bold
