@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, TextStringObject
-from tests.learning.conftest import WordEmbedder
 
 from comitia.memory import Document, Facts, Memory, Source
 from comitia.memory.reading.chunking import split
 from comitia.memory.reading.files import read
 from tests.memory.samples.make import FOLDER, article
+from tests.workflows.conftest import WordEmbedder
 
 
 @pytest.fixture

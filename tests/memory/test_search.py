@@ -3,11 +3,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tests.learning.conftest import WordEmbedder
 
 from comitia.errors import InputError, MissingExtraError, UnavailableError
 from comitia.memory import Document, Memory, MemorySettings
 from comitia.memory.search.fusion import fuse
+from tests.workflows.conftest import WordEmbedder
 
 
 @pytest.mark.parametrize(
