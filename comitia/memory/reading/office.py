@@ -16,6 +16,8 @@ _MAX_UNPACKED_BYTES = 500_000_000
 # Bold and italic marks, and escapes, which would break words and codes. A table needs its escaped bars.
 _MARKUP = re.compile(r"\\([!-/:-@\[-`{}~])|(\*{1,3})(?=\S)((?:\\.|[^*\\\n]){1,2000}+)\2")
 _LINK_ID = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
+_STYLES = "word/styles.xml"
+_WORD_XML = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 _WORD_EXTRAS = {
     "page headers and footers": re.compile(r"word/(header|footer)\d*\.xml"),
     "comments": re.compile(r"word/comments\.xml"),
@@ -28,9 +30,22 @@ def read_office(data: bytes, kind: str) -> Converted:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > _MAX_UNPACKED_BYTES:
             raise UnreadableError(f"It unpacks to over {_MAX_UNPACKED_BYTES // 10**6} MB. Split it.")
+        if kind == "docx" and _STYLES not in archive.namelist():
+            data = _with_heading_styles(data)
         markdown = anydoc.to_markdown_bytes(data, anydoc.format_from_extension(kind), ocr="reject")
         text = with_true_headers(_plain(markdown))
         return {"docx": _document, "xlsx": _workbook, "pptx": _presentation}[kind](text, archive)
+
+
+def _with_heading_styles(data: bytes) -> bytes:
+    """Define Word's headings in a document that a program wrote with no styles of its own."""
+    styles = "".join(
+        f'<w:style w:type="paragraph" w:styleId="Heading{n}"><w:name w:val="heading {n}"/></w:style>'
+        for n in range(1, 7)
+    )
+    with zipfile.ZipFile(file := io.BytesIO(data), "a") as archive:
+        archive.writestr(_STYLES, f'<w:styles xmlns:w="{_WORD_XML}">{styles}</w:styles>')
+    return file.getvalue()
 
 
 def _plain(markdown: str) -> str:
