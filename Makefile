@@ -11,10 +11,15 @@ export UV_SYSTEM_CERTS ?= 1
 # The tests start many processes, and each would otherwise compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint format demo setup
+.PHONY: test test-live lint format demo setup
 
 test: setup lint
 	"$(BIN)/pytest" -n 2 --dist loadgroup --durations 15 $(PYTEST_ARGS)
+
+# Spends up to 50 cents. One process, because the tests share that cap.
+test-live: $(VENV)/.dev
+	scripts/install-temporal
+	"$(BIN)/pytest" tests/contract --live -v
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from comitia.protocol.public import Result as Result
     from comitia.protocol.public import RunInput as RunInput
     from comitia.protocol.public import RunState as RunState
+    from comitia.protocol.public import Source as Source
     from comitia.protocol.public import StepState as StepState
     from comitia.protocol.public import StoredFile as StoredFile
     from comitia.protocol.scores import Evaluation as Evaluation

@@ -10,11 +10,29 @@ from tests.servers import Postgres
 ROOT = Path(__file__).parent.parent
 os.environ["PATH"] = os.pathsep.join([str(ROOT / ".tools" / "bin"), os.environ["PATH"]])
 
-# No test may reach a paid model, or a developer's own servers.
+# Only `make test-live` uses this.
+_USERS_KEY = os.environ.get("ANTHROPIC_API_KEY")
+# No other test may reach a paid model, and none a developer's own servers.
 for name in list(os.environ):
     if name.startswith(("ANTHROPIC_", "TEMPORAL_", "COMITIA_", "QDRANT_", "NEO4J_", "OTEL_")):
         del os.environ[name]
 os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+
+
+def pytest_addoption(parser):
+    parser.addoption("--live", action="store_true", help="Run tests/contract against Anthropic's API.")
+
+
+def pytest_configure(config):
+    if config.getoption("--live") and not _USERS_KEY:
+        raise pytest.UsageError(
+            "The live tests need a key. Set ANTHROPIC_API_KEY; they spend up to 50 cents."
+        )
+
+
+@pytest.fixture(scope="session")
+def live_key(pytestconfig):
+    return SecretStr(_USERS_KEY) if pytestconfig.getoption("--live") else None
 
 
 @pytest.fixture

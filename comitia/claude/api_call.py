@@ -75,7 +75,9 @@ class ApiCall:
     async def count_tokens(self) -> Estimate:
         """Ask the API to count the input, which is free. The estimate is empty if the server cannot."""
         call, body = self.call, await self.body()
-        del body["max_tokens"]
+        if call.web_search:
+            return Estimate()  # The API counts no request that offers one of its own tools.
+        body = {name: value for name, value in body.items() if name not in ("max_tokens", "thinking")}
         try:
             counted = await self.client().messages.count_tokens(
                 **body, extra_headers=headers_for(call), timeout=20

@@ -7,6 +7,8 @@ from typing import Any
 import anthropic
 
 from comitia.claude.errors import AttemptFailedError, failure_from
+from comitia.claude.replies import sendable
+from comitia.claude.requests import beta_header
 from comitia.formats.tokens import most_tokens
 from comitia.protocol.calls import ModelCall
 from comitia.protocol.payload import repaired
@@ -21,6 +23,7 @@ class Completion:
     stop_reason: str
     usage: Usage
     is_estimated: bool = False
+    refusal: str | None = None
 
 
 def usage_from(reported: Any) -> Usage:
@@ -41,11 +44,13 @@ def usage_from(reported: Any) -> Usage:
 def completion_from(message: Any) -> Completion:
     """Keep a reply as plain data. Thinking blocks stay as they came; the API refuses empty text."""
     blocks = [block.to_dict(mode="json", warnings=False) for block in message.content]
-    kept = [block for block in blocks if block["type"] != "text" or block.get("text", "").strip()]
+    kept = sendable(blocks)
     for block in kept:
         # The SDK's own addition, which the API would not take back.
         block.pop("parsed_output", None)
-    return Completion(repaired(kept), message.stop_reason, usage_from(message.usage))
+    details = (getattr(message.stop_details, name, None) for name in ("category", "explanation"))
+    refusal = repaired(": ".join(filter(None, details)))[:1000] or None
+    return Completion(repaired(kept), message.stop_reason, usage_from(message.usage), refusal=refusal)
 
 
 class ModelAttempt:
@@ -57,6 +62,8 @@ class ModelAttempt:
         self._streamed_tokens = 0
         self._is_only_text = True
         self._has_final_usage = False
+        self._has_searched = False
+        self._shows_notes = False
 
     async def complete(
         self,
@@ -70,6 +77,7 @@ class ModelAttempt:
         Raises:
             AttemptFailedError: There is no whole reply.
         """
+        headers, self._shows_notes = headers | beta_header(body, client), "thinking" in body
         try:
             async with client.messages.stream(**body, extra_headers=headers) as stream:
                 async for event in stream:
@@ -88,6 +96,10 @@ class ModelAttempt:
     def _watch(self, event: Any, on_text: Callable[[str], None] | None) -> None:
         if event.type == "content_block_start":
             self._is_only_text &= event.content_block.type == "text"
+            self._has_searched |= event.content_block.type == "server_tool_use"
+        elif event.type == "content_block_stop" and event.content_block.type == "thinking":
+            if on_text and self._shows_notes and event.content_block.thinking:
+                on_text(f"{event.content_block.thinking}\n\n")
         elif event.type == "content_block_delta" and event.delta.type == "text_delta":
             self._streamed_tokens += most_tokens(event.delta.text)
             if on_text:
@@ -106,8 +118,8 @@ class ModelAttempt:
     def _used(self, has_stopped: bool) -> Usage:
         """Return the reported usage, with an upper bound for whatever was not reported."""
         usage, limit = usage_from(self._snapshot.usage), self._call.max_tokens
-        if not usage.prompt_tokens:
-            # Some gateways report the input only at the end, and some never do.
+        if not usage.prompt_tokens or (self._has_searched and not self._has_final_usage):
+            # Searches are reported only at the end. So is all input by some gateways, and by some never.
             unreported = {"usd": 0.0, "calls": 0, "output_tokens": usage.output_tokens}
             usage = self._call.worst_case().model_copy(update=unreported)
         if self._has_final_usage:

@@ -1,14 +1,16 @@
 """Turns a call's prompt and parts into the messages that are stored, and later sent."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from html import escape
 from typing import Any
 
 from comitia.claude.schemas import enforceable, in_words
+from comitia.claude.tool_schemas import Aliases, translated_tools
 from comitia.protocol.calls import ModelCall, Part, Prompt, Setup
 from comitia.protocol.manifest import Shape
 from comitia.protocol.messages import RawBlock, StoredMessage
+from comitia.protocol.public import Source
 from comitia.protocol.values import as_text
 
 _SHARED_SYSTEM = (
@@ -19,8 +21,14 @@ _SHARED_SYSTEM = (
 _OUR_TAGS = (
     "task|input|source|feedback|previous_output|revision_request|instructions|"
     "conversation|message|latest_message|shared_state|handoff|summary|rival_answer|"
-    "goal|catalog|archived|plan|finished_tasks|failed_tasks"
+    "goal|catalog|archived|plan|finished_tasks|failed_tasks|cited_pages"
 )
+# This one searches directly, and every model and platform takes it.
+_SEARCH = "web_search_20250305"
+_SEARCH_THROUGH_CODE = "web_search_20260318"
+# These write their notes between tool calls as thinking blocks.
+NOTES_AS_THINKING = re.compile(r"claude-(opus|sonnet|fable|mythos)-(5-[1-9]|[6-9])(?!\d)")
+_SHOWN_SOURCES = 50
 
 
 @dataclass(frozen=True)
@@ -41,17 +49,27 @@ class Conversation:
         """What the final reply must match."""
         return Shape.model_validate(self.opening["shape"]) if self.opening.get("shape") else None
 
+    @property
+    def has_searches_through_code(self) -> bool:
+        """Whether it offers the search tool of version 0.1.0."""
+        return any(tool.get("type") == _SEARCH_THROUGH_CODE for tool in self.opening["tools"])
+
+    def aliases_of(self, tool: str) -> Aliases:
+        """Return the real names behind a tool that a model has called."""
+        return Aliases(**self.opening.get("aliases", {}).get(tool, {"tool": tool}))
+
 
 def conversation_for(
-    call: ModelCall, earlier: list[StoredMessage], values: list[Any], prompt: Any
+    call: ModelCall, earlier: list[StoredMessage], values: list[Any], prompt: Any, sources: list[list[Source]]
 ) -> Conversation:
     """Add a call's turn to the earlier messages, or open a conversation with it.
 
     Args:
         values: The whole JSON of each of the call's parts.
         prompt: The whole JSON of the setup's prompt, if the call has a setup.
+        sources: The web pages behind each part.
     """
-    blocks = [_block(part, value) for part, value in zip(call.parts, values, strict=True)]
+    blocks = [_block(*given) for given in zip(call.parts, values, sources, strict=True)]
     new = []
     if call.setup:
         opening = _opening(Prompt.model_validate(prompt), call.setup, call)
@@ -68,20 +86,51 @@ def _opening(prompt: Prompt, setup: Setup, call: ModelCall) -> dict[str, Any]:
     shape = prompt.shape or setup.shape
     # Said in words too, because a compatible server may ignore output_config.
     format_note = shape and in_words(shape.json_schema)
-    search = [{"type": "web_search_20260318", "name": "web_search", "max_uses": call.web_search}]
     return {
         "system": "\n\n".join(words for words in (prompt.instructions, setup.guidance, format_note) if words),
-        "tools": [*prompt.tools, *setup.tools, *(search if call.web_search else [])],
+        **_tools([*prompt.tools, *setup.tools], call),
         "shape": shape.compact() if shape else None,
-        "format": enforceable(shape.json_schema) if shape else None,
+        "format": enforceable(shape.json_schema) if shape and "format" not in call.omits else None,
     }
 
 
-def _block(part: Part, value: Any) -> RawBlock:
+def _tools(tools: list[dict[str, Any]], call: ModelCall) -> dict[str, Any]:
+    """Return the part of an opening that is about tools."""
+    search = [{"type": _SEARCH, "name": "web_search", "max_uses": call.web_search}] if call.web_search else []
+    if not call.checks_bound:
+        # Version 0.1.0 made this call, and a batch may hold it already. Its thinking is bound to these.
+        return {"tools": [*tools, *(tool | {"type": _SEARCH_THROUGH_CODE} for tool in search)]}
+    domains = {
+        key: call.options[key] for key in ("allowed_domains", "blocked_domains") if key in call.options
+    }
+    # A tool set's names are known only once it is open. If one is a pattern's too, the pattern answers it.
+    distinct = {tool["name"]: tool for tool in tools}.values()
+    taken = {"web_search"} if search else set()
+    sent, aliases = translated_tools(distinct, taken, in_words="tool_schemas" in call.omits)
+    sent += [tool | domains for tool in search]
+    more = {
+        "aliases": {name: asdict(found) for name, found in aliases.items()},
+        "notes": bool(
+            sent and not call.batch and "notes" not in call.omits and NOTES_AS_THINKING.search(call.model)
+        ),
+    }
+    return {"tools": sent, **{name: value for name, value in more.items() if value}}
+
+
+def _cited(sources: list[Source]) -> str:
+    """List the pages behind a part, so that its reader can check it against them."""
+    shown = sources[:_SHOWN_SOURCES]
+    lines = [line for page in shown for line in (f"- {page}", *(f'  "{quote}"' for quote in page.quotes))]
+    more = [f"And {len(sources) - len(shown)} more."] if sources != shown else []
+    return "\n" + framed("cited_pages", "\n".join([*lines, *more])) if sources else ""
+
+
+def _block(part: Part, value: Any, sources: list[Source]) -> RawBlock:
     stable = {"stable": True} if part.stable else {}
     if part.file:
         return {"type": "file", **part.file.model_dump(), **stable}
     text = framed(part.label, as_text(value), part.source) if part.label else as_text(value)
+    text += _cited(sources)
     if part.answers:
         content, error = text if text.strip() else "(no output)", {"is_error": True} if part.is_error else {}
         return {"type": "tool_result", "tool_use_id": part.answers, "content": content, **error}

@@ -15,7 +15,14 @@ from comitia.protocol.payload import repaired
 from comitia.protocol.usage import Usage
 
 _RETRIED_STATUSES = (408, 409, 429)
-FINAL_ERROR_TYPES = ("invalid_request_error", "authentication_error", "permission_error", "billing_error")
+FINAL_ERROR_TYPES = (
+    "invalid_request_error",
+    "authentication_error",
+    "permission_error",
+    "billing_error",
+    "not_found_error",
+    "request_too_large",
+)
 _LONGEST_WAIT_SECONDS = 3600
 
 

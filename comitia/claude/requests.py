@@ -4,7 +4,7 @@ import base64
 from typing import Any
 from urllib.parse import quote
 
-from comitia.claude.conversation import Conversation
+from comitia.claude.conversation import NOTES_AS_THINKING, Conversation
 from comitia.formats import decode_text
 from comitia.protocol.calls import ModelCall
 from comitia.protocol.manifest import Attachment
@@ -14,6 +14,7 @@ from comitia.protocol.payload import repaired
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 # With the system prompt's and the last block's, that makes the API's four.
 _STABLE_MARKS = 2
+_NOTES_BETA = "thinking-display-updates-2026-08-18"
 
 
 def draft_request(call: ModelCall, conversation: Conversation) -> dict[str, Any]:
@@ -40,14 +41,19 @@ def draft_request(call: ModelCall, conversation: Conversation) -> dict[str, Any]
         messages[-1]["content"] = [*rest, last | _CACHED]
     output_config = {
         "effort": call.effort,
-        "format": opening["format"] and {"type": "json_schema", "schema": opening["format"]},
+        "format": "format" not in call.omits
+        and opening["format"]
+        and {"type": "json_schema", "schema": opening["format"]},
     }
+    has_notes = opening.get("notes") and "notes" not in call.omits and NOTES_AS_THINKING.search(call.model)
     body = {
         "model": call.model,
         "max_tokens": call.max_tokens,
         "system": [{"type": "text", "text": opening["system"]} | (_CACHED if call.cache else {})],
         "tools": opening["tools"],
         "messages": messages,
+        # This shows the notes between tool calls, and leaves the model's reasoning hidden.
+        "thinking": has_notes and {"type": "adaptive", "display": "updates"},
         "output_config": {name: value for name, value in output_config.items() if value},
     }
     return {name: value for name, value in body.items() if value}
@@ -61,6 +67,12 @@ def file_block(block: RawBlock, file: Attachment, data: bytes) -> RawBlock:
         source = {"type": "base64", "media_type": file.media_type, "data": base64.b64encode(data).decode()}
     kind = {"type": "image"} if file.kind == "image" else {"type": "document", "title": file.name}
     return {**kind, "source": source, **(_CACHED if "cache_control" in block else {})}
+
+
+def beta_header(body: dict[str, Any], client: Any) -> dict[str, str]:
+    """Return the header that a request's beta features need, keeping any that the client asks for."""
+    own = [value for name, value in client.default_headers.items() if name.lower() == "anthropic-beta"]
+    return {"anthropic-beta": ",".join([*filter(None, own), _NOTES_BETA])} if "thinking" in body else {}
 
 
 def headers_for(call: ModelCall) -> dict[str, str]:

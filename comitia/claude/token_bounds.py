@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from comitia.claude.conversation import Conversation
+from comitia.claude.replies import searched_size
 from comitia.claude.requests import draft_request
 from comitia.formats.tokens import most_tokens
 from comitia.protocol.calls import InputCount, ModelCall
@@ -24,6 +25,7 @@ _FORMAT_TOKENS = 300
 # The API calls its own count an estimate that may differ a little.
 _COUNT_MARGIN = 1.05
 _COUNT_SLACK = 50
+_SEARCHED_MARGIN = 1.1
 
 
 def request_bound(call: ModelCall, conversation: Conversation) -> InputCount:
@@ -60,13 +62,34 @@ def replied_bound(model: str, reply: StoredMessage, usage: Usage) -> InputCount:
     return InputCount(model=model, head=reply.hash, tokens=usage.prompt_tokens + _MESSAGE_TOKENS + own)
 
 
+def size_after_searches(
+    call: ModelCall, asked: Conversation, reply: StoredMessage, usage: Usage
+) -> int | None:
+    """Return about the size of a conversation whose last reply's usage is a sum over searches, if it is."""
+    if not (usage.prompt_tokens and any(block.type == "server_tool_use" for block in reply.blocks)):
+        return None
+    before = request_bound(call.model_copy(update={"counted": None}), asked).tokens
+    return searched_size(reply, usage, before, [_block_tokens(block) for block in reply.content])
+
+
+def searched_bound(bound: InputCount, size: int | None) -> InputCount:
+    """Lower a bound that was taken from such a sum to the size and a margin, which makes it an estimate."""
+    return (
+        bound.model_copy(update={"tokens": min(bound.tokens, int(size * _SEARCHED_MARGIN))})
+        if size
+        else bound
+    )
+
+
 def _opening_tokens(body: dict[str, Any]) -> int:
     """Bound all of a request but its messages."""
     tokens = _REQUEST_TOKENS + _blocks_tokens(body["system"])
     tokens += _TOOLS_TOKENS if "tools" in body else 0
     tokens += _FORMAT_TOKENS if "format" in body.get("output_config", {}) else 0
     return tokens + sum(
-        _json_tokens(value) for name, value in body.items() if name not in ("model", "max_tokens", "system")
+        _json_tokens(value)
+        for name, value in body.items()
+        if name not in ("model", "max_tokens", "system", "thinking")
     )
 
 

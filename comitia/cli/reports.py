@@ -57,6 +57,7 @@ def print_run(report: RunReport, state: RunState) -> None:
     if result := report.result:
         _section("Files", "\n".join(f"{f.name}  {output.count(f.bytes, 'byte')}" for f in result.files))
         _section("Output (unverified)" if result.unverified else "Output", result.output)
+        _section("Sources", "\n".join(map(str, result.sources)))
     views.print_next_commands(state)
     if report.steps:
         output.note(
@@ -127,6 +128,8 @@ def _print_step(report: RunReport, step: StepReport) -> None:
     _section("Error", step.error and f"{step.error.kind}: {step.error.message}")
     if not step.heads:
         _section("Output", step.output)
+    quoted = (line for page in step.sources for line in (str(page), *(f'  "{q}"' for q in page.quotes)))
+    _section("Sources", "\n".join(quoted))
 
 
 def _block_text(block: Block) -> str:

@@ -203,6 +203,8 @@ def _print_waiting(ending: CommandEnding, extra: tuple[object, ...]) -> None:
 
 def _note_ending(state: RunState, result: Result[Any]) -> None:
     output.note()
+    for source in result.sources:
+        output.note(f"Source: {source}", "dim")
     if result.unverified:
         output.warn("This is unverified: a review ran out of rounds without accepting it.")
     if result.stop_reason == "budget_exceeded":

@@ -9,13 +9,14 @@ from comitia.protocol.modes import Pretence
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import StoredFile
 from comitia.protocol.records import RunRequest
+from comitia.protocol.rejections import Feature
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import Value
 from comitia.protocol.wire import Activity
 from comitia.squad.models import Price
+from comitia.squad.web_search import LEAST_SEARCH_TOKENS, readings, search_allowance
 
 MODEL_ATTEMPTS = 6
-WEB_SEARCH_ALLOWANCE = 20_000
 
 
 class Prompt(Payload):
@@ -84,6 +85,9 @@ class ModelCall(RunRequest):
         counted: What is known of the conversation's size already.
         options: The agent's `request_options`.
         attach: An earlier history may have this call in flight. Wait for that first.
+        sources: References to the web pages behind the conversation so far.
+        omits: What the API has refused in this conversation, and the request does without.
+        rereads: Reserve for the API's reading the conversation again after each search, as 0.1.0 did not.
     """
 
     id: str
@@ -107,15 +111,25 @@ class ModelCall(RunRequest):
     counted: InputCount | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     attach: bool = False
+    sources: list[str] = Field(default_factory=list)
+    omits: list[Feature] = Field(default_factory=list)
+    rereads: bool = False
 
     @property
     def call_key(self) -> str:
         return self.id
 
+    @property
+    def search_growth(self) -> tuple[int, int]:
+        """How often the input may be billed, and the tokens that are allowed for searches besides."""
+        if self.rereads:
+            return readings(self.web_search), search_allowance(self.web_search)
+        return 1, self.web_search * LEAST_SEARCH_TOKENS
+
     def worst_case(self) -> Usage:
         """Return the most that one attempt can use."""
-        # A search's results have no known size, so this part is an allowance and not a bound.
-        bound = self.input_bound + self.web_search * WEB_SEARCH_ALLOWANCE
+        times, allowance = self.search_growth
+        bound = times * self.input_bound + allowance
         kind, price = "input_tokens", self.price
         if self.cache and price:
             rates = {
@@ -148,6 +162,8 @@ class ModelReply(Payload):
         reused: The usage of a reply that an earlier run paid for.
         counted: A bound on the conversation so far, for the model that wrote the reply.
         is_late: An earlier run asked for it, and it came after this run took over the count of calls.
+        sources: References to the web pages behind the conversation, with this reply's.
+        refusal: Why the model refused, if the API says.
     """
 
     head: str
@@ -160,6 +176,8 @@ class ModelReply(Payload):
     reused: Usage | None = None
     counted: InputCount | None = None
     is_late: bool = False
+    sources: list[str] = Field(default_factory=list)
+    refusal: str | None = None
 
 
 class Spend(Payload):

@@ -66,6 +66,23 @@ class StoredFile(Payload):
     bytes: int = 0
 
 
+class Source(Payload):
+    """A web page that an answer cites, with up to three passages from it. All of it is outside text."""
+
+    url: str
+    title: str = ""
+    quotes: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, url: str, title: str | None, quote: str | None = None) -> Self:
+        """Make a source whose fields are each one line of bounded length."""
+        url, title, quote = (" ".join((text or "").split()) for text in (url, title, quote))
+        return cls(url=url[:2000], title=title[:200], quotes=[quote[:300]] if quote else [])
+
+    def __str__(self) -> str:
+        return f"{self.title} - {self.url}" if self.title else self.url
+
+
 class RunInput(Strict):
     """Starts a run.
 
@@ -261,7 +278,11 @@ class RunState(Payload):
 
 
 class Result(Payload, Generic[T]):
-    """How a run ended. A limit gives `ok: false` with the best output so far."""
+    """How a run ended. A limit gives `ok: false` with the best output so far.
+
+    Attributes:
+        sources: The web pages that were cited in the output, or in the work that it was made from.
+    """
 
     run_id: str
     ok: bool
@@ -272,6 +293,7 @@ class Result(Payload, Generic[T]):
     unverified: bool = False
     rehearsal: bool = False
     trace_id: str = ""
+    sources: list[Source] = Field(default_factory=list)
 
 
 def trace_id_of(run_id: str) -> str:

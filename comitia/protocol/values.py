@@ -1,5 +1,6 @@
 """JSON that is carried inline when small, and by reference when not."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from comitia.protocol.payload import Payload, digest, to_json
@@ -29,6 +30,7 @@ class Value(Payload):
             `{ref}`, `{parts}` with one for each member that has any, or `{of, at}` for the member of
             another at a list of keys.
         unseen: A hash that tells apart values whose JSON is alike because it masks or leaves out something.
+        sources: References to lists of the web pages behind the value. They are no part of its fingerprint.
     """
 
     data: Any = None
@@ -39,6 +41,7 @@ class Value(Payload):
     shape: str | None = None
     origin: dict[str, Any] | None = None
     unseen: str | None = None
+    sources: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -75,6 +78,20 @@ class Value(Payload):
         """The value's own origin, or else those of its parts."""
         parts = {name: origin for name, part in (self.parts or {}).items() if (origin := part.whole_origin)}
         return self.origin or ({"parts": parts} if parts else None)
+
+    @property
+    def all_sources(self) -> tuple[str, ...]:
+        """The value's own sources, and those of its parts."""
+        inner = (ref for part in (self.parts or {}).values() for ref in part.all_sources)
+        return tuple(dict.fromkeys([*self.sources, *inner]))
+
+    def citing(self, sources: Iterable[str]) -> "Value":
+        """Return the value with these sources, unless it has some already."""
+        return (
+            self
+            if self.all_sources or not (refs := tuple(sources))
+            else self.model_copy(update={"sources": refs})
+        )
 
     def inline(self) -> Any:
         """Return the JSON, with `{ref, bytes, preview}` for whatever is in the store."""

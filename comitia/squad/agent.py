@@ -2,15 +2,24 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, Unpack
 
-from pydantic import BaseModel, BeforeValidator, Field, JsonValue, TypeAdapter, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from comitia.squad.base import Definition, Member, Name, NameLike
 from comitia.squad.budget import Budget
 from comitia.squad.limits import MAX_FAN_OUT, MAX_OUTPUT_TOKENS, MAX_TURNS
 from comitia.squad.models import Tier
 from comitia.squad.references import From
+from comitia.squad.web_search import Domain
 
 
 def _model_name(value: Any) -> Any:
@@ -91,6 +100,8 @@ class AgentOptions(TypedDict, total=False):
     max_turns: int
     compact_at: int | None
     budget: Budget | None
+    allowed_domains: Sequence[str]
+    blocked_domains: Sequence[str]
 
 
 class Agent(Definition, Member):
@@ -111,11 +122,13 @@ class Agent(Definition, Member):
             and as a delegate.
         web_search: How many of Claude's own web searches one call may make.
         cache: Use prompt caching.
-        max_tokens: The most that one reply may hold, thinking included.
+        max_tokens: The most that one reply may hold, thinking included. By default it follows `effort`.
         max_turns: The most calls that one step may make.
         compact_at: The size in tokens at which the conversation is summarised; by default 80% of the
             model's window.
         budget: Caps on each step of this agent, inside the run's budget.
+        allowed_domains: The only sites that its web searches may find, with their subdomains.
+        blocked_domains: Sites that its web searches never find.
     """
 
     positional = ("name", "instructions")
@@ -142,6 +155,8 @@ class Agent(Definition, Member):
     max_turns: int = Field(25, gt=0, le=MAX_TURNS)
     compact_at: int | None = Field(None, ge=500)
     budget: Budget | None = None
+    allowed_domains: tuple[Domain, ...] = Field((), max_length=MAX_FAN_OUT)
+    blocked_domains: tuple[Domain, ...] = Field((), max_length=MAX_FAN_OUT)
 
     if TYPE_CHECKING:
 
@@ -158,6 +173,14 @@ class Agent(Definition, Member):
         fields = type(self).model_fields
         sent = {name for name in fields.keys() - _FIRST_FIELDS if NOT_SENT not in fields[name].metadata}
         return self.model_dump(mode="json", include=sent, exclude_defaults=True)
+
+    @model_validator(mode="after")
+    def _domains_can_apply(self) -> Self:
+        if self.allowed_domains and self.blocked_domains:
+            raise ValueError("A search takes 'allowed_domains' or 'blocked_domains', not both. Remove one.")
+        if (self.allowed_domains or self.blocked_domains) and not self.web_search:
+            raise ValueError("Domains apply only to web search. Add web_search: 3, or remove them.")
+        return self
 
     @field_validator("budget")
     @classmethod

@@ -91,6 +91,10 @@ class ScriptedModel:
             rate if callable(rate) else partial(text_tokens, bytes_per_token=rate)
         )
 
+    def limit_context(self, tokens: int, *, model: str = ANY_MODEL) -> None:
+        """Have one model, or any other under `"*"`, answer a longer request with "prompt is too long"."""
+        self._script.windows[model] = tokens
+
     @property
     def requests(self) -> list[Request]:
         """Every request for a message so far, refused ones included, in order of arrival."""

@@ -32,11 +32,20 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Page:
+    """A web page that a search finds. All of its `text` is billed, and the start of it is quoted."""
+
+    url: str
+    title: str = ""
+    text: str = ""
+
+
+@dataclass(frozen=True)
 class Reply:
-    """A reply in full. Its content is, in order: thinking, `blocks`, text, tool calls.
+    """A reply in full. Its content is, in order: thinking, note, `blocks`, searches, text, tool calls.
 
     Attributes:
-        thinking: The text of a signed thinking block. An empty string gives an empty block.
+        thinking: The text of a signed thinking block. It comes empty if the request asks only for notes.
         stop_reason: By default `tool_use` if there are calls, else `end_turn`.
         input_tokens: Bill this much plain input, and no caching, instead of measuring the request.
         output_tokens: Treat the reply as this long. Past the request's `max_tokens`, it is cut.
@@ -44,6 +53,9 @@ class Reply:
         blocks: Raw content blocks, such as those of a server tool.
         delay: Seconds to wait before the response begins.
         hold: The response begins, then waits until this event is set.
+        pages: One web search finds each, and `text` cites them. The conversation is billed again after each.
+        note: Words between tool calls, as a thinking block that is empty unless the request asks for them.
+        stop_details: The `category` and `explanation` of a refusal.
     """
 
     text: str = ""
@@ -56,6 +68,9 @@ class Reply:
     blocks: Sequence[Mapping[str, Any]] = ()
     delay: float = 0
     hold: threading.Event | None = None
+    pages: Sequence[Page] = ()
+    note: str | None = None
+    stop_details: Mapping[str, str] = field(default_factory=dict)
 
 
 def call(tool: str, /, **arguments: Any) -> Reply:

@@ -2,15 +2,22 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Container
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
+from jsonschema import Draft202012Validator
+
 from comitia.testing.prompt import BilledPrompt, Tokenizer, sign, text_tokens
-from comitia.testing.request import Block, blocks_of
+from comitia.testing.request import Block, Request, blocks_of
 
 MAX_CACHE_MARKERS = 4
 MAX_STRICT_TOOLS = 20
+MAX_UNIONS = 16
+MAX_OPTIONAL = 24
+_PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 _SCHEMA_KEYWORDS = {
     *("type", "properties", "required", "additionalProperties", "items", "minItems", "enum", "const"),
@@ -45,6 +52,7 @@ def checked_prompt(
         _check_settings(body, counting)
         _check_tools(body.get("tools") or [])
         _check_content(body)
+        _check_search(body, counting)
         _check_tool_rounds(body["messages"])
         prompt = BilledPrompt(body, tokenizer)
         _check_ending(prompt, paused)
@@ -79,37 +87,107 @@ def _check_tools(tools: list[dict[str, Any]]) -> None:
         _require(name not in names, f"tools: names must be unique, and {name!r} is not")
         names.add(name)
         if tool.get("type") in (None, "custom"):
-            _require(tool["input_schema"].get("type") == "object", f"tools.{name}: input must be an object")
+            _check_input_schema(json.dumps(tool["input_schema"]), f"tools.{name}.input_schema")
         if tool.get("strict"):
             _check_schema(tool["input_schema"], f"tools.{name}.input_schema")
     strict = sum(bool(tool.get("strict")) for tool in tools)
     _require(strict <= MAX_STRICT_TOOLS, f"tools: at most {MAX_STRICT_TOOLS} may be strict")
 
 
+def _check_input_schema(text: str, where: str) -> None:
+    schema = json.loads(text)
+    _require(schema.get("type") == "object", f"{where}: input must be an object")
+    _require(
+        not schema.keys() & {"anyOf", "oneOf", "allOf"},
+        f"{where}: does not support oneOf, allOf, or anyOf at the top level",
+    )
+    _require(_is_json_schema(text), f"{where}: JSON schema is invalid. It must match draft 2020-12")
+    waiting = [schema]
+    while waiting:
+        part = waiting.pop()
+        for name in part.get("properties", ()):
+            _require(
+                _PROPERTY_NAME.fullmatch(name),
+                f"{where}: the property {name!r} does not match {_PROPERTY_NAME.pattern}",
+            )
+        waiting += [
+            inner for inner in (*_children(part), *part.get("$defs", {}).values()) if isinstance(inner, dict)
+        ]
+
+
+@lru_cache(maxsize=1024)
+def _is_json_schema(text: str) -> bool:
+    return Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(json.loads(text))
+
+
+def _children(schema: dict[str, Any]) -> list[Any]:
+    options = [option for key in ("anyOf", "oneOf", "allOf") for option in schema.get(key, [])]
+    return [
+        *schema.get("properties", {}).values(),
+        *options,
+        *([schema["items"]] if "items" in schema else []),
+    ]
+
+
 def _check_schema(root: dict[str, Any], where: str) -> None:
+    counts: Counter[str] = Counter()
+
     def visit(schema: dict[str, Any], inside: tuple[str, ...]) -> None:
         for keyword in schema:
             _require(keyword in _SCHEMA_KEYWORDS, f"{where}: '{keyword}' is not supported")
         _require(schema.get("minItems", 0) <= 1, f"{where}: 'minItems' above 1 is not supported")
         types = schema.get("type", [])
-        if "object" in ([types] if isinstance(types, str) else types):
+        types = [types] if isinstance(types, str) else types
+        if "object" in types:
             closed = schema.get("additionalProperties") is False
             _require(closed, f"{where}: 'additionalProperties' must be false on every object")
+        counts["unions"] += "anyOf" in schema or len(types) > 1
+        counts["optional"] += len(schema.get("properties", {}).keys() - set(schema.get("required", [])))
+        _require(counts["unions"] <= MAX_UNIONS, f"{where}: at most {MAX_UNIONS} parameters may be unions")
+        _require(
+            counts["optional"] <= MAX_OPTIONAL, f"{where}: at most {MAX_OPTIONAL} parameters may be optional"
+        )
         if reference := schema.get("$ref"):
             _require(reference not in inside, f"{where}: recursive schemas are not supported")
             target = root
             for part in reference.split("/")[1:]:
+                _require(part in target, f"{where}: the reference {reference!r} leads nowhere")
                 target = target[part]
             visit(target, (*inside, reference))
-        children = [
-            *schema.get("properties", {}).values(),
-            *schema.get("anyOf", []),
-            *schema.get("allOf", []),
-        ]
-        for child in [*children, *([schema["items"]] if "items" in schema else [])]:
+        for child in _children(schema):
             visit(child, inside)
 
     visit(root, ("#",))
+
+
+def _check_search(body: dict[str, Any], counting: bool) -> None:
+    for tool in body.get("tools") or []:
+        if not (tool.get("type") or "").startswith("web_search_"):
+            continue
+        _require(not counting, "tools: server tools are not supported when counting tokens")
+        allowed, blocked = tool.get("allowed_domains") or [], tool.get("blocked_domains") or []
+        _require(
+            not (allowed and blocked), "tools.web_search: give allowed_domains or blocked_domains, not both"
+        )
+        _require(
+            all("://" not in name for name in allowed + blocked), "tools.web_search: a domain has no scheme"
+        )
+        if tool["type"] != "web_search_20250305" and tool.get("allowed_callers") != ["direct"]:
+            _require(
+                "haiku-4" not in body["model"], "tools.web_search: this model cannot search through code"
+            )
+            is_resumed = body["messages"][-1]["role"] == "assistant"
+            _require(
+                body.get("container") or not is_resumed, "container: is required to resume code execution"
+            )
+
+
+def check_betas(request: Request) -> None:
+    """Raise `BrokenRuleError` if a request uses a beta feature that its header does not name."""
+    thinking = request.body.get("thinking")
+    if isinstance(thinking, dict) and thinking.get("display") == "updates":
+        is_named = "thinking-display-updates-" in request.headers.get("anthropic-beta", "")
+        _require(is_named, "thinking.display: 'updates' needs its beta header")
 
 
 def _check_content(body: dict[str, Any]) -> None:

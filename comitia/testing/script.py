@@ -13,7 +13,7 @@ from comitia.testing.billing import Bill, PromptCache
 from comitia.testing.prompt import BilledPrompt, Tokenizer, text_tokens
 from comitia.testing.replies import Fault, HttpError, Reply, Scripted, ToolCall
 from comitia.testing.request import Request
-from comitia.testing.rules import BrokenRuleError, checked_prompt
+from comitia.testing.rules import BrokenRuleError, check_betas, checked_prompt
 
 ANY_AGENT = "*"
 ANY_MODEL = "*"
@@ -42,16 +42,23 @@ class Script:
         self.problems: list[str] = []
         self.cache = PromptCache(min_cache_tokens)
         self.tokenizers: dict[str, Tokenizer] = {ANY_MODEL: text_tokens}
+        self.windows: dict[str, int] = {}
         self._record = record
         self._paused: set[str] = set()
 
     def receive(self, request: Request) -> Turn | HttpError:
         """Record a request and choose its answer. One that breaks a rule uses up no reply."""
         try:
+            check_betas(request)
             prompt = self._prompt(request.body)
         except BrokenRuleError as error:
             self._note(request)
             return self.refuse(f"A request of '{request.agent}' broke a rule of the API: {error}")
+        window = self.windows.get(request.body["model"], self.windows.get(ANY_MODEL))
+        if window and prompt.tokens > window:
+            # It is no mistake to meet this, since a client cannot count tokens itself.
+            self._note(request)
+            return HttpError(400, message=f"prompt is too long: {prompt.tokens} tokens > {window} maximum")
         with self.changed:
             scripted = self._next_reply(request.agent)
             bill = self.cache.bill(prompt)

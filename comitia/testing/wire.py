@@ -3,11 +3,13 @@
 import json
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from comitia.testing.billing import Bill
 from comitia.testing.prompt import BilledPrompt, Tokenizer, block_tokens, extend, sign
-from comitia.testing.replies import Reply
+from comitia.testing.replies import Page, Reply
 from comitia.testing.request import Block
 
 Event = dict[str, Any]
@@ -21,14 +23,26 @@ def new_id(kind: str) -> str:
 def compose(reply: Reply, prompt: BilledPrompt, bill: Bill) -> dict[str, Any]:
     """Return the message for a reply, cut to the request's `max_tokens`."""
     content = _content(reply)
-    measured = max(1, sum(block_tokens(block, prompt.tokenizer) for block in content))
+    measured = max(1, sum(_written_tokens(block, prompt.tokenizer) for block in content))
     length = measured if reply.output_tokens is None else reply.output_tokens
     limit = prompt.body["max_tokens"]
     stop_reason = reply.stop_reason or ("tool_use" if reply.calls else "end_turn")
     if length > limit:
         content, stop_reason = _cut(content, measured * limit / length, prompt.tokenizer), "max_tokens"
+    if reply.input_tokens is None:
+        bill = replace(bill, plain=bill.plain + _tokens_read_again(content, prompt))
+    content = [_as_displayed(block, prompt.body.get("thinking") or {}) for block in content]
     _sign_thinking(content, prompt.digest)
-    refusal = {"type": "refusal", "category": None, "explanation": "A scripted refusal."}
+    searches = sum(block["type"] == "web_search_tool_result" for block in content)
+    counts = (
+        {"server_tool_use": {"web_search_requests": searches, "web_fetch_requests": 0}} if searches else {}
+    )
+    refusal = {
+        "type": "refusal",
+        "category": None,
+        "explanation": "A scripted refusal.",
+        **reply.stop_details,
+    }
     return {
         "id": new_id("msg"),
         "type": "message",
@@ -38,24 +52,73 @@ def compose(reply: Reply, prompt: BilledPrompt, bill: Bill) -> dict[str, Any]:
         "stop_reason": stop_reason,
         "stop_sequence": None,
         "stop_details": refusal if stop_reason == "refusal" else None,
-        "usage": bill.usage(min(length, limit), dict(reply.usage)),
+        "usage": bill.usage(min(length, limit), {**counts, **reply.usage}),
     }
 
 
 def _content(reply: Reply) -> list[Block]:
     thinking = [] if reply.thinking is None else [{"type": "thinking", "thinking": reply.thinking}]
-    text = [{"type": "text", "text": reply.text}] if reply.text else []
+    note: list[Block] = (
+        [] if reply.note is None else [{"type": "thinking", "thinking": reply.note, "is_note": True}]
+    )
+    searches = [block for page in reply.pages for block in _search(page)]
+    cited = {"citations": [_citation(page) for page in reply.pages]} if reply.pages else {}
+    text = [{"type": "text", "text": reply.text, **cited}] if reply.text else []
     calls: list[Block] = [
         {"type": "tool_use", "id": call.id or new_id("toolu"), "name": call.name, "input": {**call.arguments}}
         for call in reply.calls
     ]
-    return [*thinking, *map(dict, reply.blocks), *text, *calls]
+    return [*thinking, *note, *map(dict, reply.blocks), *searches, *text, *calls]
+
+
+def _search(page: Page) -> list[Block]:
+    use = {
+        "type": "server_tool_use",
+        "id": new_id("srvtoolu"),
+        "name": "web_search",
+        "input": {"query": page.title},
+    }
+    found = {
+        "type": "web_search_result",
+        "url": page.url,
+        "title": page.title,
+        "encrypted_content": page.text,
+    }
+    return [use, {"type": "web_search_tool_result", "tool_use_id": use["id"], "content": [found]}]
+
+
+def _citation(page: Page) -> Block:
+    place = {"url": page.url, "title": page.title, "encrypted_index": new_id("index")}
+    return {"type": "web_search_result_location", "cited_text": page.text[:150], **place}
+
+
+def _is_result(block: Block) -> bool:
+    return bool(block["type"].endswith("_tool_result"))
+
+
+def _written_tokens(block: Block, tokenizer: Tokenizer) -> int:
+    return 0 if _is_result(block) else block_tokens(block, tokenizer)
+
+
+def _tokens_read_again(content: list[Block], prompt: BilledPrompt) -> int:
+    """After the results of its own tools, the API runs the model again on all that there is so far."""
+    size, total = prompt.tokens, 0
+    for block, following in pairwise(content):
+        size += block_tokens(block, prompt.tokenizer)
+        total += size if _is_result(block) and not _is_result(following) else 0
+    return total
+
+
+def _as_displayed(block: Block, thinking: dict[str, Any]) -> Block:
+    is_note, display = block.pop("is_note", False), thinking.get("display")
+    is_shown = display in ("summarized", "updates") if is_note else display in ("summarized", None)
+    return block if is_shown or block["type"] != "thinking" else block | {"thinking": ""}
 
 
 def _cut(content: list[Block], room: float, tokenizer: Tokenizer) -> list[Block]:
     kept = []
     for block in content:
-        tokens = block_tokens(block, tokenizer)
+        tokens = _written_tokens(block, tokenizer)
         if tokens > room:
             kind, share = block["type"], room / tokens
             if kind == "tool_use":

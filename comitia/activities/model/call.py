@@ -8,16 +8,14 @@ from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.model.live_text import live_text
+from comitia.activities.model.reading import read_reply, record_refusal
 from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
-from comitia.activities.typed_values import checked_output
 from comitia.claude.api_call import ApiCall
 from comitia.claude.attempts import Completion
 from comitia.claude.conversation import conversation_for
 from comitia.claude.errors import AttemptFailedError
 from comitia.claude.rehearsal import RehearsedCall
-from comitia.claude.reply_json import parse_json
-from comitia.claude.token_bounds import replied_bound
 from comitia.protocol.calls import (
     CALL_MODEL,
     ESTIMATE_CALL,
@@ -28,13 +26,11 @@ from comitia.protocol.calls import (
     ModelReply,
     Spend,
     SpendQuery,
-    ToolUse,
 )
 from comitia.protocol.failures import Fault, fault
-from comitia.protocol.messages import StoredMessage, ToolUseBlock
+from comitia.protocol.messages import StoredMessage
 from comitia.protocol.usage import Usage
-from comitia.protocol.values import INLINE_TOOL_BYTES
-from comitia.store import content, ownership
+from comitia.store import content, ownership, sources
 from comitia.store.calls import batches, ledger
 from comitia.store.calls.ledger import RecordedReply
 from comitia.store.records import prompt_data, recording
@@ -61,7 +57,11 @@ async def prepare(services: Services, call: ModelCall) -> ApiCall:
     earlier = await services.transcripts.read(call.run.lineage, call.head) if call.head else []
     values = [await services.unpack(call.run, part.value) for part in call.parts]
     prompt = call.setup and await services.unpack(call.run, call.setup.prompt)
-    conversation = conversation_for(call, earlier, values, prompt)
+    behind = [part.value.all_sources for part in call.parts]
+    pages = [
+        await services.store.read(sources.read, call.run.lineage, refs) if refs else [] for refs in behind
+    ]
+    conversation = conversation_for(call, earlier, values, prompt, pages)
     given = (call, conversation, lambda: services.model_client, services.store.artifacts.get)
     if call.rehearse:
         passages = await services.store.read(
@@ -167,7 +167,9 @@ async def record_completion(services: Services, api: ApiCall, number: int, compl
     )
 
     def record(db: Connection) -> tuple[RecordedReply, Spend]:
-        content.put_messages(db, call.run, [message])
+        # Another version may have queued a batched call, and stored its opening in other words.
+        content.put_messages(db, call.run, [*(conversation.new if call.batch else []), message])
+        record_refusal(db, call.run, message, completion.refusal)
         standing = ledger.record_reply(db, call, number, paid, estimated=completion.is_estimated)
         return standing, ledger.spend_of(ledger.attempts_of(db, call.run.run_id, call.id))
 
@@ -182,54 +184,25 @@ async def record_completion(services: Services, api: ApiCall, number: int, compl
         services.transcripts.keep(
             call.run.lineage, [*conversation.messages, message], 4 * usage.tokens, call.head
         )
-    spend.reply = await _reply(services, api, paid, message, call.model)
+    spend.reply = await read_reply(services, api, paid, [*conversation.messages, message], call.model)
     return spend
 
 
 async def _recorded_reply(services: Services, api: ApiCall, recorded: RecordedReply) -> ModelReply:
     call, conversation = api.call, api.conversation
     message = await services.store.read(content.message, call.run.lineage, recorded.head)
-    services.transcripts.keep(
-        call.run.lineage, [*conversation.messages, message], 4 * recorded.usage.tokens, call.head
-    )
+    messages = [*conversation.messages, message]
+    if message.parent != conversation.messages[-1].hash:
+        # It answered the call as that was worded then, and its thinking is bound to those words.
+        messages = await services.transcripts.read(call.run.lineage, recorded.head)
+    services.transcripts.keep(call.run.lineage, messages, 4 * recorded.usage.tokens, call.head)
     # A fallback's reply is recorded under the same id as that of the model it stood in for.
     model, is_new = await services.store.read(ledger.origin_of, call.run, call.id, recorded) or (None, False)
-    reply = await _reply(services, api, recorded, message, model)
+    reply = await read_reply(services, api, recorded, messages, model)
     reply.is_late = call.checks_bound and is_new and reply.reused is not None
     if reply.reused and reply.reused.usd is None and call.checks_bound:
         # An unknown cost would hide the step's other dollars from the agent's own budget.
         reply.reused = reply.reused.priced(call.price)
-    return reply
-
-
-async def _reply(
-    services: Services, api: ApiCall, recorded: RecordedReply, message: StoredMessage, model: str | None
-) -> ModelReply:
-    call = api.call
-    reply = ModelReply(
-        head=recorded.head,
-        stop_reason=recorded.stop_reason,
-        max_tokens=recorded.max_tokens,
-        context_tokens=api.context_tokens(recorded.usage, recorded.max_tokens),
-        reused=recorded.usage if recorded.run_id != call.run.run_id else None,
-    )
-    if model and call.checks_bound and recorded.usage.prompt_tokens:
-        reply.counted = replied_bound(model, message, recorded.usage)
-    for block in message.blocks:
-        if isinstance(block, ToolUseBlock) and not block.is_server:
-            arguments = await services.pack(call.run, block.input, INLINE_TOOL_BYTES)
-            reply.tool_uses.append(ToolUse(id=block.id, name=block.name, arguments=arguments))
-    output = "".join(message.texts) or None
-    shape = api.conversation.shape
-    if output and shape and not reply.tool_uses:
-        try:
-            output = await asyncio.to_thread(parse_json, output)
-            if api.is_real:
-                reply.output = await checked_output(services, call.run, output, shape, from_model=True)
-                return reply
-        except ValueError as error:
-            reply.invalid, output = str(error), None
-    reply.output = await services.pack(call.run, output)
     return reply
 
 

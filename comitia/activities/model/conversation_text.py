@@ -6,6 +6,7 @@ from typing import Any
 from comitia.activities.registration import implements
 from comitia.activities.services import Services
 from comitia.claude.conversation import framed
+from comitia.claude.replies import notes_of
 from comitia.protocol.conversations import (
     MESSAGE,
     RETELL,
@@ -36,6 +37,8 @@ async def write_transcript(services: Services, request: TranscriptRequest) -> Tr
     for turn in turns:
         if turn.role == "assistant":
             rounds.append([])
+            if notes := notes_of(stored[0].content, turn):
+                rounds[-1].append(framed(MESSAGE, notes, request.agent))
         rounds[-1] += _entries(request, turn, tools)
     older = ["\n".join(entries) for entries in rounds if entries]
     recent: list[str] = []

@@ -12,13 +12,14 @@ from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import Result
 from comitia.protocol.records import Nothing, Outcome, RunRequest
 from comitia.protocol.values import SHOWN_BYTES, Value
-from comitia.store import content, ownership
+from comitia.store import content, ownership, sources
 from comitia.store.calls import ledger
 from comitia.store.records import reading, recording, runs
 from comitia.store.reuse import journal
 
 # Keeps a result within one payload. Clients read the whole list from the store.
 _LISTED_FILES = 1000
+_LISTED_SOURCES = 100
 
 
 @implements(lifecycle.WRITE_RECORDS)
@@ -75,6 +76,7 @@ async def close_run(services: Services, closing: lifecycle.CloseRequest) -> Resu
             trace_id=run.trace_id,
             output=output.inline(),
             files=reading.files(db, run.run_id)[:_LISTED_FILES],
+            sources=sources.read(db, run.lineage, outcome.output.all_sources)[:_LISTED_SOURCES],
             usage=ledger.lineage_usage(db, run.lineage, None),
         )
 

@@ -24,7 +24,7 @@ from comitia.squad.limits import MAX_ITEMS
 from comitia.squad.references import BrokenReferenceError, fill
 from comitia.squad.typed.adapter import explain
 from comitia.squad.typed.origins import Origin, of_parts, origin_at
-from comitia.store import content, origins
+from comitia.store import content, origins, sources
 from comitia.store.records import recording
 from comitia.store.reuse import item_slots, journal
 
@@ -37,6 +37,8 @@ async def pack_value(services: Services, request: data.PackRequest) -> Value:
     packed = await services.pack(
         request.run, await services.unpack(request.run, request.value), request.limit
     )
+    if refs := request.value.all_sources:
+        packed = packed.citing(await services.write_patiently(sources.merge, request.run, refs))
     origin = await origin_of(services, request.run, request.value)
     return await services.write_patiently(origins.attach, request.run, packed, origin) if origin else packed
 
@@ -70,9 +72,8 @@ async def validate_value(services: Services, request: data.ValidateRequest) -> d
         if isinstance(value, str) and request.shape.json_schema.get("type") in ("object", "array"):
             value = await asyncio.to_thread(parse_json, value)
         origin = await origin_of(services, request.run, request.value)
-        return data.CheckedValue(
-            value=await checked_output(services, request.run, value, request.shape, origin)
-        )
+        checked = await checked_output(services, request.run, value, request.shape, origin)
+        return data.CheckedValue(value=checked.citing(request.value.all_sources))
     except ValueError as error:
         return data.CheckedValue(problem=explain(error))
 
@@ -120,7 +121,9 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
         if total > _PAGE_ITEMS:
             await services.write_patiently(cut, items)
         await services.write_patiently(item_slots.assign, run, query.place, items)
-    packed = [await services.pack(run, item, INLINE_BYTES // 2) for item in page]
+    packed = [
+        (await services.pack(run, item, INLINE_BYTES // 2)).citing(query.value.sources) for item in page
+    ]
     origin = await origin_of(services, run, query.value)
 
     def attach(db: Connection) -> list[Value]:
@@ -153,6 +156,8 @@ def _as_items(items: Any) -> list[Any]:
 async def collect_items(services: Services, request: data.CollectRequest) -> Value:
     """Put an `each`'s finished items together, in order."""
 
+    cited: list[str] = []
+
     def collect(db: Connection) -> tuple[list[dict[str, Any]], Origin | None]:
         lineage, collected, known = request.run.lineage, [], []
         of_items = origins.read(db, lineage, request.items)
@@ -167,9 +172,11 @@ async def collect_items(services: Services, request: data.CollectRequest) -> Val
                 "ok": bool(outcome and outcome.ok),
                 "stop_reason": outcome.stop_reason if outcome else None,
             }
+            cited.extend(outcome.output.all_sources if outcome and is_given else ())
             collected.append(entry if outcome else {**entry, "error": error})
             of_output = origins.read(db, lineage, outcome.output) if outcome else None
             known.append(of_parts([("item", origin_at(of_items, index)), ("output", of_output)]))
         return collected, of_parts(enumerate(known))
 
-    return await pack_with_origin(services, request.run, *await services.store.read(collect))
+    whole = await pack_with_origin(services, request.run, *await services.store.read(collect))
+    return whole.citing(await services.write_patiently(sources.merge, request.run, cited)) if cited else whole

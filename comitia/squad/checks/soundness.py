@@ -12,6 +12,7 @@ from comitia.squad.code import Code
 from comitia.squad.limits import MAX_PROBLEMS
 from comitia.squad.node import Node, Step
 from comitia.squad.tree import SquadTree, below, require_bounded, written_nodes
+from comitia.squad.web_search import readings, search_allowance
 
 
 def require_sound(squad: SquadTree, code: Code | None = None) -> None:
@@ -80,7 +81,24 @@ def find_warnings(squad: SquadTree, code: Code | None = None) -> list[Problem]:
         for name in names
         if name not in used
     ]
-    return [*chain.from_iterable(_doubts(squad, node, at) for node, at in written_nodes(squad)), *unused]
+    doubts = chain.from_iterable(_doubts(squad, node, at) for node, at in written_nodes(squad))
+    searches = [
+        _unbounded_search(squad, agent) for agent in squad.agents_under().values() if agent.web_search
+    ]
+    return [*doubts, *unused, *searches]
+
+
+def _unbounded_search(squad: SquadTree, agent: Agent) -> Problem:
+    allowance = search_allowance(agent.web_search)
+    message = (
+        f"'{agent.name}' searches the web. Each of its calls reserves {allowance:,} tokens for results, and "
+        f"its own input {readings(agent.web_search)} times over. Nobody knows the size of results "
+        "beforehand, so calls that are under way can pass a budget."
+    )
+    caps = [budget.tokens for budget in (squad.budget, agent.budget) if budget and budget.tokens is not None]
+    if caps and min(caps) <= allowance:
+        message += f" No call fits the cap of {min(caps):,} tokens. Raise it, or lower web_search."
+    return Problem(message, ("agents", agent.name, "web_search"))
 
 
 def _doubts(squad: SquadTree, node: Node, at: Location) -> Iterator[Problem]:

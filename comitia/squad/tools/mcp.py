@@ -165,7 +165,10 @@ class _SchemaBinder:
     def __init__(self, schema: dict[str, Any]) -> None:
         self._properties = schema.get("properties", {})
         # Servers drop an argument that they do not know, so a person would approve what never runs.
-        closed = {"additionalProperties": False} if "properties" in schema else {}
+        # Alternatives may add properties of their own, which only the second keyword takes into account.
+        has_options = any(key in schema for key in ("anyOf", "oneOf", "allOf", "$ref"))
+        closing = "unevaluatedProperties" if has_options else "additionalProperties"
+        closed = {closing: False} if "properties" in schema else {}
         self._errors = partial(schema_errors, closed | schema)
         self._draft = validator_for(schema, Draft202012Validator)
 

@@ -6,11 +6,11 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import Gate, Refusal, Result, RunState, Status, StepState, StoredFile
+from comitia.protocol.public import Gate, Refusal, Result, RunState, Source, Status, StepState, StoredFile
 from comitia.protocol.records import GateRecord, Outcome
 from comitia.protocol.usage import Usage
 from comitia.squad.typed.origins import Origin
-from comitia.store import content, origins, tables
+from comitia.store import content, origins, sources, tables
 from comitia.store.calls import ledger, tool_calls
 from comitia.store.calls.ledger import LedgerEntry
 from comitia.store.records import runs
@@ -29,10 +29,11 @@ class StatusChange(Payload):
 
 
 class StepReport(StepState):
-    """A step with its output, and the heads of the conversations that it had."""
+    """A step with its output, the web pages behind that, and the heads of the conversations that it had."""
 
     output: Any = None
     heads: list[str] = []  # noqa: RUF012
+    sources: list[Source] = []  # noqa: RUF012
 
 
 class GateReport(Gate):
@@ -105,6 +106,7 @@ def result(db: Connection, run: RunSummary) -> Result[Any] | None:
         rehearsal=run.rehearsal,
         output=content.unpack(db, run.lineage, outcome.output),
         files=files(db, run.run_id),
+        sources=sources.read(db, run.lineage, outcome.output.all_sources),
         usage=ledger.lineage_usage(db, run.lineage, run.created_at),
     )
 
@@ -168,9 +170,9 @@ def step_reports(
     reports = {row.path: StepReport.model_validate({**row.state, "usage": Usage()}) for row in rows}
     for row in () if recent else rows:
         if row.outcome is not None:
-            reports[row.path].output = content.unpack(
-                db, run.lineage, Outcome.model_validate(row.outcome).output
-            )
+            output = Outcome.model_validate(row.outcome).output
+            reports[row.path].output = content.unpack(db, run.lineage, output)
+            reports[row.path].sources = sources.read(db, run.lineage, output.all_sources)
     for spender, usage in ledger.usage_by_path(db, run.run_id).items():
         for above in paths_to(spender):
             if report := reports.get(above):

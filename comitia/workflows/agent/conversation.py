@@ -5,6 +5,7 @@ from pydantic import Field
 from comitia.protocol.calls import InputCount, ModelReply, Part
 from comitia.protocol.payload import Payload
 from comitia.protocol.records import Outcome
+from comitia.protocol.rejections import Feature
 from comitia.protocol.values import Value
 from comitia.workflows.agent.model_call import UsageMeter
 from comitia.workflows.agent.prompting import text
@@ -12,6 +13,8 @@ from comitia.workflows.agent.tool_turn import ToolHistory
 from comitia.workflows.engine.budget import USEFUL_TOKENS
 
 DEFAULT_MAX_TOKENS = 8192
+# Thinking counts toward `max_tokens`. The two highest are what Anthropic advises.
+MAX_TOKENS_BY_EFFORT: dict[str | None, int] = {"high": 16_384, "xhigh": 64_000, "max": 64_000}
 
 
 class Past(Payload):
@@ -46,6 +49,8 @@ class Thread(Payload):
         failed_calls: The calls since the last good reply. If the step fails, a resume makes them again.
         counted: A bound on its size at `head`, which holds for one model.
         floor: The least that the budget may shorten the next reply to.
+        sources: References to the web pages behind it.
+        omits: What the API has refused in it.
     """
 
     model: str
@@ -72,6 +77,8 @@ class Thread(Payload):
     meter: UsageMeter = Field(default_factory=UsageMeter)
     outcome: Outcome | None = None
     counted: InputCount | None = None
+    sources: list[str] = Field(default_factory=list)
+    omits: list[Feature] = Field(default_factory=list)
 
     @property
     def can_be_compacted(self) -> bool:

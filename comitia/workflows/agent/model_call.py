@@ -9,7 +9,6 @@ from comitia.protocol.calls import (
     CALL_MODEL,
     ESTIMATE_CALL,
     READ_SPEND,
-    WEB_SEARCH_ALLOWANCE,
     Estimate,
     InputCount,
     ModelCall,
@@ -105,7 +104,8 @@ def _reclaim(run: Run, call: ModelCall, meter: UsageMeter) -> ModelCall | None:
         return None
     run.unclaimed_reservations.remove(call.id)
     held = run.spending.held[call.id]
-    bound = held.prompt_tokens - call.web_search * WEB_SEARCH_ALLOWANCE
+    times, allowance = call.search_growth
+    bound = max(held.prompt_tokens - allowance, 0) // times
     limits = {"max_tokens": held.output_tokens, "input_bound": bound, "attempts": meter.call_spend.attempts}
     return _bounded(call, meter).model_copy(update=limits)
 

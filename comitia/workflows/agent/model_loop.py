@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
+from temporalio import workflow
+
 from comitia.protocol.calls import MODEL_ATTEMPTS, ModelCall, ModelReply, Part, Setup, ToolUse
 from comitia.protocol.failures import Fault
 from comitia.protocol.records import Outcome
+from comitia.protocol.rejections import is_too_long, refused_feature
 from comitia.protocol.values import Value
 from comitia.squad.agent import Agent
 from comitia.squad.limits import MAX_OUTPUT_TOKENS
 from comitia.squad.models import Price
-from comitia.workflows.agent.conversation import DEFAULT_MAX_TOKENS, Thread
+from comitia.workflows.agent.conversation import DEFAULT_MAX_TOKENS, MAX_TOKENS_BY_EFFORT, Thread
 from comitia.workflows.agent.model_call import UsageMeter, get_reply
 from comitia.workflows.agent.model_choice import choose_model, fallback_model
 from comitia.workflows.agent.prompting import opening_parts, parts_guess, setup_guess, shares_input, text
@@ -22,6 +25,7 @@ from comitia.workflows.engine.stops import OverOwnBudgetError, StepFailedError
 _LONGER = 4
 _REPAIRS = 2
 _PAUSES = 10
+_TOO_LONG = "model_context_window_exceeded"
 _REHEARSED = {"rehearse": True, "batch": False, "price": Price(input=0, output=0, web_search=0)}
 
 
@@ -70,6 +74,9 @@ class ModelLoop:
         model = await choose_model(self.step, self.agent)
         self.step.note(model=model)
         max_tokens = self.agent.max_tokens or DEFAULT_MAX_TOKENS
+        by_effort = MAX_TOKENS_BY_EFFORT.get(self.agent.effort)
+        if by_effort and not self.agent.max_tokens and workflow.patched("max-tokens-by-effort"):
+            max_tokens = by_effort
         return Thread(model=model, parts=list(self._opening), max_tokens=max_tokens)
 
     async def finish(self) -> Outcome:
@@ -105,6 +112,14 @@ class ModelLoop:
             try:
                 reply = await get_reply(run, call, self._meter or thread.meter, agent.budget, thread.floor)
             except StepFailedError as error:
+                if error.kind == Fault.MODEL_REJECTED and workflow.patched("mend-rejected-request"):
+                    if is_too_long(error.message):
+                        thread.turns += 1
+                        return ModelReply(head="", stop_reason=_TOO_LONG)
+                    if (feature := refused_feature(error.message)) and feature not in thread.omits:
+                        thread.omits.append(feature)
+                        self.step.note(refused_by_api=list(thread.omits))
+                        continue
                 fallback = fallback_model(self.step, agent)
                 if error.kind != Fault.MODEL_UNAVAILABLE or thread.fallback or not fallback:
                     raise
@@ -148,14 +163,17 @@ class ModelLoop:
             options=agent.request_options,
             attempt_limit=MODEL_ATTEMPTS * (2 if thread.fallback else 1),
             batch=self.step.brief.batch,
+            sources=thread.sources,
+            omits=thread.omits,
+            rereads=bool(agent.web_search) and workflow.patched("searches-reread"),
         )
         return call.model_copy(update=self.step.mode.real_or({}, in_rehearsal=_REHEARSED))
 
     def _judge(self, thread: Thread, reply: ModelReply) -> None:
         """Act on a reply. A bad one leaves the thread where it was, to be asked again."""
         if reply.stop_reason == "refusal":
-            self._fail(thread, Fault.REFUSAL, "The model refused. Reword the task or the instructions.")
-        elif reply.stop_reason == "model_context_window_exceeded":
+            self._get_past_refusal(thread, reply)
+        elif reply.stop_reason == _TOO_LONG:
             if not thread.can_be_compacted:
                 message = "The task and its input are too long for the model. Shorten them, or use summarize."
                 self._fail(thread, Fault.CONTEXT_EXCEEDED, message)
@@ -176,7 +194,7 @@ class ModelLoop:
             thread.reply, thread.failed_calls = reply, []
             thread.nudged, thread.repairs, thread.pauses = False, 0, 0
             if not (reply.output.is_null or self.shape or self.setup.shape):
-                thread.last_words = reply.output
+                thread.last_words = reply.output.citing(reply.sources)
         elif reply.invalid:
             self._count_repair(thread, reply.invalid)
             repair = (
@@ -192,11 +210,24 @@ class ModelLoop:
             thread.parts = [*thread.parts, text("Your last reply was empty. Give your answer now.")]
         else:
             self._advance(thread, reply, [])
-            thread.outcome = Outcome(output=reply.output.model_copy(update={"shape": self.shape}))
+            output = reply.output.citing(reply.sources)
+            thread.outcome = Outcome(output=output.model_copy(update={"shape": self.shape}))
+
+    def _get_past_refusal(self, thread: Thread, reply: ModelReply) -> None:
+        """Turn to the fallback if there is one, because models differ in what they refuse."""
+        fallback = None if thread.fallback else fallback_model(self.step, self.agent)
+        may_ask = fallback not in (None, thread.model) and thread.turns < self.agent.max_turns
+        if not (may_ask and workflow.patched("fall-back-on-refusal")):
+            why = f" ({reply.refusal})" if reply.refusal else ""
+            self._fail(thread, Fault.REFUSAL, f"The model refused{why}. Reword the task or the instructions.")
+        thread.fallback = fallback
+        self.step.note(
+            model=fallback, fell_back_from=thread.model, refusal=reply.refusal or "No reason given."
+        )
 
     def _advance(self, thread: Thread, reply: ModelReply, parts: list[Part]) -> None:
         thread.head, thread.context_tokens, thread.parts = reply.head, reply.context_tokens, parts
-        thread.floor, thread.counted = USEFUL_TOKENS, reply.counted
+        thread.floor, thread.counted, thread.sources = USEFUL_TOKENS, reply.counted, reply.sources
         if thread.is_just_compacted:
             thread.is_just_compacted, thread.compacted_tokens = False, reply.context_tokens
 
@@ -204,8 +235,12 @@ class ModelLoop:
         if reply.max_tokens < thread.max_tokens:
             # The budget had shortened it. Another try is worth paying for only with clearly more room.
             thread.floor = min(2 * reply.max_tokens, thread.max_tokens)
-        elif self.agent.max_tokens is None and thread.max_tokens == DEFAULT_MAX_TOKENS:
-            thread.floor, thread.max_tokens = 2 * DEFAULT_MAX_TOKENS, _LONGER * DEFAULT_MAX_TOKENS
+        elif self.agent.max_tokens is None and thread.max_tokens in (
+            DEFAULT_MAX_TOKENS,
+            *MAX_TOKENS_BY_EFFORT.values(),
+        ):
+            thread.floor = 2 * thread.max_tokens
+            thread.max_tokens = min(_LONGER * thread.max_tokens, MAX_OUTPUT_TOKENS)
         else:
             remedy = f"Raise the agent's max_tokens, up to {MAX_OUTPUT_TOKENS:,}."
             self._fail(thread, Fault.TRUNCATED, f"The reply was cut at {reply.max_tokens:,} tokens. {remedy}")

@@ -34,7 +34,9 @@ async def resolve(step: BaseStep, name: str, template: Any, *, in_rehearsal: Any
         return whole[template["from"]]
     scope = {root: value if root in text or "@" in text else Value() for root, value in roots.items()}
     try:
-        filled = await _filled(step, name, template, Value(parts=scope))
+        filled = (await _filled(step, name, template, Value(parts=scope))).citing(
+            Value(parts=scope).all_sources
+        )
         origin = _origin_of(template, Value(parts=scope))
         return filled.model_copy(update={"origin": origin}) if origin else filled
     except StepFailedError as error:

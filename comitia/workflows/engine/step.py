@@ -211,7 +211,9 @@ async def _perform(
         step.brief = replace(step.brief, is_intermediate=True)
     outcome = await work(step, node)
     outcome = step.refusals.overruling(outcome) or outcome
-    outcome = outcome.model_copy(update={"output": await step.pack(outcome.output)})
+    # What a tool or a person makes of a cited input rests on the same pages.
+    output = (await step.pack(outcome.output)).citing(step.brief.input.all_sources)
+    outcome = outcome.model_copy(update={"output": output})
     # What a person refused is no deliverable, but a draft that ran out of rounds is the best there is.
     is_refused = outcome.is_withheld or outcome.revision is not None
     if node.save and not (is_refused or outcome.output.is_null):

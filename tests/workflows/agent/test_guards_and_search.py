@@ -58,7 +58,7 @@ async def test_a_paused_search_is_sent_back_unchanged_and_every_search_is_priced
     model.script("researcher", paused, searching(2, "Found it", **tokens))
     result, _ = await finish(comitia, squad(researcher))
     first, second = model.requests
-    assert first.body["tools"] == [{"type": "web_search_20260318", "name": "web_search", "max_uses": 2}]
+    assert first.body["tools"] == [{"type": "web_search_20250305", "name": "web_search", "max_uses": 2}]
     assert second.body["messages"][-1]["role"] == "assistant"
     assert second.body["messages"][-1]["content"][1:] == paused.blocks
     assert (result.output, result.usage.web_searches) == ("Found it", 2)

@@ -138,9 +138,7 @@ async def test_thinking_goes_back_unchanged_and_the_conversation_is_cached(comit
     def look(page: int) -> str:
         return f"page {page} " * 1000
 
-    turns = [
-        Reply(thinking=text, calls=[ToolCall("look", {"page": n})]) for n, text in enumerate(["", "Hm é"])
-    ]
+    turns = [Reply(note=text, calls=[ToolCall("look", {"page": n})]) for n, text in enumerate(["", "Hm é"])]
     model.script("reader", *turns, "Read.")
     result, _ = await finish(comitia, squad(Agent("reader", "Read.", tools=[look])))
     model.verify()

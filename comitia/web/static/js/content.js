@@ -72,6 +72,18 @@ export function Value({ value, depth = 0 }) {
     <dt>${name}</dt><dd><${Value} value=${item} depth=${depth + 1} /></dd>`)}</dl>`;
 }
 
+const WEB_ADDRESS = /^https?:\/\//i;
+
+/** The web pages behind an output. A page chooses its own title, so the link shows the address itself. */
+export const Sources = ({ sources }) => sources?.length > 0 && html`<details open>
+  <summary>Sources (${sources.length})</summary>
+  <ol class="list sources">${sources.map(({ url, title, quotes }) => html`<li>
+    <strong>${revealed(title)}</strong>
+    <p>${WEB_ADDRESS.test(url) ? html`<a href=${url} target="_blank" rel="noopener noreferrer">${revealed(url)}</a>` : revealed(url)}</p>
+    ${quotes.map((quote) => html`<p class="muted">${revealed(quote)}</p>`)}
+  </li>`)}</ol>
+</details>`;
+
 export function Changes({ before, after }) {
   const [old, current] = [before, after].map((value) => revealed(asText(value)));
   const parts = useMemo(() => diffWordsWithSpace(old, current, { timeout: 500 }), [old, current]);

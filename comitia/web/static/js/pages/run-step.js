@@ -1,6 +1,6 @@
 // One step: what it was told, what it said and did, and what it cost.
 import { query, useApi } from "../api.js";
-import { Exact, Markdown, Value } from "../content.js";
+import { Exact, Markdown, Sources, Value } from "../content.js";
 import { asText, count, money, number, tokens, words } from "../format.js";
 import { Badge, Card, html, Loaded, Notice, Status, Table } from "../ui.js";
 
@@ -28,6 +28,7 @@ export function Step({ runId, path, title, version, texts }) {
         ${step.status === "stopped" && html`<${Notice} tone="warn">Stopped: ${words(step.details.decision ?? step.stop_reason ?? "early").toLowerCase()}.<//>`}
         ${memory_warnings?.map((warning) => html`<${Notice} tone="warn">${warning}<//>`)}
         ${step.output !== null && html`<${Output} value=${step.output} />`}
+        <${Sources} sources=${step.sources} />
         ${Object.keys(notes).length > 0 && html`<dl class="pairs">${Object.entries(notes).map(([name, value]) =>
           html`<dt>${words(name)}</dt><dd>${Array.isArray(value) && value.every((item) => typeof item === "string") ? value.join(", ") : asText(value)}</dd>`)}</dl>`}
         ${recalled?.length > 0 && html`<details open><summary>Recalled sources (${recalled.length})</summary><ol class="list">

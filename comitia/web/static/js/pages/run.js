@@ -1,7 +1,7 @@
 import { useEffect, useState } from "../../vendor/preact.js";
 import { post, useAction, useApi } from "../api.js";
 import { Approval } from "../approval.js";
-import { Markdown, Value } from "../content.js";
+import { Markdown, Sources, Value } from "../content.js";
 import { between, clock, count, duration, money, number, percent, shorten, size, tokens, words } from "../format.js";
 import * as ui from "../ui.js";
 import { Chat } from "./run-chat.js";
@@ -119,6 +119,7 @@ function Deliverable({ view: { state, result, files } }) {
     ${result && !result.ok && html`<${Notice} tone="warn">The run stopped early (${words(result.stop_reason).toLowerCase()})${hasOutput ? ". This is the last work that it finished." : ", with no output."}<//>`}
     ${result?.unverified && html`<${Notice} tone="warn">No reviewer accepted this draft.<//>`}
     ${hasOutput && html`<div class="subject" tabindex="0" role="group" aria-label="Output"><${Value} value=${result.output} /></div>`}
+    <${Sources} sources=${result?.sources} />
   <//>`;
 }
 
