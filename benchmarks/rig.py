@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -61,6 +62,9 @@ class Rig:
         """Start a worker on the default task queue, and return it once it polls."""
         process = self.spawn("-c", _WORKER, *map(str, squad_files))
         self.line_from(process)
+        # Temporal's core logs to standard output, and would block once the pipe is full.
+        log = self.cleanup.enter_context((self.folder / "processes.log").open("a", buffering=1))
+        threading.Thread(target=log.writelines, args=[process.stdout], daemon=True).start()
         return process
 
     def write(self, name: str, text: str) -> Path:

@@ -4,8 +4,8 @@ import asyncio
 import gc
 from functools import cache
 
-from benchmarks.engines.protocol import answer, history_bytes, page
-from comitia import Agent, Budget, Pipeline, Squad, serve, tool
+from benchmarks.engines.protocol import AT_ONCE, answer, history_bytes, page
+from comitia import Agent, Budget, Each, Pipeline, Squad, serve, tool
 
 
 @tool(idempotent=True)
@@ -22,7 +22,10 @@ def pipeline(steps: int) -> Squad:
 async def main() -> None:
     reader = Agent("reader", "Read.", tools=[read], max_turns=100_000)
     reading = Squad(name="reading", budget=Budget(calls=100_000), flow=reader)
-    async with serve(reading, pipeline(3), pipeline(50)) as client:
+    wide = Squad(
+        name="wide", budget=Budget(calls=100_000), flow=Each(Agent("step", "Answer."), concurrency=AT_ONCE)
+    )
+    async with serve(reading, wide, pipeline(3), pipeline(50)) as client:
         # As `comitia worker` does.
         gc.collect()
         gc.freeze()
@@ -36,7 +39,10 @@ async def main() -> None:
             size = await history_bytes(await client.connection.get(), run.workflow_id, run.run_id)
             return {"ended": result.stop_reason, "bytes": size}
 
-        await answer(steps, turns)
+        async def items(texts: list[str]) -> None:
+            assert (await client.run(wide, "Go", input=texts)).usage.calls == len(texts)
+
+        await answer(steps, turns, items)
 
 
 if __name__ == "__main__":

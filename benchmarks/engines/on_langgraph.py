@@ -8,11 +8,13 @@ from itertools import pairwise
 from pathlib import Path
 
 from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import Send
 
-from benchmarks.engines.protocol import answer, page
+from benchmarks.engines.protocol import AT_ONCE, answer, page
 
 
 def read(number: int) -> str:
@@ -57,7 +59,15 @@ async def main() -> None:
             query = "SELECT SUM(LENGTH(checkpoint)) FROM checkpoints WHERE thread_id = ?"
             return {"ended": "done", "bytes": (await saver.conn.execute_fetchall(query, (thread,)))[0][0]}
 
-        await answer(lambda count: invoke(chain(count), "Go"), turns)
+        async def items(texts: list[str]) -> None:
+            graph = StateGraph(MessagesState).add_node(step)
+            graph.add_conditional_edges(
+                START, lambda _: [Send("step", {"messages": [HumanMessage(t)]}) for t in texts]
+            )
+            config = {"configurable": {"thread_id": str(uuid.uuid4())}, "max_concurrency": AT_ONCE}
+            await graph.compile(checkpointer=saver).ainvoke({"messages": []}, config, durability="sync")
+
+        await answer(lambda count: invoke(chain(count), "Go"), turns, items)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import Worker
 
-from benchmarks.engines.protocol import answer, history_bytes, page
+from benchmarks.engines.protocol import AT_ONCE, answer, history_bytes, page
 
 
 async def read(number: int) -> str:
@@ -46,6 +46,21 @@ class Reading(PydanticAIWorkflow):
         return (await reader.run(f"Read {turns} pages.", usage_limits=UsageLimits(request_limit=None))).output
 
 
+@workflow.defn(sandboxed=False)
+class Items(PydanticAIWorkflow):
+    __pydantic_ai_agents__ = (stepper,)
+
+    @workflow.run
+    async def run(self, texts: list[str]) -> None:
+        waiting = iter(texts)
+
+        async def work() -> None:
+            for text in waiting:
+                await stepper.run(text)
+
+        await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+
+
 async def main() -> None:
     client = await Client.connect(os.environ["TEMPORAL_ADDRESS"], plugins=[PydanticAIPlugin()])
     options = {"task_queue": "pydantic-ai", "request_eager_start": True}
@@ -64,10 +79,13 @@ async def main() -> None:
             ended = str(failure.cause)
         return {"ended": ended, "bytes": await history_bytes(client, handle.id, handle.result_run_id)}
 
+    async def items(texts: list[str]) -> None:
+        await client.execute_workflow(Items.run, texts, id=str(uuid.uuid4()), **options)
+
     async with Worker(
-        client, task_queue="pydantic-ai", workflows=[Steps, Reading], max_concurrent_activities=200
+        client, task_queue="pydantic-ai", workflows=[Steps, Reading, Items], max_concurrent_activities=200
     ):
-        await answer(steps, turns)
+        await answer(steps, turns, items)
 
 
 if __name__ == "__main__":

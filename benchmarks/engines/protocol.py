@@ -6,6 +6,7 @@ import sys
 import time
 
 RESULT_BYTES = 4096
+AT_ONCE = 40
 
 
 def page(number: int) -> str:
@@ -24,13 +25,15 @@ async def history_bytes(temporal, workflow_id: str, history_id: str) -> int:
     return total
 
 
-async def answer(steps, turns=None) -> None:
-    """Serve `{"runs": N, "steps": M}` with `steps(M)`, and `{"turns": N}` with `turns(N)`."""
+async def answer(steps, turns=None, items=None) -> None:
+    """Serve `{"runs": N, "steps": M}` with `steps(M)`, `{"turns": N}` with `turns(N)`, and so `items`."""
     print("ready", flush=True)
     while line := await asyncio.to_thread(sys.stdin.readline):
         asked, began, cpu = json.loads(line), time.perf_counter(), time.process_time()
         if "turns" in asked:
             found = await turns(asked["turns"])
+        elif "items" in asked:
+            found = await items([f"item {number}" for number in range(asked["items"])]) or {}
         else:
             await asyncio.gather(*(steps(asked["steps"]) for _ in range(asked["runs"])))
             found = {}

@@ -35,6 +35,7 @@ Response = TypeVar("Response", bound=BaseModel)
 
 HEARTBEAT_SECONDS = 0.5
 _QUICK_SECONDS = 0.25
+_TURNS_BETWEEN_CALLS = 3
 
 # For log lines, including those of users' tools.
 current_run: ContextVar[RunRef | None] = ContextVar("comitia_run", default=None)
@@ -129,6 +130,7 @@ async def _for_run(implementation: Implementation[Any, Any], services: Services,
             call = LeasedCall(services, run, request.call_key, implementation.open_attempt)
             if attaches:
                 await call.attach()
+            await _stagger(services)
             response = await call.perform(implementation.function(services, request))
     except asyncio.CancelledError:
         if is_forgotten():
@@ -143,6 +145,16 @@ async def _for_run(implementation: Implementation[Any, Any], services: Services,
     if activity.info().heartbeat_timeout and time.monotonic() - began > _QUICK_SECONDS:
         await hold_back_if_handing_over(services, run)
     return response
+
+
+async def _stagger(services: Services) -> None:
+    """Let a burst of calls in over many turns of the event loop.
+
+    All in one turn, they would hold heartbeats back for seconds, and be taken for dead and paid for again.
+    """
+    async with services.starting_call:
+        for _ in range(_TURNS_BETWEEN_CALLS):
+            await asyncio.sleep(0)
 
 
 def history_id() -> str:

@@ -83,6 +83,7 @@ class Services:
         # A tool takes one of `free_threads` before it starts, so the pool itself never has to queue it.
         self.tool_threads = ThreadPoolExecutor(_MOST_THREADS, "comitia-tool")
         self.free_threads = asyncio.Semaphore(settings.max_activities)
+        self.starting_call = asyncio.Lock()
         self.calls_in_flight: dict[tuple[str, str], asyncio.Task[Any]] = {}
         self._background: set[asyncio.Task[Any]] = set()
         self.tool_recordings: dict[str, asyncio.Event] = {}

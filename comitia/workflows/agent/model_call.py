@@ -125,14 +125,15 @@ async def _fund(
             return call.model_copy(update=nothing)
         call = _bounded(call, meter)
         own_room = affordable_tokens(own_budget, meter.spent, call)
+        if spending.must_wait(call, own_room, ignoring=len(run.unclaimed_reservations)):
+            await _wait_for_room(run, call, own_room)
+            continue
         room = min(own_room, spending.affordable_tokens(call))
         may_be_cheaper = call.input_bound >= _WORTH_COUNTING or run.manifest.parent_run_id
-        if room < own_room and len(spending.held) > len(run.unclaimed_reservations):
-            await _wait_for_room(run, call, own_room)
-        elif room < own_room and spending.held and is_patient:
+        if room < own_room and spending.held and is_patient:
             # A step that was abandoned as the run continued as new never comes back to settle.
             await run.wait(lambda: not run.unclaimed_reservations, _RECLAIM_TIME)
-            is_patient = run.pacer.queued > 0
+            is_patient = bool(run.pacer.queue)
         elif room < call.max_tokens and meter.estimate is None and may_be_cheaper:
             meter.estimate = await run.call(ESTIMATE_CALL, call)
             meter.bound = meter.estimate.bound or meter.bound
@@ -159,9 +160,7 @@ async def _wait_for_room(run: Run, call: ModelCall, tokens: int) -> None:
     if not run.is_paced:
         return await next_settlement()
     async with run.shared(_StarvedCalls):
-        while (
-            len(spending.held) > len(run.unclaimed_reservations) and spending.affordable_tokens(call) < tokens
-        ):
+        while spending.must_wait(call, tokens, ignoring=len(run.unclaimed_reservations)):
             await next_settlement()
     return None
 

@@ -20,18 +20,20 @@ def exceeded_caps(budget: Budget, usage: Usage) -> list[str]:
     return [name for name, cap in budget.caps.items() if used[name] > cap]
 
 
+def _fits(budget: Budget, committed: Usage, call: ModelCall, max_tokens: int) -> bool:
+    worst = call.model_copy(update={"max_tokens": max_tokens}).worst_case()
+    # An unpriced call elsewhere must not hide this budget's dollars.
+    known = committed.model_copy(update={"usd": committed.usd or 0})
+    return not exceeded_caps(budget, known.plus(worst))
+
+
 def affordable_tokens(budget: Budget | None, committed: Usage, call: ModelCall) -> int:
     """Return the largest `max_tokens`, up to the call's own, whose worst case fits; or 0."""
-
-    def is_too_many(max_tokens: int) -> bool:
-        worst = call.model_copy(update={"max_tokens": max_tokens}).worst_case()
-        # An unpriced call elsewhere must not hide this budget's dollars.
-        known = committed.model_copy(update={"usd": committed.usd or 0})
-        return budget is not None and bool(exceeded_caps(budget, known.plus(worst)))
-
-    if not is_too_many(call.max_tokens):
+    if budget is None or _fits(budget, committed, call, call.max_tokens):
         return call.max_tokens
-    return 0 if is_too_many(1) else bisect_left(range(1, call.max_tokens), True, key=is_too_many)
+    if not _fits(budget, committed, call, 1):
+        return 0
+    return bisect_left(range(1, call.max_tokens), True, key=lambda n: not _fits(budget, committed, call, n))
 
 
 def _counted(reservation: Usage) -> Usage:
@@ -61,6 +63,12 @@ class Spending(Payload):
         if call.id in self.held:
             self._reserved = self._reserved.plus(_counted(self.held[call.id]), -1)
             del self.held[call.id]
+
+    def must_wait(self, call: ModelCall, max_tokens: int, *, ignoring: int) -> bool:
+        """Tell whether a reply this long does not fit, while more than `ignoring` calls hold reservations."""
+        if len(self.held) <= ignoring or not max_tokens:
+            return False
+        return not _fits(self.budget, self.usage.plus(self._reserved), call, max_tokens)
 
     def affordable_tokens(self, call: ModelCall) -> int:
         """Return how long a reply can be reserved now."""

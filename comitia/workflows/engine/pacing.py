@@ -9,7 +9,7 @@ from temporalio import workflow
 
 # Starting a step or an activity is one unit. This many take a fraction of the two seconds after which the
 # SDK takes a workflow task for deadlocked, and their payloads stay under its limit of 4 MB.
-_UNITS_PER_TASK = 300
+_UNITS_PER_TASK = 150
 BYTES_PER_UNIT = 4 * 1024
 # Temporal allows a workflow 2,000 pending activities.
 MAX_CALLS_IN_FLIGHT = 500
@@ -17,13 +17,13 @@ MAX_OPEN_STEPS = 2500
 
 
 class TaskPacer:
-    """Spreads a burst of work over several workflow tasks."""
+    """Spreads a burst of work over several workflow tasks, first come first served."""
 
     def __init__(self) -> None:
-        self.queued = 0
+        self.queue: deque[asyncio.Future[None]] = deque()
         self._used = 0
         self._task = 0
-        self._next_task: asyncio.Task[None] | None = None
+        self._releasing: asyncio.Task[None] | None = None
 
     def charge(self, units: int) -> None:
         """Count work that is being done now."""
@@ -34,13 +34,21 @@ class TaskPacer:
     async def take_turn(self) -> None:
         """Return once this workflow task, or a later one, has room for one more unit."""
         self.charge(1)
-        while self._used > _UNITS_PER_TASK:
-            if self._next_task is None or self._next_task.done():
-                self._next_task = asyncio.create_task(workflow.sleep(0.001))
-            self.queued += 1
-            await asyncio.shield(self._next_task)
-            self.queued -= 1
+        if self._used > _UNITS_PER_TASK:
+            self.queue.append(turn := asyncio.Future())
+            if self._releasing is None or self._releasing.done():
+                self._releasing = asyncio.create_task(self._release())
+            await turn
             self.charge(1)
+
+    async def _release(self) -> None:
+        while self.queue:
+            await workflow.sleep(0.001)
+            self.charge(0)
+            while self.queue and self._used < _UNITS_PER_TASK:
+                self.queue.popleft().set_result(None)
+                # What it does is charged before the next one is let in.
+                await asyncio.sleep(0)
 
 
 class StepPermits:

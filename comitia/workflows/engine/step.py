@@ -83,6 +83,7 @@ class StepContext(BaseStep):
         ending = self._entry.finished.get(place.path)
         if ending is None:
             self.refusals.require_none()
+            await self.run.take_turn()
             run, brief = self.run, self.brief_for(**changes)
             # What an open step holds is mostly its input.
             weight = (
@@ -139,7 +140,6 @@ async def run_step(
     work: Pattern | None = None,
 ) -> StepEnding:
     """Run a node, or reuse its journal entry, and record how it ended."""
-    await run.take_turn()
     await run.proceed()
     kind = node.kind if work else run.squad.kind_of(node)
     path, key = place.path, None if work else run.journal.key(place, node, brief)
