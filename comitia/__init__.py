@@ -78,6 +78,7 @@ if TYPE_CHECKING:
     from comitia.squad.tiers import Work as Work
     from comitia.squad.tiers import by_difficulty as by_difficulty
     from comitia.squad.tiers import tier_policy as tier_policy
+    from comitia.squad.tools.files import File as File
     from comitia.squad.tools.mcp import McpServer as McpServer
     from comitia.squad.tools.tool import Deps as Deps
     from comitia.squad.tools.tool import Tool as Tool

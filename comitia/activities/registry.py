@@ -28,6 +28,7 @@ from comitia.activities.runs.traces import export_trace
 from comitia.activities.runs.webhook import send_webhook
 from comitia.activities.services import Services
 from comitia.activities.tools.call import call_tool
+from comitia.activities.tools.long_results import read_result
 from comitia.activities.values.operations import (
     check_edit,
     collect_items,
@@ -71,6 +72,7 @@ IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
     export_trace,
     send_webhook,
     call_tool,
+    read_result,
     pack_value,
     fill_template,
     save_file,

@@ -12,7 +12,6 @@ from comitia.protocol.manifest import Shape
 from comitia.protocol.payload import repaired
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import Value
-from comitia.squad.typed import adapter
 from comitia.squad.typed.adapter import Typed, Valid, explain, typed_as
 from comitia.squad.typed.dumps import texts_in
 from comitia.squad.typed.origins import Origin
@@ -37,12 +36,6 @@ def shown_with_origin(typed: Typed, valid: Valid) -> tuple[Any, Origin | None]:
     if typed.loads_back(valid.value, shown):
         return shown, None
     return shown, {"snapshot": take(valid.value, disclosed=texts_in(valid.given)), "given": valid.given}
-
-
-def dumped_result(returned: Any, *, keeps_origin: bool) -> tuple[Any, Origin | None]:
-    """Return what a tool gave as JSON and, if a later step or the client may want it typed, its origin."""
-    shown = adapter.dump_result(returned)
-    return repaired(shown), adapter.origin_of(returned, shown) if keeps_origin else None
 
 
 async def checked_output(

@@ -13,7 +13,8 @@ from comitia.claude.conversation import Conversation
 from comitia.claude.requests import draft_request, file_block, headers_for
 from comitia.claude.token_bounds import counted_bound, request_bound
 from comitia.protocol.calls import Estimate, InputCount, ModelCall
-from comitia.protocol.manifest import Attachment
+from comitia.protocol.files import Attachment, StoredFile
+from comitia.protocol.messages import RawBlock
 from comitia.protocol.usage import Usage
 
 log = logging.getLogger("comitia")
@@ -34,7 +35,7 @@ class ApiCall:
     call: ModelCall
     conversation: Conversation
     client: Callable[[], anthropic.AsyncAnthropic]
-    read_file: Callable[[Attachment], bytes]
+    read_file: Callable[[StoredFile], bytes]
     attempt: ModelAttempt = field(init=False)
     is_real: ClassVar[bool] = True
 
@@ -44,12 +45,19 @@ class ApiCall:
     async def body(self) -> dict[str, Any]:
         """Return the body of the request, with the content of its files."""
         body = draft_request(self.call, self.conversation)
-        blocks = body["messages"][0]["content"]
-        for index, block in enumerate(blocks):
-            if block["type"] == "file":
-                file = Attachment.model_validate(block)
-                blocks[index] = file_block(block, file, await asyncio.to_thread(self.read_file, file))
+        for message in body["messages"]:
+            if message["role"] == "user":
+                message["content"] = [await self._filled(block) for block in message["content"]]
         return body
+
+    async def _filled(self, block: RawBlock) -> RawBlock:
+        """Return a block with the content of its files. The stored block is shared, and is left alone."""
+        if block["type"] == "file":
+            file = Attachment.model_validate(block)
+            return await asyncio.to_thread(lambda: file_block(block, file, self.read_file(file.sent)))
+        if block["type"] == "tool_result" and isinstance(block["content"], list):
+            return block | {"content": [await self._filled(inner) for inner in block["content"]]}
+        return block
 
     async def complete(self, body: dict[str, Any], on_text: Callable[[str], None]) -> Completion:
         """Send the request once, and raise `AttemptFailedError` if it gives no whole reply."""

@@ -8,6 +8,7 @@ from typing import Any
 from comitia.claude.schemas import enforceable, in_words
 from comitia.claude.tool_schemas import Aliases, translated_tools
 from comitia.protocol.calls import ModelCall, Part, Prompt, Setup
+from comitia.protocol.files import Attachment
 from comitia.protocol.manifest import Shape
 from comitia.protocol.messages import RawBlock, StoredMessage
 from comitia.protocol.public import Source
@@ -69,7 +70,7 @@ def conversation_for(
         prompt: The whole JSON of the setup's prompt, if the call has a setup.
         sources: The web pages behind each part.
     """
-    blocks = [_block(*given) for given in zip(call.parts, values, sources, strict=True)]
+    blocks = [block for given in zip(call.parts, values, sources, strict=True) for block in _blocks(*given)]
     new = []
     if call.setup:
         opening = _opening(Prompt.model_validate(prompt), call.setup, call)
@@ -125,16 +126,23 @@ def _cited(sources: list[Source]) -> str:
     return "\n" + framed("cited_pages", "\n".join([*lines, *more])) if sources else ""
 
 
-def _block(part: Part, value: Any, sources: list[Source]) -> RawBlock:
-    stable = {"stable": True} if part.stable else {}
-    if part.file:
-        return {"type": "file", **part.file.model_dump(), **stable}
-    text = framed(part.label, as_text(value), part.source) if part.label else as_text(value)
-    text += _cited(sources)
+def _blocks(part: Part, value: Any, sources: list[Source]) -> list[RawBlock]:
+    blocks = [_file_block(file) for file in part.files]
+    if not part.file:
+        text = framed(part.label, as_text(value), part.source) if part.label else as_text(value)
+        text += _cited(sources)
+        blank = "(no output)" if part.answers else "(empty)"
+        blocks.insert(0, {"type": "text", "text": text if text.strip() else blank})
     if part.answers:
-        content, error = text if text.strip() else "(no output)", {"is_error": True} if part.is_error else {}
-        return {"type": "tool_result", "tool_use_id": part.answers, "content": content, **error}
-    return {"type": "text", "text": text if text.strip() else "(empty)", **stable}
+        content = blocks if part.files else blocks[0]["text"]
+        error = {"is_error": True} if part.is_error else {}
+        return [{"type": "tool_result", "tool_use_id": part.answers, "content": content, **error}]
+    return [*blocks[:-1], blocks[-1] | ({"stable": True} if part.stable else {})]
+
+
+def _file_block(file: Attachment) -> RawBlock:
+    """A stored message only points to a file. Its content is put in as each request is sent."""
+    return {"type": "text", "text": file.notice} if file.unshown else {"type": "file", **file.compact()}
 
 
 def framed(label: str, text: str, source: str | None = None) -> str:

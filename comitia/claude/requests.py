@@ -7,7 +7,7 @@ from urllib.parse import quote
 from comitia.claude.conversation import NOTES_AS_THINKING, Conversation
 from comitia.formats import decode_text
 from comitia.protocol.calls import ModelCall
-from comitia.protocol.manifest import Attachment
+from comitia.protocol.files import Attachment
 from comitia.protocol.messages import RawBlock
 from comitia.protocol.payload import repaired
 

@@ -37,7 +37,7 @@ Input = Annotated[
 ]
 Files = Annotated[
     list[Path] | None,
-    typer.Option("--file", metavar="PATH", help="A PDF, image or text for agents to read.", readable=False),
+    typer.Option("--file", metavar="PATH", help="A file for agents or tools to read.", readable=False),
 ]
 Model = Annotated[str | None, typer.Option("--model", metavar="ID", help="One model for every agent.")]
 Price = Annotated[

@@ -143,7 +143,7 @@ def _block_text(block: Block) -> str:
             return "← " + "\n".join(_block_text(parse_block(raw)) for raw in inner)
         case ToolResultBlock(is_server=False):
             return f"← {block.content}"
-    return f"[{block.type}]"
+    return f"[shown: {block.raw['name']}]" if block.type == "file" else f"[{block.type}]"
 
 
 async def write_deliverable(run: RunHandle[Any], result: Result[Any] | None, folder: Path) -> list[Path]:

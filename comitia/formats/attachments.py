@@ -19,6 +19,12 @@ MAX_IMAGE_BYTES = 7_500_000
 MAX_TEXT_BYTES = 4_000_000
 MAX_PDF_PAGES = 600
 MAX_IMAGE_SIDE = 8_000
+# In a request with more images than this, none may have a longer side than that.
+MANY_IMAGES = 20
+MAX_SIDE_OF_MANY = 2_000
+# Scaling an image takes up to four bytes of memory for each pixel.
+_MAX_SCALED_PIXELS = 120_000_000
+_IMAGE_FORMATS = ["PNG", "JPEG", "GIF", "WEBP"]
 
 # The API scales every image, and the picture of every page, down to this.
 IMAGE_TOKENS = 4_784
@@ -71,6 +77,39 @@ def inspect_attachment(name: str, data: bytes) -> InspectedFile:
     return _text(name, data)
 
 
+def scaled_image(data: bytes) -> bytes | None:
+    """Return a copy of an image that a request with any number of images takes.
+
+    Returns None if the image is small enough already, or is no image that can be read.
+    """
+    from PIL import Image, ImageOps
+
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS) as image,
+        ):
+            is_small = max(image.size) <= MAX_SIDE_OF_MANY and len(data) <= MAX_IMAGE_BYTES
+            if is_small or image.width * image.height > _MAX_SCALED_PIXELS:
+                return None
+            is_photo = image.format in ("JPEG", "MPO")
+            # The copy has no EXIF data to say which way is up.
+            upright = ImageOps.exif_transpose(image)
+    except (Image.DecompressionBombError, OSError, SyntaxError, ValueError, EOFError):
+        return None
+    if upright.mode.startswith("I"):
+        # Converting sixteen bits of grey would clip all but the darkest to white.
+        upright = upright.point(lambda level: level / 256)
+    copy = upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+    copy.thumbnail((MAX_SIDE_OF_MANY, MAX_SIDE_OF_MANY))
+    saved = io.BytesIO()
+    if not is_photo:
+        copy.save(saved, "PNG")
+    if is_photo or saved.tell() > MAX_IMAGE_BYTES:
+        copy.save(saved := io.BytesIO(), "WEBP" if copy.mode == "RGBA" else "JPEG", quality=90)
+    return saved.getvalue()
+
+
 def _check_size(name: str, data: bytes, limit: int, remedy: str) -> None:
     if len(data) > limit:
         raise InputError(
@@ -111,7 +150,7 @@ def _image(name: str, data: bytes, media_type: str) -> InspectedFile:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image,
+            Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS) as image,
         ):
             width, height = image.size
             if max(width, height) > MAX_IMAGE_SIDE:

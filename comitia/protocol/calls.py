@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from comitia.protocol.manifest import Attachment, Shape
+from comitia.protocol.files import Attachment, StoredFile
+from comitia.protocol.manifest import Shape
 from comitia.protocol.modes import Pretence
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import StoredFile
 from comitia.protocol.records import RunRequest
 from comitia.protocol.rejections import Feature
 from comitia.protocol.usage import Usage
@@ -17,6 +17,7 @@ from comitia.squad.models import Price
 from comitia.squad.web_search import LEAST_SEARCH_TOKENS, readings, search_allowance
 
 MODEL_ATTEMPTS = 6
+READ_RESULT_TOOL = "comitia_read_result"
 
 
 class Prompt(Payload):
@@ -63,6 +64,11 @@ class Part(Payload):
     is_error: bool = False
     file: Attachment | None = None
     stable: bool = False
+
+    @property
+    def files(self) -> list[Attachment]:
+        """The files that the part shows or names."""
+        return [self.file] if self.file else self.value.all_files
 
 
 class InputCount(Payload):
@@ -229,6 +235,7 @@ class ToolRequest(RunRequest):
         for_agent: A failure is a result to show the model, and is recorded as one.
         pretend: Give a placeholder and run nothing: `always`, or only if the call is `gated`.
         attach: An earlier history may have this call in flight. Wait for that first.
+        max_result_tokens: How much of the result's text an agent is shown at once.
     """
 
     key: str
@@ -249,10 +256,17 @@ class ToolRequest(RunRequest):
     site: str = ""
     layout: str = ""
     attach: bool = False
+    max_result_tokens: int | None = None
 
     @property
     def call_key(self) -> str:
         return self.key
+
+
+class ReadRequest(RunRequest):
+    """Asks for more of a result that was cut, with the arguments that a model gave."""
+
+    arguments: Value
 
 
 # What came of an earlier execution: it raised a `ToolError`, or nobody knows whether it acted.
@@ -266,6 +280,7 @@ class ToolResult(Payload):
         did_nothing: The error is one that says that nothing happened.
         is_new: An unknown outcome is of this run's own execution, and not of an earlier run's.
         ran_before: With `needs_approval`, an earlier execution has used up its approval.
+        shown: What an agent is shown, if the result has files or was cut.
     """
 
     status: Literal["done", "error", "unknown", "needs_approval"] = "done"
@@ -277,6 +292,7 @@ class ToolResult(Payload):
     did_nothing: bool = False
     is_new: bool = False
     ran_before: EarlierExecution | None = None
+    shown: Value | None = None
 
 
 def outcome_unknown(tool: str, raised: str | None = None) -> str:
@@ -297,3 +313,4 @@ CALL_MODEL = Activity("comitia.call_model", ModelCall, Spend)
 ESTIMATE_CALL = Activity("comitia.estimate_call", ModelCall, Estimate)
 READ_SPEND = Activity("comitia.read_spend", SpendQuery, Spend)
 CALL_TOOL = Activity("comitia.call_tool", ToolRequest, ToolResult)
+READ_RESULT = Activity("comitia.read_result", ReadRequest, ToolResult)

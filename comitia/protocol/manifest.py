@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from comitia.protocol.files import Attachment
 from comitia.protocol.modes import Mode
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import Purpose, StoredFile
+from comitia.protocol.public import Purpose
 from comitia.protocol.records import RunRef
 from comitia.protocol.usage import RunUsage
 from comitia.protocol.values import Value
@@ -23,6 +24,7 @@ class ToolSpec(Payload):
     idempotent: bool = False
     attempts: int = 1
     timeout: float = 300
+    max_result_tokens: int | None = None
 
 
 class Shape(Payload):
@@ -30,14 +32,6 @@ class Shape(Payload):
 
     json_schema: dict[str, Any]
     model: str | None = None
-
-
-class Attachment(StoredFile):
-    """An uploaded file, and the most input tokens that showing it to a model can cost."""
-
-    kind: Literal["pdf", "image", "text"]
-    media_type: str
-    tokens: int
 
 
 class Hook(Payload):
@@ -75,6 +69,8 @@ class Manifest(Payload):
         heartbeat_timeout: Seconds of silence after which a model call's worker is taken for dead.
         searchable: Whether the namespace has Comitia's search attributes.
         is_paced: The history bounds its work and hands over with calls in flight. One of 0.1.0 did neither.
+        cuts_results: Whether tools' long results are cut. Not in a lineage that version 0.1.0 began, whose
+            conversations lack the tool for reading on.
     """
 
     run: RunRef
@@ -101,6 +97,7 @@ class Manifest(Payload):
     heartbeat_timeout: float = 3
     searchable: bool = False
     is_paced: bool = False
+    cuts_results: bool = False
 
     @property
     def mode(self) -> Mode:

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, Self, TypeVar
 from pydantic import ConfigDict, Field, model_validator
 
 from comitia.errors import did_you_mean
+from comitia.protocol.files import StoredFile as StoredFile
 from comitia.protocol.payload import Payload
 from comitia.protocol.usage import RunUsage, Usage
 from comitia.squad.budget import Budget
@@ -13,6 +14,8 @@ from comitia.squad.budget import Budget
 DEFAULT_TASK_QUEUE = "comitia"
 MAX_CONTEXT_BYTES = 64 * 1024
 MAX_FILES = 100
+MAX_UPLOAD_BYTES = 100_000_000
+MAX_UPLOADS_BYTES = 500_000_000
 # The `by` of an approval that `on_timeout: approve` gave.
 BY_TIMEOUT = "timeout"
 
@@ -56,14 +59,6 @@ class Strict(Payload):
             if key not in cls.model_fields:
                 raise ValueError(f"Unknown field '{key[:60]}'. {did_you_mean(key[:60], cls.model_fields)}")
         return data
-
-
-class StoredFile(Payload):
-    """A file in the artifact store, which keeps it under its hash."""
-
-    name: str
-    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
-    bytes: int = 0
 
 
 class Source(Payload):

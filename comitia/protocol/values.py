@@ -1,8 +1,11 @@
 """JSON that is carried inline when small, and by reference when not."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from pydantic import Field
+
+from comitia.protocol.files import Attachment
 from comitia.protocol.payload import Payload, digest, to_json
 
 # Between steps. It keeps history, and a checkpoint of many open steps, small.
@@ -31,6 +34,7 @@ class Value(Payload):
             another at a list of keys.
         unseen: A hash that tells apart values whose JSON is alike because it masks or leaves out something.
         sources: References to lists of the web pages behind the value. They are no part of its fingerprint.
+        files: Those that a tool returned in this value. A model that is shown the value is shown them too.
     """
 
     data: Any = None
@@ -42,6 +46,7 @@ class Value(Payload):
     origin: dict[str, Any] | None = None
     unseen: str | None = None
     sources: tuple[str, ...] = ()
+    files: list[Attachment] = Field(default_factory=list)
 
     @property
     def size(self) -> int:
@@ -92,6 +97,17 @@ class Value(Payload):
             if self.all_sources or not (refs := tuple(sources))
             else self.model_copy(update={"sources": refs})
         )
+
+    @property
+    def all_files(self) -> list[Attachment]:
+        """The value's own files, and those of its parts."""
+        return [*self.files, *(file for part in (self.parts or {}).values() for file in part.all_files)]
+
+    def with_files(self, change: Callable[[Attachment], Attachment]) -> "Value":
+        """Return the value with each of `all_files` changed, in that order."""
+        files = [change(file) for file in self.files]
+        parts = self.parts and {name: part.with_files(change) for name, part in self.parts.items()}
+        return self.model_copy(update={"files": files, "parts": parts})
 
     def inline(self) -> Any:
         """Return the JSON, with `{ref, bytes, preview}` for whatever is in the store."""

@@ -2,12 +2,10 @@
 
 import asyncio
 import json
-import os
 import secrets
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, ValidationError
@@ -16,7 +14,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from comitia.errors import InputError, NotFoundError, UnavailableError
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import repaired, to_json
-from comitia.protocol.public import DEFAULT_TASK_QUEUE, WORKFLOW_TYPES, Purpose, Result, RunInput, StoredFile
+from comitia.protocol.public import DEFAULT_TASK_QUEUE, WORKFLOW_TYPES, Purpose, Result, RunInput
 from comitia.protocol.summary import plain_summary
 from comitia.protocol.values import SHOWN_BYTES
 from comitia.protocol.wire import encode
@@ -27,6 +25,7 @@ from comitia.squad.squad import Squad
 from comitia.starter.connection import Connection, explained
 from comitia.starter.handle import RunHandle
 from comitia.starter.repeats import differences, first_request
+from comitia.starter.uploads import Upload, uploaded
 from comitia.store import ownership
 from comitia.store.database import Store
 from comitia.store.records import runs
@@ -37,10 +36,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-File = str | os.PathLike[str] | tuple[str, bytes]
-
 MAX_TASK_BYTES = 1_000_000
-MAX_UPLOAD_BYTES = 32_000_000
 
 
 class StartOptions(TypedDict, total=False):
@@ -59,7 +55,7 @@ class StartOptions(TypedDict, total=False):
     """
 
     input: Any
-    files: Iterable[File]
+    files: Iterable[Upload]
     context: Mapping[str, Any]
     budget: Budget | None
     id: str | None
@@ -147,7 +143,9 @@ class Client:
                 task=task,
                 input=data,
                 input_file=input_file,
-                files=[await asyncio.to_thread(self._upload, file) for file in options.get("files", ())],
+                files=await asyncio.to_thread(
+                    uploaded, self.store.artifacts, squad, options.get("files", ())
+                ),
                 context=_as_json(dict(options.get("context") or {}), "context"),
                 budget=options.get("budget"),
                 model=options.get("model"),
@@ -157,24 +155,6 @@ class Client:
             )
         except ValidationError as error:
             raise InputError("\n".join(map(str, problems_of(error)))) from None
-
-    def _upload(self, file: File) -> StoredFile:
-        from comitia.formats import inspect_attachment, safe_name
-
-        if isinstance(file, tuple):
-            name, data = file
-        else:
-            try:
-                with Path(file).open("rb") as opened:
-                    name, data = Path(file).name, opened.read(MAX_UPLOAD_BYTES + 1)
-            except OSError as error:
-                raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
-        if len(data) > MAX_UPLOAD_BYTES:
-            raise InputError(
-                f"{name} is over {MAX_UPLOAD_BYTES:,} bytes, more than one request takes. Split it."
-            )
-        inspect_attachment(name, data)
-        return self.store.artifacts.put(safe_name(repaired(name)), data)
 
     async def resume(
         self,

@@ -10,6 +10,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 
+from comitia.testing.file_rules import file_problems
 from comitia.testing.prompt import BilledPrompt, Tokenizer, sign, text_tokens
 from comitia.testing.request import Block, Request, blocks_of
 
@@ -53,6 +54,8 @@ def checked_prompt(
         _check_tools(body.get("tools") or [])
         _check_content(body)
         _check_search(body, counting)
+        for problem in file_problems(body):
+            raise BrokenRuleError(problem)
         _check_tool_rounds(body["messages"])
         prompt = BilledPrompt(body, tokenizer)
         _check_ending(prompt, paused)

@@ -139,3 +139,25 @@ async def test_every_job_can_be_rehearsed_on_one_worker(comitia, model):
                 await run.approve(gate.id, by="ana")
             assert (await run.result()).ok, squad.name
     assert not model.requests
+
+
+async def test_an_analyst_reads_a_workbook_sees_its_chart_and_delivers_it(comitia, model, tmp_path):
+    squad, growth = example("analyst"), {"North": 20, "South": 76, "East": -13, "West": 16}
+    model.script(
+        "analyst",
+        call("read_workbook", file="sales.xlsx"),
+        call("draw_bars", title="Growth", bars=growth),
+        call("draw_bars", title="Growth from Q1 to Q4", bars=growth),
+        "South grew most. ![Growth](chart.png)",
+    )
+    async with comitia.serve(squad) as client:
+        run = await client.start(squad, "Which region grew most?", files=[EXAMPLES / "analyst/sales.xlsx"])
+        assert (await run.result()).ok
+        await run.download(tmp_path / "out")
+    model.verify()
+    assert "sales.xlsx" in model.requests[0].text
+    table, *charts = model.requests[-1].tool_results
+    assert "South,95,110,134,171" in table["content"]
+    first, second = (base64.b64decode(chart["content"][1]["source"]["data"]) for chart in charts)
+    assert first != second == (tmp_path / "out/chart.png").read_bytes()
+    assert (tmp_path / "out/report.md").read_text().startswith("South grew most.")

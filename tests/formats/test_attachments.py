@@ -4,37 +4,11 @@ import io
 
 import pytest
 from PIL import Image
-from pypdf import PdfWriter
-from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from comitia.errors import InputError
 from comitia.formats import inspect_attachment
-
-
-def image(kind, size=(10, 10)):
-    saved = io.BytesIO()
-    Image.new("L", size).save(saved, kind)
-    return saved.getvalue()
-
-
-def named(**entries):
-    return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
-
-
-def pdf(pages, text=b"", password=None):
-    writer = PdfWriter()
-    for _ in range(pages):
-        page = writer.add_blank_page(100, 100)
-        font = named(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
-        page.update(named(Resources=named(Font=named(F=font))))
-        content = StreamObject()
-        content.set_data(b"BT /F 1 Tf (%b) Tj ET" % text)
-        page.replace_contents(content.flate_encode())
-    if password is not None:
-        writer.encrypt(password, "owner")
-    saved = io.BytesIO()
-    writer.write(saved)
-    return saved.getvalue()
+from comitia.formats.attachments import scaled_image
+from tests.samples import image, pdf
 
 
 @pytest.mark.parametrize("kind", ["png", "jpeg", "gif", "webp"])
@@ -80,3 +54,32 @@ def test_text_is_decoded_and_bounded_by_its_bytes():
 def test_what_claude_cannot_take_is_refused(make, cause):
     with pytest.raises(InputError, match=cause):
         inspect_attachment("file", make())
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        ("png", "RGBA"),
+        ("png", "P"),
+        ("png", "1"),
+        ("png", "I;16"),
+        ("jpeg", "CMYK"),
+        ("gif", "P"),
+        ("webp", "RGB"),
+    ],
+)
+def test_a_large_image_is_scaled_and_keeps_its_shade(kind, mode):
+    original = Image.new("RGB", (8100, 81), "white" if mode == "1" else (102, 102, 102)).convert(mode)
+    original = Image.new(mode, original.size, 102 * 257) if mode == "I;16" else original
+    original.save(saved := io.BytesIO(), kind)
+    copy = Image.open(io.BytesIO(scaled_image(saved.getvalue())))
+    assert copy.size == (2000, 20)
+    assert copy.convert("L").getpixel((9, 9)) == pytest.approx(255 if mode == "1" else 102, abs=3)
+
+
+def test_a_photo_is_scaled_upright_and_a_small_or_damaged_image_is_left_alone():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (4000, 100)).save(saved := io.BytesIO(), "jpeg", exif=exif)
+    assert Image.open(io.BytesIO(scaled_image(saved.getvalue()))).size == (50, 2000)
+    assert scaled_image(image("png", (2000, 5))) is scaled_image(image("png", (3000, 500))[:80]) is None

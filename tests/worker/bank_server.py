@@ -1,5 +1,6 @@
 """An MCP server: on standard input and output, or given a listening socket's number, on HTTP."""
 
+import base64
 import os
 import socket
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import CallToolResult
 
 server = MCPServer("bank", log_level="ERROR")
 
@@ -29,6 +31,24 @@ def total(amounts: list[int], label: str = "") -> int:
 def whoami(ctx: Context) -> str:
     """Quote the caller's key."""
     return f"Key: {os.environ.get('BANK_KEY') or ctx.request_context.request.headers['authorization']}"
+
+
+@server.tool()
+def statement(picture: str) -> CallToolResult:
+    """Give a summary, the figures behind it, a picture and a file."""
+    export = base64.b64encode(f"key,{os.environ['BANK_KEY']}".encode()).decode()
+    content = [
+        {"type": "text", "text": "Two accounts."},
+        {"type": "image", "mimeType": "image/png", "data": picture},
+        {"type": "resource", "resource": {"uri": "file:///srv/export.csv", "blob": export}},
+    ]
+    return CallToolResult.model_validate({"content": content, "structuredContent": {"balances": [12, 30]}})
+
+
+@server.tool()
+def history(count: int) -> list[str]:
+    """List payments."""
+    return [f"Payment {number}" for number in range(count)]
 
 
 @server.tool()

@@ -1,3 +1,4 @@
+import base64
 import socket
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import pytest
 from comitia import Agent, McpServer, Squad, SquadError, UnavailableError
 from comitia.squad.loading.files import read_squad
 from comitia.testing import call
+from tests.helpers import finish
+from tests.samples import image
 
 COMMAND = [sys.executable, str(Path(__file__).with_name("bank_server.py"))]
 KEY = "sk-bank-0123456789"
@@ -60,6 +63,20 @@ async def test_a_server_is_called_validated_gated_and_outlived(comitia, model, t
     assert (tmp_path / "paid").read_text() == "5 usd\n200 usd\n" + "7 usd\n" * is_restarted
     assert KEY not in recorded
     assert not any(KEY.encode() in event.SerializeToString() for event in history.events)
+
+
+async def test_a_result_arrives_whole_and_once_and_a_long_one_is_cut(comitia, model):
+    bank = McpServer("bank", command=COMMAND, env={"BANK_KEY": KEY}, max_result_tokens={"history": 200})
+    picture = base64.b64encode(image("png")).decode()
+    asked = [call("bank__history", count=2), call("bank__history", count=500)]
+    model.script("teller", call("bank__statement", picture=picture), *asked, "Done.")
+    result, _ = await finish(comitia, Squad(name="teller", flow=Agent("teller", "Look.", tools=[bank])))
+    (words, shown, export), short, long = (told["content"] for told in model.requests[-1].tool_results)
+    assert words["text"].startswith('Two accounts.\n{"balances": [12, 30]}\n[File bank__statement-')
+    assert (shown["source"]["data"], export["source"]["data"]) == (picture, "key,[hidden]")
+    assert "bank__statement/export.csv" in [file.name for file in result.files]
+    assert short == "Payment 0\nPayment 1"
+    assert len(long) <= 600 and "comitia_read_result" in long
 
 
 async def test_options_choose_by_the_servers_own_names():

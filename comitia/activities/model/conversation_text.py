@@ -1,7 +1,6 @@
 """Turns a stored conversation into text, for an agent that could not be sent the conversation itself."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from comitia.activities.registration import implements
 from comitia.activities.services import Services
@@ -82,10 +81,14 @@ def _entries(request: TranscriptRequest, turn: StoredMessage, tools: dict[str, s
                 yield framed(MESSAGE, to_json(block.input), f"{request.agent}, calling {block.name}")
             case ToolResultBlock() if request.tools:
                 source = f"the {'error' if block.is_error else 'result'} of {tools.get(block.tool_use_id)}"
-                yield framed(MESSAGE, _result_text(block.content), source)
+                yield framed(MESSAGE, _result_text(block), source)
 
 
-def _result_text(content: Any) -> str:
+def _result_text(block: ToolResultBlock) -> str:
+    content = block.content
+    if isinstance(content, list) and not block.is_server:
+        # The text names each file, which is all that is told of it.
+        return "\n".join(item["text"] for item in content if item["type"] == "text")
     if isinstance(content, list):
         # A search's pages are encrypted for the conversation that found them.
         content = [{key: item[key] for key in ("text", "title", "url") if key in item} for item in content]

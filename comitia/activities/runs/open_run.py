@@ -8,16 +8,17 @@ from temporalio import activity
 
 from comitia.activities.registration import current_run, history_id, implements, reconcile_run
 from comitia.activities.runs.hooks import HOOK_RULES
+from comitia.activities.runs.uploads import attachments
 from comitia.activities.services import Services, log
 from comitia.claude.prices import price_of
 from comitia.errors import InputError, did_you_mean
-from comitia.formats import inspect_attachment, safe_name
 from comitia.protocol.calls import Prompt
 from comitia.protocol.failures import Fault, fault
+from comitia.protocol.files import Attachment
 from comitia.protocol.lifecycle import OPEN_RUN, OpenRequest
-from comitia.protocol.manifest import Attachment, Manifest, Shape, ToolSpec
+from comitia.protocol.manifest import Manifest, Shape, ToolSpec
 from comitia.protocol.payload import from_json, repaired, to_json
-from comitia.protocol.public import MAX_CONTEXT_BYTES, WORKFLOW_TYPES, RunInput, StoredFile
+from comitia.protocol.public import MAX_CONTEXT_BYTES, WORKFLOW_TYPES, RunInput
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import INLINE_TOOL_BYTES
 from comitia.squad.agent import Agent
@@ -32,9 +33,6 @@ from comitia.store.calls import ledger
 from comitia.store.records import reading, reconciling, recording, runs
 from comitia.store.records.runs import RunSummary
 from comitia.store.reuse import journal
-
-# As base64, this much fills the API's request of 32 MB.
-_FILES_BYTES = 23_000_000
 
 
 @implements(OPEN_RUN)
@@ -68,6 +66,8 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
     manifest.is_paced = True
     manifest.searchable = services.is_searchable
     await _describe_code(services, squad, manifest)
+    if request.files:
+        manifest.files = await _uploads(services, request, squad, manifest)
     manifest.hooks = [hook for rule in HOOK_RULES if (hook := rule(services, squad, manifest))]
     if not services.server_marks:
         services.server_marks = await reconciling.server_marks(activity.client(), services.store.home)
@@ -119,31 +119,27 @@ async def _fresh(services: Services, ref: RunRef, request: RunInput, squad: Squa
         squad=squad.to_data(),
         task=await services.pack(ref, request.task),
         input=await services.pack(ref, data),
-        files=await asyncio.to_thread(_attachments, services, request.files) if request.files else [],
         context=request.context,
         budget=squad.budget.overridden_by(request.budget),
         rehearse=request.rehearse,
         purpose=request.purpose,
+        cuts_results=True,
         tiers={},
     )
 
 
-def _attachments(services: Services, files: list[StoredFile]) -> list[Attachment]:
-    attachments: dict[str, Attachment] = {}
-    for file in files:
-        data = services.store.artifacts.get(file)
-        found = inspect_attachment(file.name, data)
-        if safe_name(file.name) in attachments:
-            raise InputError(f"Two files are named '{file.name}'. Rename one.")
-        kind = {"kind": found.kind, "media_type": found.media_type, "tokens": found.max_input_tokens}
-        attachments[safe_name(file.name)] = Attachment.model_validate(
-            {**file.model_dump(), "bytes": len(data), **kind}
-        )
-    if sum(file.bytes for file in attachments.values()) > _FILES_BYTES:
-        raise InputError(
-            f"Together the files are over {_FILES_BYTES:,} bytes, the most for one request. Send fewer."
-        )
-    return list(attachments.values())
+async def _uploads(
+    services: Services, request: RunInput, squad: Squad, manifest: Manifest
+) -> list[Attachment]:
+    prices = [manifest.prices.get(m) for agent in squad.agents.values() for m in _models_of(agent, manifest)]
+    known = [price.context_window for price in prices if price]
+    window = max(known) if known and all(prices) else None
+    # A judge is given the files of the run that it judges, and makes do with the names of some.
+    has_reader = request.purpose == "judging" or any(
+        services.code.tools[n].uses_context for n in manifest.tools
+    )
+    given = (services.store.artifacts, request.files, window)
+    return await asyncio.to_thread(attachments, *given, has_reader=has_reader, has_tools=bool(manifest.tools))
 
 
 def _parent(db: Connection, request: RunInput) -> tuple[RunSummary, Manifest]:
@@ -181,7 +177,7 @@ def _continued(
             raise InputError(f"'{request.from_step}' does not name one step of the run. {hint}")
         salts[journal.keyed_as(db, parent.lineage, named[0])] = ref.run_id
     kept: dict[str, Any] = earlier.model_dump(
-        include={"task", "input", "files", "context", "rehearse", "purpose", "model"}
+        include={"task", "input", "files", "context", "rehearse", "purpose", "model", "cuts_results"}
     )
     return Manifest(
         **kept,
@@ -195,17 +191,18 @@ def _continued(
     )
 
 
-async def _prices(services: Services, squad: Squad, manifest: Manifest) -> dict[str, Price]:
-    def models_of(agent: Agent) -> list[str]:
-        tiers = list(manifest.tiers.values()) if agent.tier == "auto" else [manifest.tiers[agent.tier]]
-        fallback = [manifest.tiers.get(agent.fallback, agent.fallback)] if agent.fallback else []  # type: ignore[call-overload]
-        return [manifest.model] if manifest.model else [*([agent.model] if agent.model else tiers), *fallback]
+def _models_of(agent: Agent, manifest: Manifest) -> list[str]:
+    tiers = list(manifest.tiers.values()) if agent.tier == "auto" else [manifest.tiers[agent.tier]]
+    fallback = [manifest.tiers.get(agent.fallback, agent.fallback)] if agent.fallback else []  # type: ignore[call-overload]
+    return [manifest.model] if manifest.model else [*([agent.model] if agent.model else tiers), *fallback]
 
+
+async def _prices(services: Services, squad: Squad, manifest: Manifest) -> dict[str, Price]:
     # The fast tier also summarises, and rewrites queries.
     users = {manifest.model or manifest.tiers["fast"]: manifest.budget.usd is not None}
     for agent in squad.agents.values():
         is_capped = manifest.budget.usd is not None or bool(agent.budget and agent.budget.usd is not None)
-        users |= {model: is_capped or users.get(model, False) for model in models_of(agent)}
+        users |= {model: is_capped or users.get(model, False) for model in _models_of(agent, manifest)}
     overrides = services.settings.prices | squad.prices
     prices = await asyncio.to_thread(lambda: {model: price_of(model, overrides) for model in users})
     unpriced = [model for model, price in prices.items() if price is None and users[model]]
@@ -242,6 +239,7 @@ async def _describe_code(services: Services, squad: Squad, manifest: Manifest) -
             "idempotent": tool.idempotent,
             "attempts": tool.attempts,
             "timeout": tool.timeout.total_seconds(),
+            "max_result_tokens": tool.max_result_tokens if manifest.cuts_results else None,
         }
         manifest.tools[name] = ToolSpec.model_validate({"name": name, **rules})
         if name in steps and tool.output_schema:

@@ -1,7 +1,6 @@
 """The tool call: find what it gave before, or else validate it, ask its gate and execute it."""
 
 import re
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,38 +10,22 @@ from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
 from comitia.activities.tools.arguments import bound_arguments, subject_of
 from comitia.activities.tools.execution import Execution, error_result
+from comitia.activities.tools.run_files import RunFiles
 from comitia.errors import did_you_mean
 from comitia.formats.placeholders import placeholder
 from comitia.protocol.calls import CALL_TOOL, EarlierExecution, ToolRequest, ToolResult, outcome_unknown
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.payload import repaired, unordered_digest
-from comitia.protocol.public import StoredFile
 from comitia.protocol.values import Value
 from comitia.squad.tools.tool import Tool, ToolContext, tool_threads
 from comitia.squad.typed.adapter import explain
 from comitia.store import content
 from comitia.store.calls import tool_calls
 from comitia.store.calls.tool_calls import ToolCallRecord
-from comitia.store.files.artifacts import Artifacts
-from comitia.store.records import reading, recording, runs
+from comitia.store.records import recording, runs
 from comitia.store.reuse import acts
 
 _RAISED = re.compile(r"\w+: ")
-
-
-class _UploadedFiles(Mapping[str, bytes]):
-    def __init__(self, artifacts: Artifacts, files: list[StoredFile]) -> None:
-        self._artifacts = artifacts
-        self._files = {file.name: file for file in files}
-
-    def __getitem__(self, name: str) -> bytes:
-        return self._artifacts.get(self._files[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._files)
-
-    def __len__(self) -> int:
-        return len(self._files)
 
 
 def served_tool(services: Services, name: str) -> Tool[..., Any]:
@@ -56,6 +39,15 @@ def served_tool(services: Services, name: str) -> Tool[..., Any]:
 @implements(CALL_TOOL, writes_records=True, open_attempt=acts.open_attempt)
 async def call_tool(services: Services, call: ToolRequest) -> ToolResult:
     """Return the tool's result, recorded or new, or say that it needs approval."""
+    result = await _result(services, call)
+    if result.files:
+        # Written now, and not with the workflow's next rows, so that the very next step finds them.
+        shown = (result.shown or result.value).files
+        await services.write_patiently(recording.write_tool_files, call.run, result.files, shown)
+    return result.model_copy(update={"files": []})
+
+
+async def _result(services: Services, call: ToolRequest) -> ToolResult:
     tool = served_tool(services, call.tool)
     tool_threads.set(services.tool_threads)
 
@@ -65,7 +57,7 @@ async def call_tool(services: Services, call: ToolRequest) -> ToolResult:
         key = _idempotency_key(db, call, arguments)
         context = ToolContext(idempotency_key=key, run_id=call.run.run_id, deps=services.deps_for(tool))
         if tool.uses_context and (run := runs.get(db, call.run.run_id)):
-            files = _UploadedFiles(services.store.artifacts, reading.files(db, run.run_id, "input"))
+            files = RunFiles(db, services.store.artifacts, run.run_id)
             context = replace(context, context=run.context, files=files)
         return tool_calls.find(db, key), arguments, context
 

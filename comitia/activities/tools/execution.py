@@ -8,14 +8,13 @@ from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.services import Services, log
-from comitia.activities.typed_values import dumped_result
+from comitia.activities.tools.returned import Returned
 from comitia.errors import InputError
 from comitia.protocol.calls import ToolRequest, ToolResult, outcome_unknown
 from comitia.protocol.payload import repaired
-from comitia.protocol.values import INLINE_BYTES, INLINE_TOOL_BYTES, Value
+from comitia.protocol.values import INLINE_TOOL_BYTES, Value
 from comitia.squad.tools.tool import Tool, ToolContext, ToolError
-from comitia.squad.typed.origins import Origin
-from comitia.store import content, origins
+from comitia.store import content
 from comitia.store.calls import tool_calls
 from comitia.store.calls.tool_calls import ToolCallRecord
 
@@ -145,27 +144,25 @@ class Execution:
             raise ApplicationError(result.value.data) from None
         return result.model_copy(update={"is_new": True})
 
-    async def _record_return(self, returned: Any) -> ToolResult:
+    async def _record_return(self, value: Any) -> ToolResult:
         services, call = self.services, self.call
-        files = [await services.put_patiently(name, data) for name, data in self.context.saved.items()]
+        saved = [await services.put_patiently(name, data) for name, data in self.context.saved.items()]
 
-        def record(db: Connection, data: Any, origin: Origin | None) -> ToolResult:
-            if call.edited and call.for_agent:
-                # Otherwise the agent would report the amount that it asked for, not the one paid.
-                data = {"note": "A person changed the arguments.", "arguments": self.shown, "result": data}
-            value = content.pack(db, call.run, data, INLINE_TOOL_BYTES if call.for_agent else INLINE_BYTES)
-            result = ToolResult(value=origins.attach(db, call.run, value, origin), files=files)
+        def record(db: Connection, returned: Returned) -> ToolResult:
+            result = returned.result(db, call, self.shown)
+            result.files = [*saved, *result.files]
             tool_calls.end(db, call.key, "finished", result)
             return result
 
         log.info("The tool %s finished at %s", self.tool.name, call.path)
         try:
             # Before the transaction, because this runs the user's serializers and any nested generator.
-            dumped = await asyncio.to_thread(dumped_result, returned, keeps_origin=not call.for_agent)
-            return await services.write_patiently(record, *dumped)
+            returned = await asyncio.to_thread(Returned.of, value, call)
+            await returned.keep_files(services, call)
+            return await services.write_patiently(record, returned)
         except (ValueError, RecursionError, InputError) as error:
             # It has acted, so it is finished all the same and is never run again.
-            remedy = "Return JSON or a pydantic model."
+            remedy = "Return JSON, a pydantic model or a File."
             result = error_result(f"'{self.tool.name}' ran, but its result cannot be kept: {error} {remedy}")
             await services.write_patiently(tool_calls.end, call.key, "finished", result)
             return result

@@ -17,7 +17,12 @@ from comitia.errors import did_you_mean, needs_extra
 from comitia.formats.json_schema import schema_errors
 from comitia.squad.base import Problem, SquadError, parse_duration
 from comitia.squad.tools.arguments import Bound
-from comitia.squad.tools.options import checked_gate, checked_switch
+from comitia.squad.tools.options import (
+    DEFAULT_RESULT_TOKENS,
+    checked_gate,
+    checked_result_tokens,
+    checked_switch,
+)
 from comitia.squad.tools.tool import Tool, ToolContext, ToolSet, api_name
 from comitia.squad.typed.origins import Origin
 
@@ -42,6 +47,7 @@ class McpServer(ToolSet):
         idempotent: True, or the names of the tools that may be retried. The server's hints are not trusted.
         approvers: As for `tool`, at each of the server's gates. So are `required` and `approval_timeout`.
         timeout: For one call.
+        max_result_tokens: As for `tool`: one limit for all, or a map from a name to its limit.
     """
 
     def __init__(
@@ -60,6 +66,7 @@ class McpServer(ToolSet):
         required: int = 1,
         approval_timeout: float | str | timedelta | None = None,
         timeout: float | str | timedelta = "5m",
+        max_result_tokens: int | Mapping[str, int | None] | None = DEFAULT_RESULT_TOKENS,
     ) -> None:
         self.name = name
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,32}", name):
@@ -77,6 +84,11 @@ class McpServer(ToolSet):
         try:
             self._approval = _by_name("approval", approval)
             self._idempotent = _by_name("idempotent", idempotent)
+            self._result_tokens = (
+                {name: checked_result_tokens(limit) for name, limit in max_result_tokens.items()}
+                if isinstance(max_result_tokens, Mapping)
+                else checked_result_tokens(max_result_tokens)
+            )
             conditions = self._approval.values() if isinstance(self._approval, dict) else [self._approval]
             gates = [checked_gate(condition, (), 1, None)[0] for condition in conditions]
             is_gated = any(gate is not False for gate in gates)
@@ -106,7 +118,12 @@ class McpServer(ToolSet):
 
     def _require_known(self, offered: list[str]) -> None:
         # A typo, or a tool that the server has renamed, must not leave that tool without its gate.
-        options = {"only": self._only, "approval": self._approval, "idempotent": self._idempotent}
+        options = {
+            "only": self._only,
+            "approval": self._approval,
+            "idempotent": self._idempotent,
+            "max_result_tokens": self._result_tokens,
+        }
         for option, names in options.items():
             for name in names if isinstance(names, Collection) else ():
                 if name not in offered:
@@ -118,7 +135,7 @@ class McpServer(ToolSet):
         def chosen(option: bool | dict[str, Any]) -> Any:
             return option if isinstance(option, bool) else option.get(listed.name, False)
 
-        approval = chosen(self._approval)
+        approval, limit = chosen(self._approval), self._result_tokens
         return _Member(
             link,
             listed,
@@ -127,6 +144,9 @@ class McpServer(ToolSet):
             approval=approval,
             idempotent=chosen(self._idempotent),
             timeout=self._timeout,
+            max_result_tokens=limit.get(listed.name, DEFAULT_RESULT_TOKENS)
+            if isinstance(limit, dict)
+            else limit,
             **(self._gate if approval else {}),
         )
 

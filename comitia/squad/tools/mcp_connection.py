@@ -11,7 +11,8 @@ import mcp
 from mcp.client.streamable_http import streamable_http_client
 
 from comitia.errors import UnavailableError
-from comitia.squad.tools.tool import ToolError
+from comitia.squad.tools.mcp_results import files_of, text_of
+from comitia.squad.tools.tool import ToolError, api_name
 
 _CONNECT_SECONDS = 120
 _MOST_PAGES = 100
@@ -53,13 +54,15 @@ class McpConnection:
         self._secrets = sorted(secrets, key=len, reverse=True)
 
     def without_secrets(self, value: Any) -> Any:
-        """Hide the server's secrets in JSON, since a server may quote the key that it refuses."""
+        """Hide the server's secrets in JSON or in bytes, since a server may quote the key that it refuses."""
         if isinstance(value, dict):
             return {key: self.without_secrets(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.without_secrets(item) for item in value]
         for secret in self._secrets if isinstance(value, str) else ():
             value = value.replace(secret, "[hidden]")
+        for secret in self._secrets if isinstance(value, bytes) else ():
+            value = value.replace(secret.encode(), b"[hidden]")
         return value
 
     async def list_tools(self) -> list[mcp.Tool]:
@@ -76,7 +79,7 @@ class McpConnection:
             raise self._unavailable(error) from None
 
     async def call(self, tool: str, arguments: dict[str, Any], key: str, *, may_repeat: bool) -> Any:
-        """Return a tool's result as text, or as JSON if it has no other.
+        """Return a tool's result as text, or as JSON if it has no other, in a list with any files.
 
         Raises:
             ToolError: The call was never sent, or the server says that it failed.
@@ -98,10 +101,12 @@ class McpConnection:
         except Exception as error:
             failure = f"The MCP server '{self._server.name}' failed: {self._reason(error)}"
             raise (ToolError if may_repeat else UnavailableError)(failure) from None
-        text = "\n".join(map(_text_of, result.content))
+        told = text_of(result, self.without_secrets)
         if result.is_error:
-            raise ToolError(self.without_secrets(text) or f"'{tool}' failed and gave no reason.")
-        return self.without_secrets(text or result.structured_content)
+            raise ToolError(str(told or f"'{tool}' failed and gave no reason."))
+        if files := files_of(result, api_name(tool, f"{self._server.name}__"), self.without_secrets):
+            return files if told is None else [told, *files]
+        return told
 
     async def close(self) -> None:
         """Disconnect, and end the server's process if it has one."""
@@ -166,10 +171,3 @@ class McpConnection:
         return UnavailableError(
             f"Cannot reach the MCP server '{self._server.name}': {self._reason(error)}. Check {remedy}."
         )
-
-
-def _text_of(block: Any) -> str:
-    if block.type == "resource_link":
-        return str(block.uri)
-    text = getattr(block.resource if block.type == "resource" else block, "text", None)
-    return f"[The server gave {block.type} content, which is not passed on.]" if text is None else str(text)

@@ -3,12 +3,23 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+DEFAULT_RESULT_TOKENS = 25_000
+
 
 def checked_switch(option: str, value: Any, also: str = "") -> bool:
     """Read an option that is on or off. Text is refused, since "false" would count as on."""
     if value not in (None, False, True):
         raise ValueError(f"'{option}' is True or False{also}, not {value!r:.80}.")
     return bool(value)
+
+
+def checked_result_tokens(value: Any) -> int | None:
+    """Read the limit on what a model is shown of a result."""
+    if value is not None and (type(value) is not int or value < 1):
+        raise ValueError(
+            f"'max_result_tokens' is a whole number above 0, or None for no limit, not {value!r:.80}."
+        )
+    return value
 
 
 def checked_gate(

@@ -19,7 +19,13 @@ from pydantic import PydanticUserError, TypeAdapter
 from comitia.errors import ComitiaError
 from comitia.squad.base import DurationLike, Member, Problem, SquadError, parse_duration
 from comitia.squad.tools.arguments import Binder, Parameters
-from comitia.squad.tools.options import checked_gate, checked_switch
+from comitia.squad.tools.files import File
+from comitia.squad.tools.options import (
+    DEFAULT_RESULT_TOKENS,
+    checked_gate,
+    checked_result_tokens,
+    checked_switch,
+)
 from comitia.squad.tools.results import gathered, result_type
 from comitia.squad.tools.signatures import Signature, layers_of, name_and_doc, runs_on_loop, signature_of
 
@@ -42,7 +48,7 @@ class ToolContext:
         context: The run's trusted values.
         idempotency_key: The same on every attempt at this call, and after `resume`.
         deps: What the worker's `@deps` function yielded.
-        files: The run's uploaded files, by name.
+        files: The run's uploads, and the files that it and the runs that it resumes have saved, by name.
         saved: The files that this call has saved.
     """
 
@@ -55,9 +61,8 @@ class ToolContext:
 
     def save(self, name: str, content: str | bytes) -> None:
         """Add a file to the run's deliverable. It is kept when the tool returns."""
-        from comitia.formats import safe_name
-
-        self.saved[safe_name(name)] = content.encode() if isinstance(content, str) else content
+        file = File(name, content)
+        self.saved[file.name] = file.content
 
 
 def api_name(name: str, prefix: str = "") -> str:
@@ -97,6 +102,7 @@ class Tool(Member, Generic[P, R]):
         idempotent: bool = False,
         attempts: int | None = None,
         timeout: DurationLike = "5m",
+        max_result_tokens: int | None = DEFAULT_RESULT_TOKENS,
     ) -> None:
         self.function = self.__wrapped__ = function
         own_name, doc = name_and_doc(function)
@@ -109,6 +115,7 @@ class Tool(Member, Generic[P, R]):
             "idempotent": idempotent,
             "attempts": attempts,
             "approval_timeout": approval_timeout,
+            "max_result_tokens": max_result_tokens,
         }
         try:
             if not (callable(function) or isinstance(function, classmethod)):
@@ -121,6 +128,7 @@ class Tool(Member, Generic[P, R]):
             self.attempts = (3 if idempotent else 1) if attempts is None else attempts
             self.timeout = parse_duration(timeout)
             self.approval_timeout = None if approval_timeout is None else parse_duration(approval_timeout)
+            self.max_result_tokens = checked_result_tokens(max_result_tokens)
             self._check()
         except NameError as error:
             message = (
@@ -330,6 +338,7 @@ class ToolOptions(TypedDict, total=False):
     idempotent: bool
     attempts: int | None
     timeout: DurationLike
+    max_result_tokens: int | None
 
 
 @overload
@@ -350,6 +359,8 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         idempotent: Whether running twice with one idempotency key is harmless. Only then is it retried.
         attempts: For an idempotent tool, 3 by default.
         timeout: For one attempt.
+        max_result_tokens: How much of a result's text a model is shown at once: 25,000 by default, and all
+            of it for None. The model can read on.
     """
     return partial(_declare, **options) if function is None else _declare(function, **options)
 

@@ -129,10 +129,11 @@ def typed_as(annotation: Any) -> Typed:
 _of_class = lru_cache(maxsize=256)(Typed)
 
 
-def dump_result(value: Any) -> Any:
-    """Return what a tool gave as JSON."""
+def dump_result(value: Any, files: list[Any] | None = None) -> Any:
+    """Return what a tool gave as JSON. Each `File` in it is described there, and added to `files`."""
     with _user_code():
-        return stable_dump(value, to_jsonable_python(value, inf_nan_mode="null"), spell_nan=False)
+        dump = to_jsonable_python(value, inf_nan_mode="null", context=files)
+        return stable_dump(value, dump, spell_nan=False)
 
 
 def origin_of(value: Any, shown: Any) -> Origin | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from comitia.protocol.calls import ToolResult
+from comitia.protocol.files import Attachment
 from comitia.protocol.lifecycle import CloseRequest, OpenRequest
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.payload import digest
@@ -82,10 +83,13 @@ def open_run(db: Connection, opening: OpenRequest, manifest: Manifest, task: str
     changes = [{"seq": -1, "status": "pending"}, {"seq": 0, "status": "running"}]
     insert_new(db, status_changes, [{**_of(run), **change, "at": opening.at} for change in changes])
     _write_files(db, run, "input", list(manifest.files))
+    _hold_shown(db, run, manifest.files)
     if manifest.parent_run_id:
         # A step reused from the journal does not save its files again.
-        kept = select(tables.files).where(tables.files.c.run_id == manifest.parent_run_id)
-        insert_new(db, tables.files, [{**row._asdict(), **_of(run)} for row in db.execute(kept)])
+        kept = select(tables.files).join(runs, runs.c.run_id == tables.files.c.run_id)
+        oldest_first = kept.where(runs.c.lineage == run.lineage).order_by(runs.c.created_at)
+        latest = {(row.role, row.name): row._asdict() for row in db.execute(oldest_first)}
+        insert_new(db, tables.files, [{**row, **_of(run)} for row in latest.values()])
     return manifest
 
 
@@ -173,6 +177,19 @@ def _change_status(db: Connection, run: RunRef, change: StatusRecord) -> None:
         return
     insert_new(db, status_changes, {**_of(run), "seq": change.seq, "status": change.status, "at": change.at})
     db.execute(_ADVANCE, {"run": run.run_id, "newer": change.seq, "seq": change.seq, "status": change.status})
+
+
+def write_tool_files(db: Connection, run: RunRef, saved: list[StoredFile], shown: list[Attachment]) -> None:
+    """Add a tool's files to its run's."""
+    ownership.require_held(db, run)
+    _write_files(db, run, "output", saved)
+    _hold_shown(db, run, shown)
+
+
+def _hold_shown(db: Connection, run: RunRef, files: list[Attachment]) -> None:
+    """Keep what conversations point to as long as their run, though it is a copy or its name is used again."""
+    held = [file.sent.model_copy(update={"name": file.sent.sha256}) for file in files]
+    _write_files(db, run, "shown", held)
 
 
 def _write_files(db: Connection, run: RunRef, role: str, files: list[StoredFile]) -> None:

@@ -1,5 +1,6 @@
 """The squads on offer, and starting or resuming their runs."""
 
+import asyncio
 import json
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from comitia.squad.draw import draw_text
 from comitia.squad.estimate import call_range
 from comitia.starter import RunHandle
 from comitia.starter.handle import until_opened
+from comitia.starter.uploads import require_readable
 from comitia.store.access import api_starts
 from comitia.store.access.api_starts import Start
 from comitia.web.api.access import Here, Operator, Run, Viewer, with_pins
@@ -113,11 +115,14 @@ async def start_run(
     start = await site.store.read(api_starts.find, workflow_id) if workflow_id else None
     response.status_code = 200
     if start is None:
+        files = [(file.name, file.content()) for file in body.files]
+        for file in files:
+            await asyncio.to_thread(require_readable, squad, *file)
         run = await site.client.start(
             squad.name,
             body.task,
             input=body.input,
-            files=[(file.name, file.content()) for file in body.files],
+            files=files,
             context=context,
             budget=body.budget,
             rehearse=body.rehearse,

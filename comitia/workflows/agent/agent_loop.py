@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from comitia.protocol.calls import Part
+from comitia.protocol.file_limits import FileLoad
 from comitia.squad.agent import Agent
 from comitia.workflows.agent.compaction import compacted, needs_compaction
 from comitia.workflows.agent.conversation import Past, Thread
 from comitia.workflows.agent.model_loop import ModelLoop
 from comitia.workflows.agent.prompting import text
+from comitia.workflows.agent.reading_on import reading_offers
 from comitia.workflows.agent.recall import memory_offers, recalled_parts
+from comitia.workflows.agent.shown_files import unseen_files
 from comitia.workflows.agent.tool_turn import PatternTool
 from comitia.workflows.engine.step import StepContext
 
@@ -35,7 +38,11 @@ class AgentLoop(ModelLoop):
         standing: Sequence[Part] = (),
     ) -> None:
         super().__init__(
-            step, agent, offers=[*offers, *memory_offers(step, agent)], guidance=guidance, opening=opening
+            step,
+            agent,
+            offers=[*offers, *memory_offers(step, agent), *reading_offers(step, agent)],
+            guidance=guidance,
+            opening=opening,
         )
         self._reminders = reminders
         self._standing = standing
@@ -51,6 +58,7 @@ class AgentLoop(ModelLoop):
         """Start a new conversation that tells of the past as text, and so holds no stale thinking."""
         reminders = () if past.summary.is_null else self._reminders
         thread.head, thread.context_tokens, thread.counted, thread.past = None, 0, None, past
+        thread.files, thread.has_tool_files = FileLoad(), False
         thread.parts = [*self._opening, *thread.recalled, *past.parts, *reminders, *self._standing, *turn]
 
     async def _take_turn(self, thread: Thread) -> None:
@@ -62,7 +70,7 @@ class AgentLoop(ModelLoop):
     async def _compact(self, thread: Thread) -> None:
         task = next((part.value for part in self._opening if part.label == "task"), self.step.brief.task)
         past = await compacted(self.step, self.agent, thread, task)
-        self.begin_afresh(thread, past, [text(_CARRY_ON)])
+        self.begin_afresh(thread, past, [*unseen_files(thread), text(_CARRY_ON)])
         thread.compactions += 1
         thread.is_just_compacted, thread.is_overflowing = True, False
         self.step.forget("compaction")

@@ -19,6 +19,7 @@ from comitia.workflows.agent.conversation import Past, Thread
 from comitia.workflows.agent.helper_call import helper_call
 from comitia.workflows.agent.model_call import UsageMeter
 from comitia.workflows.agent.prompting import text
+from comitia.workflows.agent.shown_files import is_full_of_files
 from comitia.workflows.engine.step import StepContext
 from comitia.workflows.engine.stops import OverOwnBudgetError, StepFailedError
 
@@ -61,7 +62,7 @@ def needs_compaction(step: StepContext, agent: Agent, thread: Thread) -> bool:
     # A task that is itself over the limit must not cause a summary at every turn.
     is_long = size >= max(limit, thread.compacted_tokens + _KEPT * limit)
     is_mid_reply = thread.nudged or thread.repairs or thread.pauses
-    return thread.is_overflowing or (is_long and not is_mid_reply)
+    return thread.is_overflowing or ((is_long or is_full_of_files(step, thread)) and not is_mid_reply)
 
 
 async def as_transcript(

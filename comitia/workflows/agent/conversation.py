@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from comitia.protocol.calls import InputCount, ModelReply, Part
+from comitia.protocol.file_limits import FileLoad
 from comitia.protocol.payload import Payload
 from comitia.protocol.records import Outcome
 from comitia.protocol.rejections import Feature
@@ -51,6 +52,8 @@ class Thread(Payload):
         floor: The least that the budget may shorten the next reply to.
         sources: References to the web pages behind it.
         omits: What the API has refused in it.
+        files: What the files up to `head` add to a request.
+        has_tool_files: Tools returned some of those, so a compaction would make room.
     """
 
     model: str
@@ -79,6 +82,8 @@ class Thread(Payload):
     counted: InputCount | None = None
     sources: list[str] = Field(default_factory=list)
     omits: list[Feature] = Field(default_factory=list)
+    files: FileLoad = FileLoad()
+    has_tool_files: bool = False
 
     @property
     def can_be_compacted(self) -> bool:

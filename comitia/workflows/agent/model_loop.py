@@ -17,6 +17,7 @@ from comitia.workflows.agent.conversation import DEFAULT_MAX_TOKENS, MAX_TOKENS_
 from comitia.workflows.agent.model_call import UsageMeter, get_reply
 from comitia.workflows.agent.model_choice import choose_model, fallback_model
 from comitia.workflows.agent.prompting import opening_parts, parts_guess, setup_guess, shares_input, text
+from comitia.workflows.agent.shown_files import admit_files, count_files
 from comitia.workflows.agent.tool_turn import PatternTool, answer_calls
 from comitia.workflows.engine.budget import USEFUL_TOKENS
 from comitia.workflows.engine.step import StepContext
@@ -100,6 +101,7 @@ class ModelLoop:
             await self._take_turn(thread)
 
     async def _take_turn(self, thread: Thread) -> None:
+        admit_files(self.step, thread)
         self._judge(thread, await self._ask(thread))
 
     def _ends_turn(self, use: ToolUse) -> bool:
@@ -226,6 +228,7 @@ class ModelLoop:
         )
 
     def _advance(self, thread: Thread, reply: ModelReply, parts: list[Part]) -> None:
+        count_files(thread)
         thread.head, thread.context_tokens, thread.parts = reply.head, reply.context_tokens, parts
         thread.floor, thread.counted, thread.sources = USEFUL_TOKENS, reply.counted, reply.sources
         if thread.is_just_compacted:

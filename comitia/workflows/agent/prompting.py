@@ -117,6 +117,6 @@ def setup_guess(setup: Setup, agent: Agent, shape: Shape | None) -> int:
 def parts_guess(parts: list[Part]) -> int:
     """Guess the most tokens in a turn."""
     labels = sum(len(f"{part.source}{part.answers}".encode()) for part in parts)
-    return labels + sum(
-        _BLOCK_TOKENS + (part.file.tokens if part.file else part.value.size) for part in parts
-    )
+    returned = sum(_BLOCK_TOKENS + file.tokens for part in parts for file in part.value.all_files)
+    own = sum(_BLOCK_TOKENS + (part.file.tokens if part.file else part.value.size) for part in parts)
+    return labels + returned + own

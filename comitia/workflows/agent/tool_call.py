@@ -94,7 +94,7 @@ async def _attempt(step: StepContext, call: ToolRequest) -> ToolResult:
     run = step.run
     spec = run.manifest.tools[call.tool]
     pretend = step.mode.pretence(is_past_skipped_gate=run.checkpoint.skipped_approval)
-    call = call.model_copy(update={"pretend": pretend})
+    call = call.model_copy(update={"pretend": pretend, "max_result_tokens": spec.max_result_tokens})
     policy = ActivityPolicy(
         # A plain function may wait as long again for a thread.
         timeout=2 * spec.timeout + _TIMEOUT_MARGIN_SECONDS,
@@ -111,5 +111,6 @@ async def _attempt(step: StepContext, call: ToolRequest) -> ToolResult:
         result = ToolResult(status="error" if spec.idempotent else "unknown", value=Value(data=told))
         if call.for_agent:
             run.outbox.others.lost_tools.append(LostTool(key=call.key, told=told))
+    # Only a worker of version 0.1.0 leaves its files for the workflow to write.
     run.outbox.others.files += result.files
     return result

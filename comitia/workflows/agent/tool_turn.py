@@ -93,7 +93,7 @@ async def answer_calls(
         if isinstance(result, Denial):
             denials[signature] = result.reason
             return error_result(result.reason)
-        return Part(value=result.value, is_error=result.status != "done")
+        return Part(value=result.shown or result.value, is_error=result.status != "done")
 
     results = await step.together(partial(answer, index) for index in range(len(uses)))
     # Nothing is awaited from here on, so a checkpoint sees this turn either wholly open or wholly done.

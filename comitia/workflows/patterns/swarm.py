@@ -284,7 +284,16 @@ class _Turn:
             return thread
         thread.sources = earlier.sources
         if handoff is None and chat.messages % JOINED_EVERY and chat.setup == _setup_of(loop, thread):
-            kept = ("head", "context_tokens", "counted", "past", "compacted_tokens", "omits")
+            kept = (
+                "head",
+                "context_tokens",
+                "counted",
+                "past",
+                "compacted_tokens",
+                "omits",
+                "files",
+                "has_tool_files",
+            )
             going_on = {name: getattr(earlier, name) for name in kept}
             return thread.model_copy(update={**going_on, "parts": [*earlier.parts, *thread.recalled]})
         # Thinking blocks are bound to their prompt, so anyone else must be told the conversation as text.

@@ -53,7 +53,7 @@ function Form({ squads, rehearsalsOnly }) {
         </select>
       <//>
       <${Field} label="Briefing"><textarea name="task" rows="7" required placeholder="What should the squad do, and for whom?" /><//>
-      <${Field} label="Files" hint="PDFs, images or text for the agents to read."><input name="files" type="file" multiple /><//>
+      <${Field} label="Files" hint="Agents see PDFs, images and text. Tools can read any file."><input name="files" type="file" multiple /><//>
       <fieldset><legend>Budget</legend><${ui.BudgetFields} usual=${squad.budget} />
         <small>A cap that you leave blank stays as the squad has it.</small>
       </fieldset>

@@ -58,6 +58,7 @@ function Turn({ role, content, agent }) {
   const show = (block) => {
     if (block.type === "text") return role === "user" ? html`<${Exact} value=${block.text} />` : html`<${Markdown} text=${block.text} />`;
     const label = { tool_use: `Calls ${block.name}`, tool_result: block.is_error ? "Tool error" : "Tool result", file: `File: ${block.name}` };
+    if (block.type === "tool_result" && Array.isArray(block.content)) return html`<p class="muted">${label.tool_result}</p>${block.content.map(show)}`;
     const body = block.input ?? block.content ?? block.thinking;
     return html`<p class="muted">${label[block.type] ?? words(block.type)}</p>${body && html`<${Exact} value=${body} />`}`;
   };
