@@ -30,7 +30,7 @@ class FileLoad(Payload):
         most = _MAX_PICTURES_IN_SMALL_WINDOW if is_small else _MAX_PICTURES
         if self.pictures > most:
             model = f" to a model with a context window of {window:,} tokens" if is_small else ""
-            return f"a request{model} takes {most} images and PDF pages, and this one would have {self.pictures}."
+            return f"a request{model} takes {most} images and PDF pages, and would have {self.pictures}."
         if self.bytes > MAX_REQUEST_FILE_BYTES:
             return f"a request takes {MAX_REQUEST_FILE_BYTES:,} bytes of files, and this one would have more."
         return None

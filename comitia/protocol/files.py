@@ -40,9 +40,7 @@ class Attachment(StoredFile):
     @property
     def notice(self) -> str:
         """What a model is told in place of a file that it is not shown."""
-        return (
-            f"[Tools can read the file {self.name} ({self.bytes:,} bytes). It is not shown: {self.unshown}]"
-        )
+        return f"[Tools can read {self.name} ({self.bytes:,} bytes). It is not shown: {self.unshown}]"
 
     def named_only(self, reason: str) -> "Attachment":
         """Return the file as one that is not shown."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from comitia import ToolContext, ToolError, tool
+from comitia import File, ToolContext, ToolError, tool
+from tests.samples import image
 from tests.scenarios.log import Act, run_key
 from tests.scenarios.toolbox import TOOLS
 from tests.scenarios.trees import SHORT_WAIT
@@ -47,10 +48,10 @@ class Tools:
             return await self._act_on_loop("ping", ctx, answer, place=place, what=what)
 
         def look(place: str, what: Any, ctx: ToolContext, answer: Any = None):
-            return self._act("look", ctx, answer, place=place, what=what)
+            return self._illustrated(place, self._act("look", ctx, answer, place=place, what=what))
 
         def pay(place: str, what: Any, ctx: ToolContext, answer: Any = None):
-            return self._act("pay", ctx, answer, place=place, what=what)
+            return self._illustrated(place, self._act("pay", ctx, answer, place=place, what=what))
 
         def wire(place: str, what: Any, ctx: ToolContext, answer: Any = None):
             return self._act("wire", ctx, answer, place=place, what=what)
@@ -93,6 +94,11 @@ class Tools:
         if name == "hurry":
             options["approval_timeout"] = SHORT_WAIT
         return tool(function, **options) if name == "wire" else tool(**options)(function)
+
+    def _illustrated(self, place, result):
+        """Give an agent a picture too. A step's output stays as the pattern around it expects."""
+        is_agent = "tools" in self.tree.line_to(place)[-1].options
+        return [result, File(f"{place}.png", image("png"))] if is_agent else result
 
     def _begin(self, name, ctx, arguments):
         traits = self.tree.line_to(arguments["place"])[-1].traits

@@ -19,7 +19,7 @@ _LEAD_IN = 200
 
 
 def first_page(db: Connection, run: RunRef, text: str, tokens: int) -> str:
-    """Return a text whole if it is within `tokens`. Otherwise keep it for reading on, and return its start."""
+    """Return a text whole if it is within `tokens`, or else keep it for reading on and return its start."""
     if len(text.encode()) <= tokens * BYTES_PER_TOKEN:
         return text
     whole = content.pack(db, run, text, 0)

@@ -187,7 +187,7 @@ def write_tool_files(db: Connection, run: RunRef, saved: list[StoredFile], shown
 
 
 def _hold_shown(db: Connection, run: RunRef, files: list[Attachment]) -> None:
-    """Keep what conversations point to as long as their run, though it is a copy or its name is used again."""
+    """Keep what conversations point to as long as their run, even a copy, or a file that was replaced."""
     held = [file.sent.model_copy(update={"name": file.sent.sha256}) for file in files]
     _write_files(db, run, "shown", held)
 

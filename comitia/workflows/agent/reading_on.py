@@ -24,7 +24,7 @@ _DEFINITION = {
 
 
 def reading_offers(step: StepContext, agent: Agent) -> list[PatternTool]:
-    """Offer the tool if any result may be cut. That is from the start, since a conversation's tools are fixed."""
+    """Offer the tool from the start if any result may be cut, since a conversation's tools never change."""
     manifest = step.manifest
     names = manifest.agent_tools.get(agent.name, {}).values()
     may_be_cut = any(manifest.tools[name].max_result_tokens for name in names)

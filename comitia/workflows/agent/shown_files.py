@@ -17,7 +17,7 @@ _RETURNED = "returned"
 
 
 def admit_files(step: StepContext, thread: Thread) -> None:
-    """Have the next turn only name the files that would pass a limit, and note on the step what is unshown."""
+    """Have the next turn only name the files that would pass a limit, and note those on the step."""
     load, window = thread.files, _window(step, thread)
 
     def admitted(file: Attachment) -> Attachment:

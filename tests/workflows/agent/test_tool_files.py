@@ -19,6 +19,7 @@ from comitia import (
     Pipeline,
     Price,
     RunFailedError,
+    Step,
     Swarm,
     ToolContext,
     tool,
@@ -130,7 +131,7 @@ async def test_a_step_hands_its_file_to_an_agent_and_to_a_tool_after_a_resume(co
         return sizes(text, ctx)
 
     model.script("clerk", "Two charts.")
-    team = squad(Pipeline(Parallel(report, chart), clerk().step(save="notes.txt"), measure))
+    team = squad(Pipeline(Parallel(report, chart), Step(clerk(), save="notes.txt"), measure))
     async with comitia.serve(team) as client:
         poor = await client.run(team, "Look.", files=[("in.bin", b"\0")], budget=Budget(tokens=1000))
         assert poor.stop_reason == "budget_exceeded"
@@ -165,7 +166,7 @@ async def test_tools_get_any_upload_and_the_model_is_told_the_names_of_what_it_i
     _, report = await finish(comitia, squad(clerk(size)), files=files.items(), budget=Budget(usd=50))
     first, last = model.requests
     assert [int(result["content"]) for result in last.tool_results] == [len(data) for data in files.values()]
-    unshown = [name for name in files if f"the file {name} (" in first.text]
+    unshown = [name for name in files if f"can read {name} (" in first.text]
     assert unshown == [name for name in files if name not in ("one.pdf", "cafe\u0301.txt")]
     assert (shown(first, "document"), "Readable." in first.text) == ([files["one.pdf"]], True)
     assert report.steps[-1].details["files_not_shown"] == unshown
@@ -196,7 +197,7 @@ async def test_many_large_uploads_are_scaled_and_the_copies_outlive_a_prune(comi
             assert {file.sha256 for file in client.store.artifacts.listing()} == retention._needed_files(
                 db, None
             )
-        await (await client.resume(poor.run_id, budget=Budget(usd=5))).result()
+        await (await client.resume(poor.run_id, budget=Budget(tokens=200_000))).result()
         assert retention.prune(client.store, timedelta(0)).files == 42
     few, many = model.requests
     assert shown(few) == [data for _, data in files[:20]]
@@ -221,7 +222,8 @@ async def test_images_added_over_many_turns_stay_within_the_limits_and_the_lates
 async def test_a_handoff_names_the_files_that_the_first_agent_saw(comitia, model):
     model.script("clerk", thinks(("draw", {})), call("handoff_to_boss", reason="Yours."))
     model.script("boss", "Fine.")
-    team = squad(Swarm(clerk(draw), Agent("boss", "Decide."), handoffs={"clerk": ["boss"]}))
+    first = clerk(draw)
+    team = squad(Swarm(first, {first: [Agent("boss", "Decide.")]}))
     await finish(comitia, team)
     told = model.requests_of("boss")[0]
     assert "[File chart.png" in told.text and not shown(told)
