@@ -1,11 +1,13 @@
 """A file that a tool returns."""
 
 from hashlib import sha256
+from mimetypes import guess_extension
 from typing import Any
 
 from pydantic import GetCoreSchemaHandler
-from pydantic_core import SchemaSerializer, core_schema
+from pydantic_core import CoreSchema, SchemaSerializer, core_schema
 
+from comitia.errors import InputError
 from comitia.formats.paths import safe_name
 
 _DESCRIPTION = core_schema.typed_dict_schema(
@@ -18,7 +20,7 @@ _DESCRIPTION = core_schema.typed_dict_schema(
 
 
 def _dump(file: "File", info: core_schema.SerializationInfo) -> dict[str, Any]:
-    if isinstance(info.context, list):
+    if isinstance(info.context, list) and file._content is not None:
         info.context.append(file)
     return file.description
 
@@ -47,36 +49,46 @@ class File:
                 "path.read_bytes() or buffer.getvalue()."
             )
         self.name = safe_name(name)
-        self.content = content.encode() if isinstance(content, str) else bytes(content)
+        self._content: bytes | None = content.encode() if isinstance(content, str) else bytes(content)
+        self._facts = {"sha256": sha256(self._content).hexdigest(), "bytes": len(self._content)}
 
     def __repr__(self) -> str:
-        return f"File({self.name!r}, <{len(self.content):,} bytes>)"
+        return f"File({self.name!r}, <{self._facts['bytes']:,} bytes>)"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, File) and (self.name, self.content) == (other.name, other.content)
+        return isinstance(other, File) and self.description == other.description
 
     def __hash__(self) -> int:
-        return hash((self.name, self.content))
+        return hash(tuple(self.description.values()))
+
+    @property
+    def content(self) -> bytes:
+        """The file's bytes. A file that came from an earlier step has only its name and description."""
+        if self._content is None:
+            raise InputError(
+                f"'{self.name}' was passed on without its content. Read it as ctx.files[file.name] in a "
+                "tool, or with run.read_file(file.name) in a client."
+            )
+        return self._content
 
     @property
     def description(self) -> dict[str, Any]:
         """The JSON that stands for the file in a result."""
-        return {"name": self.name, "sha256": sha256(self.content).hexdigest(), "bytes": len(self.content)}
+        return {"name": self.name, **self._facts}
 
     @classmethod
-    def __get_pydantic_core_schema__(
-        cls, source: Any, handler: GetCoreSchemaHandler
-    ) -> core_schema.CoreSchema:
-        # The description is valid too, because a step's output is checked again as JSON.
-        either = core_schema.union_schema([core_schema.is_instance_schema(cls), _DESCRIPTION])
-        dump = core_schema.plain_serializer_function_ser_schema(
-            lambda file: file, return_schema=core_schema.any_schema()
-        )
-        return core_schema.json_or_python_schema(_DESCRIPTION, either, serialization=dump)
+    def _described(cls, description: dict[str, Any]) -> "File":
+        file = cls(description["name"], b"")
+        file._content, file._facts = None, {fact: description[fact] for fact in file._facts}
+        return file
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        described = core_schema.no_info_after_validator_function(cls._described, _DESCRIPTION)
+        either = core_schema.union_schema([core_schema.is_instance_schema(cls), described])
+        return core_schema.json_or_python_schema(described, either, serialization=_AS_JSON)
 
 
 def unnamed_file(stem: str, media_type: str | None, content: bytes) -> File:
     """Name content that came without a name. Its hash keeps it from replacing other such content."""
-    from mimetypes import guess_extension
-
     return File(f"{stem}-{sha256(content).hexdigest()[:8]}{guess_extension(media_type or '') or ''}", content)

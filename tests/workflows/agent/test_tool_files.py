@@ -12,6 +12,7 @@ from sqlalchemy import select
 
 from comitia import (
     Agent,
+    Approval,
     Budget,
     File,
     InputError,
@@ -26,7 +27,7 @@ from comitia import (
 )
 from comitia.store.records import retention
 from comitia.testing import Reply, ToolCall, call
-from tests.helpers import finish, histories, squad
+from tests.helpers import finish, gates, histories, squad
 from tests.samples import image, pdf
 
 CHART = image("png", (300, 200), shade=7)
@@ -143,6 +144,30 @@ async def test_a_step_hands_its_file_to_an_agent_and_to_a_tool_after_a_resume(co
         "chart.png": len(image("png")),
         "notes.txt": 11,
     }
+
+
+async def test_a_typed_file_passes_through_gates_by_name_and_its_content_is_in_ctx_files(comitia):
+    @tool
+    def report(task: str) -> Report:
+        return Report(title="Sales", chart=File("report.png", CHART))
+
+    @tool(approval=True)
+    def publish(report: Report, ctx: ToolContext) -> Report:
+        assert ctx.files[report.chart.name] == CHART
+        return report
+
+    team = squad(Pipeline(report, Approval("Good?"), publish), output=Report)
+    async with comitia.serve(team) as client:
+        run = await client.start(team, "Report.")
+        await gates(run)
+        await run.approve(by="ana")
+        [gate] = (await run.wait()).pending_approvals
+        assert gate.subject["report"]["chart"] == File("report.png", CHART).description
+        await run.approve(by="ana")
+        chart = (await run.result()).output.chart
+    assert chart == File("report.png", CHART)
+    with pytest.raises(InputError, match="read_file"):
+        _ = chart.content
 
 
 async def test_tools_get_any_upload_and_the_model_is_told_the_names_of_what_it_is_not_shown(comitia, model):

@@ -154,7 +154,7 @@ async def test_a_definition_sent_as_input_cannot_remove_a_tools_gate(comitia):
 
 
 async def test_bulky_values_travel_by_reference(comitia, model):
-    @tool
+    @tool(max_result_tokens=None)
     def dump() -> str:
         return "row " * 750_000
 

@@ -147,7 +147,7 @@ async def test_files_reach_models_and_tools_and_deps_last_as_long_as_the_worker(
         assert await run.download(tmp_path / "out") == [tmp_path / "out/copies/notes.txt"]
         poor = await client.run(squad, "Look.", files=files, budget=Budget(tokens=600))
         assert (poor.stop_reason, poor.usage.calls) == ("budget_exceeded", 0)
-        assert (await failure_of(client, squad_of(stray))).kind == "ToolFailed"
+        assert (await failure_of(client, squad_of(stray))).kind == "OutcomeUnknown"
         assert events == ["opened"]
     assert events == ["opened", "closed"]
     assert (tmp_path / "out/copies/notes.txt").read_bytes() == notes
