@@ -6,6 +6,9 @@ from pydantic import Field
 
 from comitia.protocol.payload import Payload
 
+# Of one value. Each travels in history as a few hundred bytes, so any more are only named in its text.
+MAX_SHOWN_FILES = 50
+
 
 class StoredFile(Payload):
     """A file in the artifact store, which keeps it under its hash."""

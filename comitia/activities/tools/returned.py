@@ -12,7 +12,7 @@ from comitia.activities.services import Services
 from comitia.activities.tools.attachments import BYTES_PER_TOKEN, attachment_of
 from comitia.activities.tools.long_results import first_page
 from comitia.protocol.calls import ToolRequest, ToolResult
-from comitia.protocol.files import Attachment, StoredFile
+from comitia.protocol.files import MAX_SHOWN_FILES, Attachment, StoredFile
 from comitia.protocol.payload import repaired
 from comitia.protocol.values import INLINE_BYTES, INLINE_TOOL_BYTES, Value, as_text
 from comitia.squad.tools.files import File, unnamed_file
@@ -21,9 +21,6 @@ from comitia.squad.tools.tool import api_name
 from comitia.squad.typed import adapter
 from comitia.squad.typed.origins import Origin
 from comitia.store import content, origins
-
-# Each travels in history as a few hundred bytes. Any more are saved, and named in the result's text.
-MAX_SHOWN_FILES = 50
 
 
 @dataclass

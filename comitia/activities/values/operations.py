@@ -16,6 +16,7 @@ from comitia.errors import InputError
 from comitia.formats import render_file
 from comitia.protocol import data
 from comitia.protocol.failures import Fault, fault
+from comitia.protocol.files import MAX_SHOWN_FILES
 from comitia.protocol.payload import digest
 from comitia.protocol.public import StoredFile
 from comitia.protocol.records import Records
@@ -39,6 +40,7 @@ async def pack_value(services: Services, request: data.PackRequest) -> Value:
     )
     if refs := request.value.all_sources:
         packed = packed.citing(await services.write_patiently(sources.merge, request.run, refs))
+    packed.files = request.value.all_files[:MAX_SHOWN_FILES]
     origin = await origin_of(services, request.run, request.value)
     return await services.write_patiently(origins.attach, request.run, packed, origin) if origin else packed
 

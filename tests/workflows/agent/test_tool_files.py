@@ -124,8 +124,8 @@ async def test_a_step_hands_its_file_to_an_agent_and_to_a_tool_after_a_resume(co
         return Report(title="Sales", chart=File("report.png", CHART))
 
     @tool
-    def chart(task: str) -> File:
-        return File("chart.png", image("png"))
+    def chart(task: str) -> list[File]:
+        return [File(f"{n}.png", image("png", shade=n)) for n in range(25)]
 
     @tool
     def measure(text: str, ctx: ToolContext) -> dict[str, int]:
@@ -136,12 +136,12 @@ async def test_a_step_hands_its_file_to_an_agent_and_to_a_tool_after_a_resume(co
     async with comitia.serve(team) as client:
         poor = await client.run(team, "Look.", files=[("in.bin", b"\0")], budget=Budget(tokens=1000))
         assert poor.stop_reason == "budget_exceeded"
-        result = await (await client.resume(poor.run_id, budget=Budget(tokens=50_000))).result()
-    assert shown(model.requests[0]) == [CHART, image("png")]
+        result = await (await client.resume(poor.run_id, budget=Budget(tokens=90_000))).result()
+    assert shown(model.requests[0]) == [CHART, *(image("png", shade=n) for n in range(25))]
     assert result.output == {
         "in.bin": 1,
         "report.png": len(CHART),
-        "chart.png": len(image("png")),
+        **{f"{n}.png": len(image("png", shade=n)) for n in range(25)},
         "notes.txt": 11,
     }
 
