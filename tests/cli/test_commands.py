@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from comitia.testing import HttpError
+from comitia.testing import HttpError, call
 
 PUBLISH = '''
 from comitia import ToolContext, tool
@@ -167,3 +167,23 @@ def test_strict_refuses_an_id_that_another_request_has_and_force_closes_its_run(
     cli("resume", "taken", code=4)
     assert cli("cancel", "taken", "--json").json["status"] == "cancelled"
     assert len(model.requests) == 1
+
+
+def test_a_workbook_goes_in_and_the_chart_that_the_agent_saw_comes_out(cli, server, model):
+    example = Path(__file__).parents[2] / "examples/analyst"
+    asked = [call("read_workbook", file="sales.xlsx"), call("draw_bars", title="Q4", bars={"South": 171})]
+    model.script("analyst", *asked, "South.")
+    cli(
+        "run",
+        example / "squad.yaml",
+        "Who leads?",
+        "--file",
+        example / "sales.xlsx",
+        "--id",
+        "a",
+        "--out",
+        "out",
+    )
+    assert Path("out/chart.png").read_bytes().startswith(b"\x89PNG")
+    shown = cli("show", "a", "--step", "analyst").out
+    assert "South,95" in shown and "[shown: chart.png]" in shown

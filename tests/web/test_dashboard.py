@@ -1,3 +1,4 @@
+import base64
 import os
 from pathlib import Path
 
@@ -6,6 +7,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from comitia.testing import call
+from tests.samples import image
 from tests.web.served import POST
 
 FACTS = """
@@ -194,3 +196,17 @@ def test_every_page_is_accessible_wide_and_narrow(page, served):
     press(page, "Entity graph")
     expect(page.locator(".relation")).to_have_count(1)
     look(page, "graph")
+
+
+def test_any_upload_reaches_a_tool_and_the_transcript_names_the_image_that_came_back(page, served):
+    upload = {"name": "scan.raw", "base64": base64.b64encode(b"\0\0" + image("png")).decode()}
+    refused = served.ask("POST", "/runs", json={"squad": "help-desk", "task": "Look", "files": [upload]})
+    assert refused.is_client_error and "ctx.files" in refused.text
+    served.model.script("scanner", call("scan", name="scan.raw"), "A black square.")
+    run = served.begin("scanner", files=[upload])
+    served.ended(run)
+    sign_in(page, served, "operator")
+    page.goto(f"{served.url}/#/runs/{run}")
+    page.get_by_text("Conversation (").click()
+    expect(page.get_by_text("Tools can read scan.raw")).to_be_visible()
+    expect(page.get_by_text("File: scan.png")).to_be_visible()

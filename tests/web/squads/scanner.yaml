@@ -1,0 +1,4 @@
+name: scanner
+agents:
+  scanner: {instructions: Look at the upload., tools: [scan]}
+flow: scanner
