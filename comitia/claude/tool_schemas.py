@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 
 from comitia.claude.schemas import COMBINATORS
 from comitia.formats.placeholders import ref_target
@@ -77,17 +77,17 @@ def _translated(text: str) -> tuple[Schema, dict[str, str]] | None:
 
     try:
         # The API holds every schema to this draft, whichever it names. Its patterns are not Python's.
-        Draft202012Validator.check_schema(schema, format_checker=None)
+        Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
         sent = _rewritten(_as_one_object(schema), rename)
-    except (SchemaError, RecursionError):
+    except (SchemaError, RecursionError, TypeError, AttributeError):
         return None
     is_whole = all(ref.startswith("#") and ref_target(sent, ref) for ref in refs)
     return (sent, names) if is_whole else None
 
 
-def _as_one_object(root: Any) -> Schema:
+def _as_one_object(schema: Any) -> Schema:
     """Merge the alternatives at the top of a schema, where the API takes only a plain object."""
-    root = root if isinstance(root, dict) else {}
+    root: Schema = schema if isinstance(schema, dict) else {}
     rules = {name: root[name] for name in (*COMBINATORS, "$ref") if name in root}
     if not rules:
         return root | {"type": "object"}

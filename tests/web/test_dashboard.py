@@ -6,7 +6,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from comitia.testing import call
+from comitia.testing import Page, Reply, call
 from tests.samples import image
 from tests.web.served import POST
 
@@ -103,6 +103,22 @@ def test_hostile_markdown_stays_text_and_a_rivals_decision_is_shown(page, served
     assert page.evaluate("window.hacked") is None
     served.decide(gate, "reject", comment="No")
     expect(page.get_by_role("article")).to_contain_text("approver decided first, and rejected this")
+
+
+def test_sources_are_listed_as_text_and_only_web_addresses_are_links(page, served):
+    pages = [
+        Page("https://example.test/a", "<img src=/hacked>", "A quote"),
+        Page("javascript:window.hacked=1", "B"),
+    ]
+    served.model.script("clerk", Reply("A memo", pages=pages))
+    run = served.begin("memo")
+    served.decide(served.gate(run), "approve")
+    sign_in(page, served, "operator")
+    page.goto(f"{served.url}/#/runs/{run}")
+    sources = page.locator(".sources").first
+    for text in ("<img src=/hacked>", "A quote", "javascript:window.hacked=1"):
+        expect(sources).to_contain_text(text)
+    assert [link.get_attribute("href") for link in sources.locator("[href], img").all()] == [pages[0].url]
 
 
 def test_a_tools_exact_arguments_and_then_its_budget_are_approved_on_a_phone(page, served):
