@@ -4,7 +4,11 @@ FROM python:3.13-slim-trixie
 ARG EXTRAS=all
 COPY pyproject.toml README.md /source/
 COPY comitia /source/comitia
-RUN pip install --no-cache-dir "/source[${EXTRAS}]" \
+# The usual build of torch brings CUDA, which is 4.2 GB. For a GPU, name a backend such as cu128.
+ARG TORCH_BACKEND=cpu
+RUN pip install --no-cache-dir "uv>=0.8" \
+    && uv pip install --system --no-cache --compile-bytecode --torch-backend "${TORCH_BACKEND}" "/source[${EXTRAS}]" \
+    && pip uninstall --yes uv \
     && rm -r /source \
     && useradd --create-home --uid 1000 comitia \
     && install -d -o comitia /home/comitia/data

@@ -2,6 +2,7 @@
 # docker compose up --scale worker=3    everything; docs/production.md says how to sign in
 #
 # Every port is published on loopback only. Set the three passwords in .env before the first start.
+# Neo4j will not start with a password of fewer than eight characters.
 name: comitia
 
 x-checks: &checks
@@ -37,9 +38,21 @@ x-environment: &environment
   QDRANT_URL: http://qdrant:6333
   NEO4J_URI: bolt://neo4j:7687
   NEO4J_PASSWORD: ${NEO4J_PASSWORD:-comitia-local}
+  # Heartbeats cost nothing on this server, so a dead worker's calls can move on quickly.
+  COMITIA_HEARTBEAT_TIMEOUT: ${COMITIA_HEARTBEAT_TIMEOUT:-3}
   # These pass through from your shell or .env, if they are set.
   ANTHROPIC_API_KEY:
+  ANTHROPIC_AUTH_TOKEN:
   ANTHROPIC_BASE_URL:
+  COMITIA_MODEL:
+  COMITIA_MODEL_FAST:
+  COMITIA_MODEL_STANDARD:
+  COMITIA_MODEL_PREMIUM:
+  COMITIA_MODEL_CLIENT:
+  COMITIA_EMBEDDER:
+  COMITIA_RERANKER:
+  COMITIA_OUTAGE_WAIT:
+  COMITIA_PUBLIC_URL:
   COMITIA_PRICES:
   COMITIA_WEBHOOK_URL:
   COMITIA_WEBHOOK_SECRET:

@@ -83,6 +83,8 @@ def rig(*, record: bool = False) -> Iterator[Rig]:
         os.environ.update(
             TEMPORAL_ADDRESS=server.address,
             COMITIA_HOME=str(folder / "home"),
+            # As on the embedded server.
+            COMITIA_HEARTBEAT_TIMEOUT="3",
             ANTHROPIC_BASE_URL=model.url,
             ANTHROPIC_API_KEY="scripted",
         )

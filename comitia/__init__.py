@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from comitia.protocol.public import DecisionRecord as DecisionRecord
     from comitia.protocol.public import Failure as Failure
     from comitia.protocol.public import Gate as Gate
+    from comitia.protocol.public import Outage as Outage
     from comitia.protocol.public import Refusal as Refusal
     from comitia.protocol.public import Result as Result
     from comitia.protocol.public import RunInput as RunInput
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from comitia.squad import roles as roles
     from comitia.squad.agent import Agent as Agent
     from comitia.squad.agent import Recall as Recall
+    from comitia.squad.agent import RequestSettings as RequestSettings
     from comitia.squad.assessment import Criterion as Criterion
     from comitia.squad.assessment import Judging as Judging
     from comitia.squad.assessment import ManualWork as ManualWork

@@ -1,6 +1,7 @@
 """Settings, read from `COMITIA_*` environment variables."""
 
 import base64
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -25,10 +26,16 @@ class Settings(BaseSettings):
         database_url: A PostgreSQL URL, in place of SQLite under `home`.
         artifacts_url: An `s3://` URL or a folder, in place of a folder under `home`.
         model: One model for every agent.
-        model_client: `MODULE:NAME` of an async Anthropic client, or of something to call for one.
+        model_client: `MODULE:NAME` of an async Anthropic client, of a map from model ids to clients, or of
+            something to call for either. Or `MODEL=CLIENT,...`, where a client is such a name or a URL.
         prices: Rates by model id, as JSON.
         history_events: How long history may grow before a run continues as new.
-        heartbeat_timeout: Seconds of silence after which a model call is retried elsewhere.
+        heartbeat_timeout: Seconds of silence after which a model call is retried elsewhere. By default 3
+            on the embedded server, and 30 on any other, which may bill each heartbeat.
+        heartbeat_interval: Seconds between heartbeats, which also bring cancellations. By default half a
+            second on the embedded server, and a sixth of the timeout on any other.
+        outage_wait: Seconds that a call waits for a model that is unavailable. With 0 it does not wait,
+            and every failure uses up one of its attempts.
         max_activities: How many calls and tools one worker has in flight.
         cached_runs: How many runs one worker keeps in memory; others are rebuilt from history.
         drain_timeout: Seconds that a stopping worker gives calls in flight.
@@ -51,7 +58,7 @@ class Settings(BaseSettings):
     model_premium: str = TIER_MODELS["premium"]
     prices: dict[str, Price] = Field(default_factory=dict)
     history_events: int = Field(2000, ge=1, le=20_000)
-    heartbeat_timeout: float = Field(3, ge=1)
+    heartbeat_timeout: float | None = Field(None, ge=1)
     max_activities: int = Field(200, ge=1)
     cached_runs: int = Field(500, ge=0)
     drain_timeout: float = Field(60, ge=0)
@@ -60,6 +67,8 @@ class Settings(BaseSettings):
     metrics_address: str | None = None
     trace_content: bool = False
     log_format: Literal["text", "json"] = "text"
+    heartbeat_interval: float | None = Field(None, ge=0.5, allow_inf_nan=False)
+    outage_wait: float = Field(3600, ge=0, le=30 * 86400)
 
     @field_validator("artifacts_url")
     @classmethod
@@ -129,6 +138,16 @@ class Settings(BaseSettings):
     def tiers(self) -> dict[Tier, str]:
         """The model of each tier."""
         return {"fast": self.model_fast, "standard": self.model_standard, "premium": self.model_premium}
+
+
+def has_credentials() -> bool:
+    """Tell whether the environment gives the Anthropic SDK's default client a credential."""
+    return bool(
+        os.getenv("ANTHROPIC_API_KEY")
+        or os.getenv("ANTHROPIC_AUTH_TOKEN")
+        or os.getenv("ANTHROPIC_PROFILE")
+        or os.getenv("ANTHROPIC_FEDERATION_RULE_ID")
+    )
 
 
 def _keys_in(secret: SecretStr | None) -> list[bytes]:

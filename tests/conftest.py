@@ -17,6 +17,8 @@ for name in list(os.environ):
     if name.startswith(("ANTHROPIC_", "TEMPORAL_", "COMITIA_", "QDRANT_", "NEO4J_", "OTEL_")):
         del os.environ[name]
 os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+# Cancellations stay quick under the long timeouts that a loaded machine needs.
+os.environ["COMITIA_HEARTBEAT_INTERVAL"] = "0.5"
 
 
 def pytest_addoption(parser):

@@ -26,6 +26,7 @@ def environment(comitia, **variables):
         **os.environ,
         "TEMPORAL_ADDRESS": comitia.address,
         "COMITIA_HOME": str(comitia.settings.home),
+        "COMITIA_HEARTBEAT_TIMEOUT": "3",
         "ANTHROPIC_BASE_URL": comitia.model.url,
         "ANTHROPIC_API_KEY": "scripted",
         **variables,

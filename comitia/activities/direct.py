@@ -9,10 +9,11 @@ from typing import Self
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.model.call import call_model
-from comitia.activities.services import Services
+from comitia.activities.services import Services, log
+from comitia.claude.endpoints import Endpoints
 from comitia.claude.prices import price_of
 from comitia.errors import UnavailableError
-from comitia.protocol.calls import ModelCall, Part, Prompt, Setup
+from comitia.protocol.calls import ModelCall, OutageReport, Part, Prompt, Setup
 from comitia.protocol.failures import Fault
 from comitia.protocol.lifecycle import OpenRequest
 from comitia.protocol.manifest import Manifest
@@ -47,6 +48,7 @@ class DirectModel:
         self._name = name
         self._run = RunRef(run_id=str(uuid.uuid4()))
         self._settings = Settings.load()
+        self._endpoints = Endpoints(self._settings)
         self._services: Services | None = None
         self._runner = asyncio.Runner()
 
@@ -85,6 +87,7 @@ class DirectModel:
             cache=False,
             attempt_limit=_ATTEMPTS,
             checks_bound=True,
+            outage_wait=self._settings.outage_wait,
         )
         return self._runner.run(_reply_text(self._services, call))
 
@@ -108,7 +111,18 @@ class DirectModel:
         with store.writing() as db:
             # It names no Temporal server, so no client takes it for a run whose workflow was lost.
             recording.open_run(db, opening, manifest, name, recording.Holder(run.run_id, []))
-        return Services(self._settings, store)
+        return Services(self._settings, store, endpoints=self._endpoints)
+
+
+async def _pause(call: ModelCall, outage: OutageReport) -> None:
+    now = datetime.now(UTC)
+    if call.waiting_since is None:
+        call.waiting_since = now
+        log.warning("Waiting up to %.0f seconds for %s, which is unavailable", call.outage_wait, call.model)
+    left = call.outage_wait - (now - call.waiting_since).total_seconds()
+    if left <= 0:
+        raise UnavailableError(outage.gave_up(call.outage_wait))
+    await asyncio.sleep(min(outage.wait, left))
 
 
 async def _reply_text(services: Services, call: ModelCall) -> str:
@@ -125,6 +139,8 @@ async def _reply_text(services: Services, call: ModelCall) -> str:
         else:
             reply, call.attempts = spend.reply, spend.attempts
             call.input_bound = spend.bound.tokens if spend.bound else call.input_bound
+            if spend.outage:
+                await _pause(call, spend.outage)
     if reply.stop_reason not in ("end_turn", "stop_sequence"):
         raise UnavailableError(f"{call.model} did not finish its reply ({reply.stop_reason}). Try again.")
     return await services.unpack(call.run, reply.output) or ""

@@ -33,7 +33,6 @@ from comitia.telemetry import tracing
 Request = TypeVar("Request", bound=BaseModel)
 Response = TypeVar("Response", bound=BaseModel)
 
-HEARTBEAT_SECONDS = 0.5
 _QUICK_SECONDS = 0.25
 _TURNS_BETWEEN_CALLS = 3
 
@@ -78,7 +77,11 @@ def bind(implementation: Implementation[Any, Any], services: Services) -> Callab
             await _require_some_worker(services, request)
             require_store(services, request.request.store)
         require_store(services, ref.store if ref else None)
-        heartbeats = asyncio.create_task(_keep_beating()) if activity.info().heartbeat_timeout else None
+        heartbeats = (
+            asyncio.create_task(services.heartbeats.keep_beating())
+            if activity.info().heartbeat_timeout
+            else None
+        )
         began, response = time.monotonic(), None
         is_traced = isinstance(request, ToolRequest) and tracing.is_tracing()
         try:
@@ -203,10 +206,3 @@ async def _require_some_worker(services: Services, opening: OpenRequest) -> None
         with suppress(RPCError):
             if store_id not in (await workers_on(activity.client(), opening.task_queue)).values():
                 raise fault(Fault.WRONG_STORE, _mismatch(services, store_id))
-
-
-async def _keep_beating() -> None:
-    # Sleeping first spares a quick activity the request.
-    while True:
-        await asyncio.sleep(HEARTBEAT_SECONDS)
-        activity.heartbeat()

@@ -3,17 +3,20 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import anthropic
 from pydantic import BaseModel
 from sqlalchemy import Connection
 from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
+from comitia.activities.heartbeats import Heartbeats
+from comitia.claude.backoff import Backoff
+from comitia.claude.endpoints import Endpoints
 from comitia.errors import UnavailableError
 from comitia.protocol.payload import to_json
 from comitia.protocol.public import StoredFile
@@ -52,10 +55,11 @@ async def _patiently(write: Callable[[], Awaitable[T]]) -> T:
 
 
 class Services:
-    """The store, the model client, and the squads and code that one worker serves.
+    """The store, the model clients, and the squads and code that one worker serves.
 
     Attributes:
         code: Of all the squads together. A run that brings its own definition can name any of it.
+        backoffs: By endpoint of the API and model.
         cleanup: Closed when the worker stops.
         tool_recordings: By idempotency key, the results that are on their way into the store.
         calls_in_flight: By run and call, the work of model calls and tools.
@@ -67,7 +71,7 @@ class Services:
         store: Store,
         squads: Iterable[Squad] = (),
         code: Code | None = None,
-        model_client: Any = None,
+        endpoints: Endpoints | None = None,
     ) -> None:
         self.settings = settings
         self.store = store
@@ -77,6 +81,7 @@ class Services:
         self.metrics: Metrics | None = None
         self.is_open = False
         self.is_searchable = False
+        self.heartbeats = Heartbeats.of(settings)
         self.server_marks: list[str] = []
         self.transcripts = Transcripts(store)
         self.cleanup = AsyncExitStack()
@@ -87,7 +92,9 @@ class Services:
         self.calls_in_flight: dict[tuple[str, str], asyncio.Task[Any]] = {}
         self._background: set[asyncio.Task[Any]] = set()
         self.tool_recordings: dict[str, asyncio.Event] = {}
-        self._model_client = model_client and model_client.with_options(max_retries=0)
+        self.endpoints = endpoints or Endpoints(settings)
+        self.cleanup.push_async_callback(self.endpoints.close)
+        self.backoffs: defaultdict[tuple[str, str], Backoff] = defaultdict(Backoff)
         self._deps_of_tool: dict[str, Deps] = {}
         self._opened_deps: dict[Deps, Any] = {}
         self._add(code or Code())
@@ -137,15 +144,6 @@ class Services:
         """Return what the `@deps` function that came with a tool, or else the worker's, has yielded."""
         deps = self._deps_of_tool.get(tool.name, self.code.deps)
         return self._opened_deps[deps] if deps else None
-
-    @property
-    def model_client(self) -> anthropic.AsyncAnthropic:
-        """The client, made at first use because a rehearsal has no key. Temporal owns its retries."""
-        if self._model_client is None:
-            self._model_client = anthropic.AsyncAnthropic(max_retries=0)
-            self.cleanup.push_async_callback(self._model_client.close)
-        client: anthropic.AsyncAnthropic = self._model_client
-        return client
 
     def output_model(self, name: str | None) -> type[BaseModel] | None:
         """Return the pydantic model behind a shape, if this worker has it."""

@@ -10,6 +10,7 @@ import anthropic
 
 from comitia.claude.attempts import Completion, ModelAttempt
 from comitia.claude.conversation import Conversation
+from comitia.claude.errors import failure_from
 from comitia.claude.requests import draft_request, file_block, headers_for
 from comitia.claude.token_bounds import counted_bound, request_bound
 from comitia.protocol.calls import Estimate, InputCount, ModelCall
@@ -81,11 +82,16 @@ class ApiCall:
         return (usage.tokens if usage.prompt_tokens else self.call.input_bound + max_tokens) + _TURN_TOKENS
 
     async def count_tokens(self) -> Estimate:
-        """Ask the API to count the input, which is free. The estimate is empty if the server cannot."""
+        """Ask the API to count the input, which is free. The estimate is empty if the server cannot.
+
+        Raises:
+            AttemptFailedError: It cannot for now, and the call waits outages out.
+        """
         call, body = self.call, await self.body()
         if call.web_search:
             return Estimate()  # The API counts no request that offers one of its own tools.
-        body = {name: value for name, value in body.items() if name not in ("max_tokens", "thinking")}
+        uncounted = ("max_tokens", "thinking", *call.request_settings)
+        body = {name: value for name, value in body.items() if name not in uncounted}
         try:
             counted = await self.client().messages.count_tokens(
                 **body, extra_headers=headers_for(call), timeout=20
@@ -93,6 +99,11 @@ class ApiCall:
             if counted.input_tokens <= 0:
                 return Estimate()
         except (anthropic.AnthropicError, TypeError, AttributeError) as error:
+            if call.outage_wait and isinstance(error, anthropic.APIError):
+                failure = failure_from(error, self.client())
+                # Gateways that never count answer with these.
+                if failure.is_outage and getattr(error, "status_code", None) not in (500, 501):
+                    raise failure from None
             log.debug("The server does not count tokens, so the bound stands: %s", type(error).__name__)
             return Estimate()
         bound = counted_bound(

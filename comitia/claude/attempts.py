@@ -24,6 +24,7 @@ class Completion:
     usage: Usage
     is_estimated: bool = False
     refusal: str | None = None
+    geo: str | None = None
 
 
 def usage_from(reported: Any) -> Usage:
@@ -41,6 +42,10 @@ def usage_from(reported: Any) -> Usage:
     )
 
 
+def _geo_of(message: Any) -> str | None:
+    return getattr(message.usage, "inference_geo", None)
+
+
 def completion_from(message: Any) -> Completion:
     """Keep a reply as plain data. Thinking blocks stay as they came; the API refuses empty text."""
     blocks = [block.to_dict(mode="json", warnings=False) for block in message.content]
@@ -50,14 +55,21 @@ def completion_from(message: Any) -> Completion:
         block.pop("parsed_output", None)
     details = (getattr(message.stop_details, name, None) for name in ("category", "explanation"))
     refusal = repaired(": ".join(filter(None, details)))[:1000] or None
-    return Completion(repaired(kept), message.stop_reason, usage_from(message.usage), refusal=refusal)
+    return Completion(
+        repaired(kept), message.stop_reason, usage_from(message.usage), refusal=refusal, geo=_geo_of(message)
+    )
 
 
 class ModelAttempt:
-    """Streams one reply, and knows at any moment what has been used so far."""
+    """Streams one reply, and knows at any moment what has been used so far.
+
+    Attributes:
+        on_start: Called when the reply begins.
+    """
 
     def __init__(self, call: ModelCall) -> None:
         self._call = call
+        self.on_start: Callable[[], None] = lambda: None
         self._snapshot: Any = None
         self._streamed_tokens = 0
         self._is_only_text = True
@@ -94,7 +106,9 @@ class ModelAttempt:
         return replace(completion, usage=used, is_estimated=used != completion.usage)
 
     def _watch(self, event: Any, on_text: Callable[[str], None] | None) -> None:
-        if event.type == "content_block_start":
+        if event.type == "message_start":
+            self.on_start()
+        elif event.type == "content_block_start":
             self._is_only_text &= event.content_block.type == "text"
             self._has_searched |= event.content_block.type == "server_tool_use"
         elif event.type == "content_block_stop" and event.content_block.type == "thinking":
@@ -106,6 +120,11 @@ class ModelAttempt:
                 on_text(event.delta.text)
         elif event.type == "message_delta":
             self._has_final_usage = bool(event.usage.output_tokens)
+
+    @property
+    def geo(self) -> str | None:
+        """Where the API has said that the reply is being written."""
+        return self._snapshot and _geo_of(self._snapshot)
 
     def used_so_far(self, *, has_stopped: bool = False) -> Usage | None:
         """Return the most that a broken stream can have used, or None if no event arrived.

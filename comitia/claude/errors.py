@@ -40,10 +40,16 @@ class AttemptFailedError(Exception):
     is_final: bool = False
     wait: float | None = None
 
+    @property
+    def is_outage(self) -> bool:
+        """Whether the attempt cost nothing, and a wait may mend it."""
+        return not self.is_final and self.usage is not None and not self.usage.tokens
+
     def charge(self, call: ModelCall) -> Usage:
         """Return what the ledger charges for the attempt."""
-        used = self.usage or call.worst_case().model_copy(update={"calls": 0})
-        return used.priced(call.price, batch=call.batch) if used.tokens else used
+        if self.usage is None:
+            return call.worst_case().model_copy(update={"calls": 0})
+        return self.usage.priced(call.price, batch=call.batch) if self.usage.tokens else self.usage
 
 
 def failure_from(error: Exception, client: Any) -> AttemptFailedError:

@@ -11,7 +11,6 @@ from comitia.protocol.files import Attachment
 from comitia.protocol.messages import RawBlock
 from comitia.protocol.payload import repaired
 
-_CACHED = {"cache_control": {"type": "ephemeral"}}
 # With the system prompt's and the last block's, that makes the API's four.
 _STABLE_MARKS = 2
 _NOTES_BETA = "thinking-display-updates-2026-08-18"
@@ -23,6 +22,7 @@ def draft_request(call: ModelCall, conversation: Conversation) -> dict[str, Any]
     A request is bounded from this draft, so whatever a model reads must be added here and no later.
     """
     opening = conversation.opening
+    cached = {"cache_control": {"type": "ephemeral"} | ({"ttl": "1h"} if call.cache == "1h" else {})}
     messages = [{"role": message.role, "content": message.content} for message in conversation.messages[1:]]
     first = messages[0]["content"]
     marked = (
@@ -32,13 +32,13 @@ def draft_request(call: ModelCall, conversation: Conversation) -> dict[str, Any]
     )
     messages[0]["content"] = [
         {name: value for name, value in block.items() if name != "stable"}
-        | (_CACHED if index in marked else {})
+        | (cached if index in marked else {})
         for index, block in enumerate(first)
     ]
     # Writing costs a quarter more, so the end is marked only if another turn is likely to read it.
     if call.cache and (opening["tools"] or len(messages) > 1) and messages[-1]["role"] == "user":
         *rest, last = messages[-1]["content"]
-        messages[-1]["content"] = [*rest, last | _CACHED]
+        messages[-1]["content"] = [*rest, last | cached]
     output_config = {
         "effort": call.effort,
         "format": "format" not in call.omits
@@ -49,7 +49,8 @@ def draft_request(call: ModelCall, conversation: Conversation) -> dict[str, Any]
     body = {
         "model": call.model,
         "max_tokens": call.max_tokens,
-        "system": [{"type": "text", "text": opening["system"]} | (_CACHED if call.cache else {})],
+        **call.request_settings,
+        "system": [{"type": "text", "text": opening["system"]} | (cached if call.cache else {})],
         "tools": opening["tools"],
         "messages": messages,
         # This shows the notes between tool calls, and leaves the model's reasoning hidden.
@@ -66,7 +67,7 @@ def file_block(block: RawBlock, file: Attachment, data: bytes) -> RawBlock:
     else:
         source = {"type": "base64", "media_type": file.media_type, "data": base64.b64encode(data).decode()}
     kind = {"type": "image"} if file.kind == "image" else {"type": "document", "title": file.name}
-    return {**kind, "source": source, **(_CACHED if "cache_control" in block else {})}
+    return {**kind, "source": source, **{name: block[name] for name in block.keys() & {"cache_control"}}}
 
 
 def beta_header(body: dict[str, Any], client: Any) -> dict[str, str]:

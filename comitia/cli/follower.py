@@ -44,6 +44,7 @@ class Follower:
         self._is_chatting, self._has_chatted = asks, False
         self._reconciled, self._saw_worker = 0.0, time.monotonic()
         self._logged: set[str] = set()
+        self._awaited: set[str] = set()
         self._console = output.console(stderr=True)
 
     async def skip_the_past(self) -> None:
@@ -140,6 +141,10 @@ class Follower:
             if step.ended_at and step.path not in self._logged and step.path not in parents:
                 self._logged.add(step.path)
                 output.note(views.step_line(step))
+        for outage in state.waiting_for:
+            if outage.model not in self._awaited:
+                output.note(views.outage_line(outage))
+        self._awaited = {outage.model for outage in state.waiting_for}
 
     def show_tree(self, state: RunState) -> None:
         """Leave the tree on a terminal, where the live one has gone."""
@@ -162,7 +167,7 @@ class Follower:
         if state.status != "waiting_human" or any(map(self._is_outdated, state.pending_approvals)):
             return False
         # Other branches go on beside a gate, and would stall if this command's worker left now.
-        return await self._is_idle() and await self._look() == state
+        return not state.waiting_for and await self._is_idle() and await self._look() == state
 
     def _is_outdated(self, gate: Gate) -> bool:
         mine = self._answered.get(gate.id)

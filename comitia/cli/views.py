@@ -12,7 +12,7 @@ from rich.text import Text
 
 from comitia.cli import output
 from comitia.cli.output import count, money, text
-from comitia.protocol.public import Gate, RunState, StepState
+from comitia.protocol.public import Gate, Outage, RunState, StepState
 from comitia.protocol.usage import Usage
 from comitia.squad.budget import Budget
 from comitia.store.records.runs import RunSummary
@@ -60,7 +60,14 @@ def overview(state: RunState, *, height: int | None = None, is_live: bool = Fals
         heading(state),
         tree(state.steps, height, is_live=is_live),
         text(spending(state.usage, state.budget), "dim"),
+        *map(outage_line, state.waiting_for),
     )
+
+
+def outage_line(outage: Outage) -> Text:
+    """Say which model a run waits for, and why."""
+    until = f", until {output.clock(outage.until)} at most" if outage.until else ""
+    return text(f"Waiting for {outage.model}{until}: {output.one_line(outage.reason, 200)}", "yellow")
 
 
 def tree(steps: Sequence[StepState], height: int | None = None, *, is_live: bool = False) -> RenderableType:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from comitia.protocol.calls import ModelCall, Spend
+from comitia.protocol.calls import ModelCall, OutageReport, Spend
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Failure
 from comitia.protocol.records import RunRequest
@@ -39,6 +39,7 @@ class BatchProgress(Payload):
     open_batches: int = 0
     ended: int = 0
     wait: float = 1
+    outage: OutageReport | None = None
 
 
 QUEUE_CALLS = Activity("comitia.queue_calls", BatchedCalls, BatchAnswers)

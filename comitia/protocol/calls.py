@@ -1,6 +1,7 @@
 """Requests for a model's reply or a tool's result."""
 
-from typing import Any, Literal
+from datetime import datetime
+from typing import Any, Literal, cast
 
 from pydantic import Field
 
@@ -18,6 +19,8 @@ from comitia.squad.web_search import LEAST_SEARCH_TOKENS, readings, search_allow
 
 MODEL_ATTEMPTS = 6
 READ_RESULT_TOOL = "comitia_read_result"
+# How long Temporal retries a waiting call before the workflow hears of it again.
+OUTAGE_REPORT_SECONDS = 60
 
 
 class Prompt(Payload):
@@ -94,6 +97,8 @@ class ModelCall(RunRequest):
         sources: References to the web pages behind the conversation so far.
         omits: What the API has refused in this conversation, and the request does without.
         rereads: Reserve for the API's reading the conversation again after each search, as 0.1.0 did not.
+        outage_wait: Seconds to wait for a model that is unavailable. With 0, every failure uses an attempt.
+        waiting_since: When the call first found it so.
     """
 
     id: str
@@ -108,7 +113,7 @@ class ModelCall(RunRequest):
     input_bound: int = 0
     effort: str | None = None
     web_search: int = 0
-    cache: bool = True
+    cache: bool | Literal["1h"] = True
     attempts: int = 0
     attempt_limit: int = MODEL_ATTEMPTS
     rehearse: bool = False
@@ -120,6 +125,8 @@ class ModelCall(RunRequest):
     sources: list[str] = Field(default_factory=list)
     omits: list[Feature] = Field(default_factory=list)
     rereads: bool = False
+    outage_wait: float = 0
+    waiting_since: datetime | None = None
 
     @property
     def call_key(self) -> str:
@@ -132,16 +139,30 @@ class ModelCall(RunRequest):
             return readings(self.web_search), search_allowance(self.web_search)
         return 1, self.web_search * LEAST_SEARCH_TOKENS
 
+    @property
+    def request_settings(self) -> dict[str, Any]:
+        """The fields that the agent adds to each request."""
+        return cast(dict[str, Any], self.options.get("request", {}))
+
+    def served_in(self, geo: str | None) -> "ModelCall":
+        """Return the call at the rates of the region that the API names, or else that was asked for."""
+        geo = geo or self.request_settings.get("inference_geo")
+        return self.model_copy(update={"price": self.price.in_region(geo)}) if self.price and geo else self
+
     def worst_case(self) -> Usage:
         """Return the most that one attempt can use."""
         times, allowance = self.search_growth
         bound = times * self.input_bound + allowance
         kind, price = "input_tokens", self.price
+        # A workspace may choose `us` unasked. The prices of a run from version 0.1.0 have no factor.
+        if price and price.us_factor:
+            price = price.in_region(self.request_settings.get("inference_geo", "us"))
         if self.cache and price:
             rates = {
                 kind: price.cost(input=1),
                 "cache_write_tokens": price.cost(write=1),
                 "cache_read_tokens": price.cost(read=1),
+                "cache_write_1h_tokens": price.cost(write_1h=1) if self.cache == "1h" else 0,
             }
             kind = max(rates, key=rates.__getitem__)
         counts = Usage(calls=1, output_tokens=self.max_tokens, web_searches=self.web_search, **{kind: bound})
@@ -186,17 +207,33 @@ class ModelReply(Payload):
     refusal: str | None = None
 
 
+class OutageReport(Payload):
+    """Why a model cannot be called now, and the seconds to `wait` before trying again."""
+
+    model: str
+    reason: str
+    wait: float
+
+    def gave_up(self, seconds: float) -> str:
+        """Say that a wait of this length has ended with no answer."""
+        return (
+            f"{self.model} stayed unavailable for {seconds:,.0f} seconds, last with: {self.reason} "
+            "Try again when it is back, or set COMITIA_OUTAGE_WAIT to wait longer."
+        )
+
+
 class Spend(Payload):
     """What the ledger holds for one call of this run, and the reply if there is one.
 
     With no reply, the workflow must reserve again. Either a failed attempt has used part of the reservation,
-    or nothing was sent because the request's `bound` is above it.
+    or nothing was sent because the request's `bound` is above it, or there is an `outage`.
     """
 
     usage: Usage = Usage()
     attempts: int = 0
     reply: ModelReply | None = None
     bound: InputCount | None = None
+    outage: OutageReport | None = None
 
 
 class SpendQuery(RunRequest):
@@ -217,6 +254,7 @@ class Estimate(Payload):
     reply: ModelReply | None = None
     bound: InputCount | None = None
     is_in_batch: bool = False
+    outage: OutageReport | None = None
 
 
 class ToolRequest(RunRequest):

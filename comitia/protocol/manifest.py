@@ -67,6 +67,7 @@ class Manifest(Payload):
         usage: What the runs before this one spent.
         history_events: How long history may grow before the run continues as new.
         heartbeat_timeout: Seconds of silence after which a model call's worker is taken for dead.
+        outage_wait: Seconds that a call waits for a model that is unavailable. Version 0.1.0 did not wait.
         searchable: Whether the namespace has Comitia's search attributes.
         is_paced: The history bounds its work and hands over with calls in flight. One of 0.1.0 did neither.
         cuts_results: Whether tools' long results are cut. Not in a lineage that version 0.1.0 began, whose
@@ -98,6 +99,7 @@ class Manifest(Payload):
     searchable: bool = False
     is_paced: bool = False
     cuts_results: bool = False
+    outage_wait: float = 0
 
     @property
     def mode(self) -> Mode:

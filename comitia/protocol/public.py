@@ -240,12 +240,21 @@ class StepState(Payload):
     keyed_as: str | None = None
 
 
+class Outage(Payload):
+    """A model that is unavailable. A step that still waits for it at `until` falls back or fails."""
+
+    model: str
+    reason: str
+    until: datetime | None = None
+
+
 class RunState(Payload):
     """A run as it stands: its open steps and the last 200, its gates and its spending.
 
     Attributes:
         listening: An interactive swarm is waiting for the next message.
         unlisted_approvals: How many more are pending than Temporal's `state` query has room to list.
+        waiting_for: The models that its steps wait for, each of which says so in its `details`.
     """
 
     run_id: str
@@ -265,6 +274,14 @@ class RunState(Payload):
     budget: Budget = Budget()
     usage: RunUsage = RunUsage()
     unlisted_approvals: int = 0
+    waiting_for: list[Outage] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _gather_outages(self) -> Self:
+        noted = [step.details.get("waiting_for") for step in reversed(self.steps) if not step.ended_at]
+        by_model = {outage["model"]: outage for outage in noted if outage and self.is_open}
+        self.waiting_for = [Outage.model_validate(outage) for outage in by_model.values()]
+        return self
 
     @property
     def is_open(self) -> bool:

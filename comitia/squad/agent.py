@@ -57,6 +57,13 @@ def _adapter(is_list: bool) -> TypeAdapter[Any]:
     return TypeAdapter(_Several if is_list else Namespace)
 
 
+def _cache_lifetime(value: Any) -> Any:
+    try:
+        return value if value == "1h" else value == "5m" or TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        raise ValueError("Write true for five minutes, 1h for an hour, or false.") from None
+
+
 class Recall(Definition):
     """How an agent's memory is searched.
 
@@ -67,6 +74,18 @@ class Recall(Definition):
 
     tokens: int = Field(default=1500, ge=100, le=50_000)
     rewrite: bool = False
+
+
+class RequestSettings(Definition):
+    """Settings of the Messages API that go with each of an agent's requests.
+
+    Attributes:
+        inference_geo: Where the model runs; by default, wherever the workspace says. `us` costs a tenth more.
+        service_tier: With `standard_only`, priority capacity is never used.
+    """
+
+    inference_geo: Literal["global", "us"] | None = None
+    service_tier: Literal["auto", "standard_only"] | None = None
 
 
 # Marks a field that changes no request, as in `Annotated[int, NOT_SENT]`, so that a resume can reuse calls
@@ -95,7 +114,8 @@ class AgentOptions(TypedDict, total=False):
     remember: bool | str | From
     files: bool | None
     web_search: int
-    cache: bool
+    cache: bool | Literal["1h"]
+    request: RequestSettings
     max_tokens: int | None
     max_turns: int
     compact_at: int | None
@@ -121,7 +141,7 @@ class Agent(Definition, Member):
         files: Whether the agent is shown the run's files. By default it is, except inside an `each`
             and as a delegate.
         web_search: How many of Claude's own web searches one call may make.
-        cache: Use prompt caching.
+        cache: Use prompt caching, for five minutes or with `1h` for an hour.
         max_tokens: The most that one reply may hold, thinking included. By default it follows `effort`.
         max_turns: The most calls that one step may make.
         compact_at: The size in tokens at which the conversation is summarised; by default 80% of the
@@ -129,6 +149,7 @@ class Agent(Definition, Member):
         budget: Caps on each step of this agent, inside the run's budget.
         allowed_domains: The only sites that its web searches may find, with their subdomains.
         blocked_domains: Sites that its web searches never find.
+        request: Settings for the API, such as `inference_geo`.
     """
 
     positional = ("name", "instructions")
@@ -150,13 +171,14 @@ class Agent(Definition, Member):
     ] = False
     files: bool | None = None
     web_search: int = Field(0, ge=0, le=50, strict=True)
-    cache: bool = True
+    cache: Annotated[bool | Literal["1h"], BeforeValidator(_cache_lifetime)] = True
     max_tokens: int | None = Field(None, gt=0, le=MAX_OUTPUT_TOKENS)
     max_turns: int = Field(25, gt=0, le=MAX_TURNS)
     compact_at: int | None = Field(None, ge=500)
     budget: Budget | None = None
     allowed_domains: tuple[Domain, ...] = Field((), max_length=MAX_FAN_OUT)
     blocked_domains: tuple[Domain, ...] = Field((), max_length=MAX_FAN_OUT)
+    request: RequestSettings = RequestSettings()
 
     if TYPE_CHECKING:
 

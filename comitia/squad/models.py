@@ -9,6 +9,9 @@ from comitia.squad.base import Definition
 Tier = Literal["fast", "standard", "premium"]
 TIERS: tuple[Tier, ...] = ("fast", "standard", "premium")
 
+# Anthropic's surcharge for inference in the United States alone.
+US_FACTOR = 1.1
+
 
 class Price(Definition):
     """A model's rates, in dollars per million tokens.
@@ -20,6 +23,7 @@ class Price(Definition):
         web_search: Dollars for one search.
         long_after: Input tokens above which every token of a request costs `long_factor` times more.
         context_window: How many tokens the model takes.
+        us_factor: How many times more tokens cost when the `inference_geo` is `us`; by default 1.1.
     """
 
     input: float = Field(ge=0)
@@ -31,6 +35,14 @@ class Price(Definition):
     long_after: int | None = Field(default=None, gt=0)
     long_factor: float = Field(default=1, ge=1)
     context_window: int = Field(default=200_000, gt=0)
+    us_factor: float | None = Field(default=None, ge=1)
+
+    def in_region(self, geo: str | None) -> "Price":
+        """Return the rates of a request that is served in a region."""
+        factor = (self.us_factor or US_FACTOR) if geo == "us" else 1
+        rates = self.model_dump(include={"input", "output", "cache_read", "cache_write", "cache_write_1h"})
+        raised = {name: rate * factor for name, rate in rates.items() if rate}
+        return self.model_copy(update={**raised, "us_factor": 1})
 
     def cost(
         self, *, input: int = 0, output: int = 0, read: int = 0, write: int = 0, write_1h: int = 0

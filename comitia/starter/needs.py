@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from comitia.errors import InputError
 from comitia.protocol.public import Action, Gate
+from comitia.settings import has_credentials
 from comitia.squad.loading.files import read_squad
 from comitia.store.records import reading, runs
 
@@ -16,13 +17,7 @@ Needs = Literal["nothing", "tools", "maybe models", "models"]
 
 def has_key() -> bool:
     """Tell whether the environment gives a credential, or a model client that has its own."""
-    return bool(
-        os.getenv("ANTHROPIC_API_KEY")
-        or os.getenv("ANTHROPIC_AUTH_TOKEN")
-        or os.getenv("ANTHROPIC_PROFILE")
-        or os.getenv("ANTHROPIC_FEDERATION_RULE_ID")
-        or os.getenv("COMITIA_MODEL_CLIENT")
-    )
+    return has_credentials() or bool(os.getenv("COMITIA_MODEL_CLIENT"))
 
 
 def require_key(remedy: str = "add --rehearse to walk the squad with placeholder replies") -> None:

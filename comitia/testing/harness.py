@@ -2,13 +2,14 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
 
 from anthropic import AsyncAnthropic
 from temporalio.client import Client as TemporalClient
 
+from comitia.claude.endpoints import OTHER_MODELS
 from comitia.protocol.public import Result
 from comitia.settings import Settings
 from comitia.squad.squad import Squad
@@ -37,6 +38,9 @@ class Harness:
         async with AsyncAnthropic(base_url=self.model.url, api_key="scripted") as model_client:
             temporal = await TemporalClient.connect(self.address)
             given = {"model_client": model_client, "task_queue": self.task_queue, **options}
+            if isinstance(listed := given["model_client"], Mapping):
+                # A model that is not listed must not reach the real API.
+                given["model_client"] = {OTHER_MODELS: model_client, **listed}
             async with serve(*squads, settings=self.settings, temporal=temporal, **given) as client:
                 yield client
 

@@ -36,5 +36,11 @@ def comitia(scripted_model: "ScriptedModel", temporal_address: str, tmp_path: Pa
     from comitia.testing.harness import Harness
 
     # Built without reading the environment, so that a test can never reach a real database or webhook.
-    settings = Settings.model_construct(home=tmp_path / "comitia-home", drain_timeout=0, heartbeat_timeout=15)
+    settings = Settings.model_construct(
+        home=tmp_path / "comitia-home",
+        drain_timeout=0,
+        heartbeat_timeout=15,
+        heartbeat_interval=0.5,
+        outage_wait=0,
+    )
     return Harness(scripted_model, temporal_address, settings)

@@ -75,6 +75,12 @@ def _check_settings(body: dict[str, Any], counting: bool) -> None:
     _require(counting or (type(body.get("max_tokens")) is int and body["max_tokens"] > 0), "max_tokens: < 1")
     for name in ("temperature", "top_p", "top_k", "output_format"):
         _require(name not in body, f"{name}: is not supported")
+    for name, values in {
+        "inference_geo": ("global", "us"),
+        "service_tier": ("auto", "standard_only"),
+    }.items():
+        _require(not counting or name not in body, f"{name}: is not accepted when counting tokens")
+        _require(body.get(name) in (None, *values), f"{name}: must be {' or '.join(values)}")
     _require("budget_tokens" not in (body.get("thinking") or {}), "thinking.budget_tokens: is not supported")
     choice = (body.get("tool_choice") or {}).get("type")
     _require(choice not in ("any", "tool"), "tool_choice: a tool cannot be forced")

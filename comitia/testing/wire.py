@@ -37,6 +37,7 @@ def compose(reply: Reply, prompt: BilledPrompt, bill: Bill) -> dict[str, Any]:
     counts = (
         {"server_tool_use": {"web_search_requests": searches, "web_fetch_requests": 0}} if searches else {}
     )
+    geo = prompt.body.get("inference_geo", "global")
     refusal = {
         "type": "refusal",
         "category": None,
@@ -52,7 +53,7 @@ def compose(reply: Reply, prompt: BilledPrompt, bill: Bill) -> dict[str, Any]:
         "stop_reason": stop_reason,
         "stop_sequence": None,
         "stop_details": refusal if stop_reason == "refusal" else None,
-        "usage": bill.usage(min(length, limit), {**counts, **reply.usage}),
+        "usage": bill.usage(min(length, limit), {"inference_geo": geo, **counts, **reply.usage}),
     }
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 import anthropic
 from temporalio.service import RPCError
 
+from comitia.claude.endpoints import Endpoints
 from comitia.claude.errors import failure_from
 from comitia.claude.prices import price_of
 from comitia.errors import ComitiaError, InputError, UnavailableError, needs_extra
@@ -21,10 +22,8 @@ from comitia.squad.squad import Squad
 from comitia.stack import running_server
 from comitia.stack.dev_server import SEARCH_ATTRIBUTES
 from comitia.starter.connection import Connection, explained, is_embedded
-from comitia.starter.needs import has_key
 from comitia.store.database import Store
 from comitia.telemetry import tracing
-from comitia.worker.model_client import chosen_model_client
 from comitia.worker.plugin import has_search_attributes
 
 Verdict = Literal["ok", "warning", "failed", "skipped"]
@@ -143,17 +142,26 @@ class _Doctor:
         )
 
     async def model(self) -> Diagnosis:
-        client = chosen_model_client(self._settings)
-        if client is None and not has_key():
+        endpoints = Endpoints(self._settings)
+        self._cleanup.push_async_callback(endpoints.close)
+        usual = self._settings.model or self._settings.model_standard
+        models = dict.fromkeys([usual, *endpoints.listed_models])
+        found = [await self._endpoint(endpoints, model) for model in models]
+        worst = max((verdict for verdict, _ in found), key=("ok", "warning", "failed").index)
+        return worst, "\n".join(message for _, message in found)
+
+    async def _endpoint(self, endpoints: Endpoints, model: str) -> Diagnosis:
+        if not endpoints.can_call(model):
+            if endpoints.listed_models:
+                return "warning", f"There is no key, so {model} cannot be called. Set ANTHROPIC_API_KEY."
             return "failed", "There is no key, so only rehearsals can run. Set ANTHROPIC_API_KEY."
         try:
-            client = client or await self._cleanup.enter_async_context(anthropic.AsyncAnthropic())
+            client = endpoints.client_for(model)
         except anthropic.AnthropicError as error:
             return "failed", f"The credentials cannot be read: {error} Check the ANTHROPIC_* variables."
-        model = self._settings.model or self._settings.model_standard
         try:
             # Counting is free, and proves the key and the model's name together.
-            await client.with_options(max_retries=0).messages.count_tokens(
+            await client.messages.count_tokens(
                 model=model, messages=[{"role": "user", "content": "Hello"}], timeout=_SECONDS
             )
         except (anthropic.APIConnectionError, anthropic.AuthenticationError) as error:
@@ -161,9 +169,10 @@ class _Doctor:
         except anthropic.PermissionDeniedError as error:
             return "failed", f"{failure_from(error, client).message} Check what the key may use."
         except Exception as error:
+            remedy = "" if model in endpoints.listed_models else ", and set COMITIA_MODEL_STANDARD if not"
             return "warning", (
                 f"Tokens could not be counted, so nothing is proved: {failure_from(error, client).message} "
-                f"Check that this account has '{model}', and set COMITIA_MODEL_STANDARD if not."
+                f"Check that this account has '{model}'{remedy}."
             )
         return "ok", f"The credentials work for {model}"
 

@@ -17,10 +17,11 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from comitia.activities.heartbeats import QUICKEST_INTERVAL, Heartbeats
 from comitia.activities.memory.access import warm_memory
-from comitia.activities.registration import HEARTBEAT_SECONDS
 from comitia.activities.registry import activities_for
 from comitia.activities.services import Services, log
+from comitia.claude.endpoints import Endpoints
 from comitia.errors import needs_extra
 from comitia.lazy_exports import exports_of
 from comitia.protocol.identity import with_store, workers_on
@@ -31,11 +32,11 @@ from comitia.squad.checks.soundness import needed_extras, require_sound
 from comitia.squad.code import Code
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import Deps
+from comitia.stack import running_server
 from comitia.stack.dev_server import SEARCH_ATTRIBUTES
 from comitia.store.database import Store
 from comitia.telemetry import tracing
 from comitia.telemetry.metrics import serving_metrics
-from comitia.worker.model_client import chosen_model_client
 from comitia.workflows.registry import WORKFLOWS
 
 
@@ -46,7 +47,8 @@ class ComitiaPlugin(SimplePlugin):
         squads: Served by name, with their tools.
         tools: Further tools, tool sets and output models that a run's own definition may name.
         deps: For tools that came with no `@deps` function of their own.
-        model_client: An async Anthropic client of any kind, such as Bedrock's or Vertex's.
+        model_client: An async Anthropic client of any kind, such as Bedrock's or Vertex's. Or a map from
+            model ids to clients or to servers' URLs, in which `*` stands for every other model.
     """
 
     def __init__(
@@ -70,10 +72,8 @@ class ComitiaPlugin(SimplePlugin):
         """What the activities share. It is made at first use, so a client or a replayer opens no store."""
         if self._services is None:
             settings = self._settings or Settings.load()
-            model_client = chosen_model_client(settings, self._model_client)
-            services = Services(
-                settings, self._store or Store(settings), self._squads, self._code, model_client
-            )
+            endpoints = Endpoints(settings, self._model_client)
+            services = Services(settings, self._store or Store(settings), self._squads, self._code, endpoints)
             if self._store is None:
                 services.cleanup.push_async_callback(asyncio.to_thread, services.store.close)
             for squad in self._squads:
@@ -90,8 +90,6 @@ class ComitiaPlugin(SimplePlugin):
         """Add the workflows and activities, and name the store in the worker's identity."""
         config = super().configure_worker(config)
         config["activities"] = [*(config.get("activities") or ()), *activities_for(self.services)]
-        # A cancellation arrives with the answer to a heartbeat.
-        config["max_heartbeat_throttle_interval"] = timedelta(seconds=HEARTBEAT_SECONDS)
         identity = config.get("identity") or config["client"].identity
         config["identity"] = with_store(identity, self.services.store.id)
         return config
@@ -100,6 +98,8 @@ class ComitiaPlugin(SimplePlugin):
         """Make everything ready before the worker polls."""
         async with self.running():
             self.services.is_searchable = await has_search_attributes(worker.client)
+            settings = self.services.settings
+            self.services.heartbeats = Heartbeats.of(settings, is_embedded=_beats_freely(worker, settings))
             await _warn_of_other_stores(worker, self.services.store)
             await next(worker)
 
@@ -138,6 +138,16 @@ def _passing_comitia_through(runner: WorkflowRunner | None) -> WorkflowRunner:
         if module in sys.modules:
             setattr(package, name, getattr(package, name))
     return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("comitia"))
+
+
+def _beats_freely(worker: Worker, settings: Settings) -> bool:
+    """Tell whether a worker is on the embedded server, and the SDK will not hold its heartbeats back."""
+    server, throttle = (
+        running_server(settings.home),
+        worker.config(active_config=True)["max_heartbeat_throttle_interval"],
+    )
+    address = worker.client.service_client.config.target_host.replace("localhost:", "127.0.0.1:")
+    return server is not None and server.address == address and throttle <= QUICKEST_INTERVAL
 
 
 async def _warn_of_other_stores(worker: Worker, store: Store) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from temporalio.client import Client as TemporalClient
 from temporalio.worker import Worker
 
+from comitia.activities.heartbeats import QUICKEST_INTERVAL
 from comitia.protocol.payload import digest
 from comitia.protocol.public import DEFAULT_TASK_QUEUE
 from comitia.settings import Settings
@@ -69,6 +70,8 @@ async def working(
             max_cached_workflows=settings.cached_runs,
             # How long a run waits for a dead worker before another takes it.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            # The activities keep their own pace, which the SDK would slow to nearly the whole timeout.
+            max_heartbeat_throttle_interval=QUICKEST_INTERVAL,
             graceful_shutdown_timeout=timedelta(seconds=settings.drain_timeout),
             max_eager_activity_reservations_per_workflow_task=10,
         )

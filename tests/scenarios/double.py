@@ -6,6 +6,7 @@ import math
 import random
 import re
 import threading
+import time
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -41,6 +42,7 @@ class RandomModel:
         self._attempts = Counter()
         self._lock = threading.Lock()
         self._seen = []
+        self._back_at = None
         self.unread = set()
 
     def __call__(self, request):
@@ -61,6 +63,7 @@ class RandomModel:
         self._seen.append((call, request))
         overloaded_from = self._traits.get(request.agent, {}).get("overloaded_from_turn", math.inf)
         is_overloaded = turn >= overloaded_from and call.model != FALLBACK
+        is_overloaded |= self._is_down()
         if is_overloaded or luck.random() < self.temper.faults:
             fault = _OVERLOADED if is_overloaded else luck.choice(self._faults)
             call.fault = str(getattr(fault, "status", type(fault).__name__))
@@ -71,6 +74,13 @@ class RandomModel:
         counted = tokens_in(request.body) if self.temper.counts_oddly else None
         reply = _reply(rng, request, call.word)
         return replace(reply, output_tokens=length, input_tokens=counted, delay=self.delay)
+
+    def _is_down(self):
+        first, seconds = self.temper.outage or (math.inf, 0)
+        if len(self._seen) < first:
+            return False
+        self._back_at = self._back_at or time.monotonic() + seconds
+        return time.monotonic() < self._back_at
 
     def calls(self):
         """Return every request so far, with what the double has billed for it."""

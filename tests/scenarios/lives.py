@@ -72,12 +72,14 @@ class Temper:
         is_greedy: Every reply uses all of its `max_tokens`.
         counts_oddly: Hashes are dense in tokens, and the fallback model counts 35% more.
         refusals: The chance that people say no at a gate.
+        outage: The request at which every model goes down, and for how many seconds. Runs wait it out.
     """
 
     faults: float = 0
     is_greedy: bool = False
     counts_oddly: bool = False
     refusals: float = 0
+    outage: tuple[int, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,15 @@ def draw_life(seed):
     life = Life(seed, name, tree, budget, (Chapter(mishaps=_mishaps(rng, leaning)),), temper, settings)
     for _ in range(rng.choice(leaning.resumes)):
         life = replace(life, chapters=(*life.chapters, _resume(rng, leaning, life)))
-    return life
+    return _with_outage(rng, life) if rng.random() < 0.2 else life
+
+
+def _with_outage(rng, life):
+    # A model that stays overloaded would keep each of its steps waiting for the fallback.
+    if any("overloaded_from_turn" in node.traits for node in life.tree.walk()):
+        return life
+    temper = replace(life.temper, outage=(rng.randint(1, 5), round(rng.uniform(0.5, 4), 1)))
+    return replace(life, temper=temper, settings=life.settings | {"outage_wait": 600})
 
 
 def draw_budget(rng, size=1):

@@ -28,7 +28,9 @@ class Ground:
     async def opened(self):
         with TemporaryDirectory(ignore_cleanup_errors=True) as home:
             # Built without the environment, so that no life can reach a real database or webhook.
-            self.settings = Settings.model_construct(home=Path(home), heartbeat_timeout=30)
+            self.settings = Settings.model_construct(
+                home=Path(home), heartbeat_timeout=30, heartbeat_interval=0.5, outage_wait=0
+            )
             async with connect(settings=self.settings, temporal=self.temporal) as self.client:
                 yield self
 
@@ -67,6 +69,7 @@ class World:
             plugins=[plugin],
             max_concurrent_activities=self._settings.max_activities,
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            max_heartbeat_throttle_interval=timedelta(seconds=0.5),
             # Many workers share one interpreter, so a pause in one workflow task is no deadlock.
             debug_mode=True,
         )

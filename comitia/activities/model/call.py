@@ -7,6 +7,7 @@ from datetime import timedelta
 from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
+from comitia.activities.model import outages
 from comitia.activities.model.live_text import live_text
 from comitia.activities.model.reading import read_reply, record_refusal
 from comitia.activities.registration import implements
@@ -62,7 +63,12 @@ async def prepare(services: Services, call: ModelCall) -> ApiCall:
         await services.store.read(sources.read, call.run.lineage, refs) if refs else [] for refs in behind
     ]
     conversation = conversation_for(call, earlier, values, prompt, pages)
-    given = (call, conversation, lambda: services.model_client, services.store.artifacts.get)
+    given = (
+        call,
+        conversation,
+        lambda: services.endpoints.client_for(call.model),
+        services.store.artifacts.get,
+    )
     if call.rehearse:
         passages = await services.store.read(
             prompt_data.latest_passages, call.run.lineage, conversation.messages
@@ -82,13 +88,17 @@ def begin(db: Connection, api: ApiCall) -> AttemptStart:
     earlier = ledger.attempts_of(db, call.run.run_id, call.id)
     if recorded := ledger.find_reply(db, call.run, call.id):
         return AttemptStart(earlier, recorded)
-    if len(earlier) >= call.attempt_limit or any(usage.tokens for usage in earlier[call.attempts :]):
+    is_spent = outages.used_attempts(call, earlier) >= call.attempt_limit
+    if is_spent or any(usage.tokens for usage in earlier[call.attempts :]):
         return AttemptStart(earlier)
     bound = api.input_bound()
     if bound and bound.tokens > call.input_bound:
         return AttemptStart(earlier, bound=bound)
     content.put_messages(db, call.run, api.conversation.new)
     ownership.require_open(db, call.run)
+    if (standing := outages.standing_attempts(call, earlier)) != earlier:
+        ledger.drop_attempt(db, call, len(earlier))
+        earlier = standing
     ledger.begin_attempt(db, call, len(earlier) + 1, api.worst_case())
     return AttemptStart(earlier, number=len(earlier) + 1)
 
@@ -96,20 +106,38 @@ def begin(db: Connection, api: ApiCall) -> AttemptStart:
 @implements(CALL_MODEL, writes_records=True, open_attempt=ledger.open_attempt)
 async def call_model(services: Services, call: ModelCall) -> Spend:
     """Return the call's reply: the recorded one, or a new one."""
+    backoff = outages.backoff_for(services, call)
+    if call.waiting_since and backoff.pause:
+        return await outages.wait_or_report(services, call, backoff)
     api = await prepare(services, call)
     body = await api.body()
     start = await services.write_patiently(begin, api)
     if start.number is None:
         return await spend_without_sending(services, api, start)
+    if (sent := backoff.take_turn()) is None:
+        unsent = f"Not sent, because other calls had just failed with: {backoff.reason}"
+        await asyncio.shield(
+            services.write_patiently(
+                ledger.fail_attempt, call, start.number, Usage(), unsent, estimated=False
+            )
+        )
+        return await outages.wait_or_report(services, call, backoff)
+    api.attempt.on_start = lambda: backoff.note_answer(sent)
     try:
         async with live_text(services, call) as on_text:
             completion = await api.complete(body, on_text)
     except AttemptFailedError as failure:
-        await charge_failure(services, call, start.number, failure)
-        raise _error_for(call, start.number, failure) from None
+        if failure.is_outage:
+            backoff.note_failure(sent, call.id, failure)
+        await charge_failure(services, call.served_in(api.attempt.geo), start.number, failure)
+        if failure.is_outage and call.outage_wait:
+            return await outages.wait_or_report(services, call, backoff)
+        raise _error_for(call, outages.used_attempts(call, start.earlier) + 1, failure) from None
     except asyncio.CancelledError:
         cancelled = AttemptFailedError("Cancelled.", api.attempt.used_so_far())
-        await asyncio.shield(charge_failure(services, call, start.number, cancelled))
+        await asyncio.shield(
+            charge_failure(services, call.served_in(api.attempt.geo), start.number, cancelled)
+        )
         raise
     # It is paid for now, so not even a cancellation may lose it.
     return await asyncio.shield(record_completion(services, api, start.number, completion))
@@ -121,10 +149,10 @@ async def spend_without_sending(services: Services, api: ApiCall, start: Attempt
     spend.bound = start.bound
     if start.recorded:
         spend.reply = await _recorded_reply(services, api, start.recorded)
-    elif spend.attempts >= call.attempt_limit:
+    elif (used := outages.used_attempts(call, start.earlier)) >= call.attempt_limit:
         raise fault(
             Fault.MODEL_UNAVAILABLE,
-            f"{call.model} gave no reply in {spend.attempts} attempts. Resume the run.",
+            f"{call.model} gave no reply in {used} attempts. Resume the run.",
         )
     return spend
 
@@ -149,12 +177,15 @@ def _error_for(call: ModelCall, number: int, failure: AttemptFailedError) -> App
         return fault(
             Fault.MODEL_UNAVAILABLE, f"{call.model} failed {number} times, last with: {failure.message}"
         )
-    wait = timedelta(seconds=failure.wait) if failure.wait else None
+    # Temporal's own backoff begins anew with each reservation, and counts the tries during an outage.
+    seconds = failure.wait or (call.outage_wait and min(2 ** (number - 2), 30))
+    wait = timedelta(seconds=seconds) if seconds else None
     return ApplicationError(failure.message, type=Fault.MODEL_UNAVAILABLE.value, next_retry_delay=wait)
 
 
 async def record_completion(services: Services, api: ApiCall, number: int, completion: Completion) -> Spend:
     """Store a reply and settle its attempt, in one transaction."""
+    api.call = api.call.served_in(completion.geo)
     call, conversation = api.call, api.conversation
     message = StoredMessage(conversation.messages[-1].hash, "assistant", completion.content)
     usage = api.priced(completion.usage)
@@ -215,7 +246,16 @@ async def estimate_call(services: Services, call: ModelCall) -> Estimate:
     recorded = await services.store.read(ledger.find_reply, call.run, call.id)
     if recorded and recorded.run_id != call.run.run_id:
         return Estimate(reply=await _recorded_reply(services, api, recorded))
-    return await api.count_tokens()
+    backoff = outages.backoff_for(services, call, "count_tokens")
+    if (sent := backoff.take_turn()) is not None:
+        try:
+            estimate = await api.count_tokens()
+        except AttemptFailedError as failure:
+            backoff.note_failure(sent, call.id, failure)
+        else:
+            backoff.note_answer(sent)
+            return estimate
+    return Estimate(outage=outages.report_of(call, backoff))
 
 
 @implements(READ_SPEND)

@@ -25,7 +25,7 @@ from comitia.squad.agent import Agent
 from comitia.squad.budget import DEFAULT_CAPS, Budget
 from comitia.squad.checks.soundness import require_sound
 from comitia.squad.loading.files import read_squad
-from comitia.squad.models import Price
+from comitia.squad.models import US_FACTOR, Price
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import api_name
 from comitia.store import ownership
@@ -62,7 +62,8 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
     manifest.model = request.model or manifest.model or services.settings.model
     manifest.prices = await _prices(services, squad, manifest)
     manifest.history_events = services.settings.history_events
-    manifest.heartbeat_timeout = services.settings.heartbeat_timeout
+    manifest.heartbeat_timeout = services.heartbeats.timeout
+    manifest.outage_wait = manifest.mode.real_or(services.settings.outage_wait, in_rehearsal=0)
     manifest.is_paced = True
     manifest.searchable = services.is_searchable
     await _describe_code(services, squad, manifest)
@@ -203,6 +204,10 @@ async def _prices(services: Services, squad: Squad, manifest: Manifest) -> dict[
     for agent in squad.agents.values():
         is_capped = manifest.budget.usd is not None or bool(agent.budget and agent.budget.usd is not None)
         users |= {model: is_capped or users.get(model, False) for model in _models_of(agent, manifest)}
+    if not manifest.rehearse:
+        services.endpoints.require_keys(
+            [m for agent in squad.agents.values() for m in _models_of(agent, manifest)]
+        )
     overrides = services.settings.prices | squad.prices
     prices = await asyncio.to_thread(lambda: {model: price_of(model, overrides) for model in users})
     unpriced = [model for model, price in prices.items() if price is None and users[model]]
@@ -216,7 +221,11 @@ async def _prices(services: Services, squad: Squad, manifest: Manifest) -> dict[
             "million tokens with --price INPUT,OUTPUT, the squad's 'prices' or COMITIA_PRICES; "
             "or cap tokens instead.",
         )
-    return {model: price for model, price in prices.items() if price}
+    return {
+        model: price.model_copy(update={"us_factor": price.us_factor or US_FACTOR})
+        for model, price in prices.items()
+        if price
+    }
 
 
 async def _describe_code(services: Services, squad: Squad, manifest: Manifest) -> None:

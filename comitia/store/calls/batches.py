@@ -101,9 +101,24 @@ def end_request(db: Connection, request: BatchRequest, failure: Failure | None =
     return bool(db.execute(update(batch_requests).where(_is(request), _requests.is_open), ending).rowcount)
 
 
+def requeue(db: Connection, request: BatchRequest) -> None:
+    """Keep an attempt for the next batch, because the API could not take it up in this one."""
+    db.execute(update(batch_requests).where(_is(request), _requests.is_open), {"batch_id": None})
+
+
+def some_call(db: Connection, batch: Batch) -> ModelCall | None:
+    """Return one of a batch's unanswered calls. They all have the same model."""
+    query = select(_requests.call).where(_requests.batch_id == batch.batch_id, _requests.is_open)
+    call = db.scalar(query.limit(1))
+    return None if call is None else ModelCall.model_validate(call)
+
+
 def end(db: Connection, batch: Batch) -> None:
     """Close a batch whose requests have all ended."""
-    db.execute(update(batches).where(batches.c.batch_id == batch.batch_id).values(ended_at=datetime.now(UTC)))
+    mine = batches.c.batch_id == batch.batch_id
+    # One that the API never had is of no use later, and an outage would leave many.
+    db.execute(batches.delete().where(mine, batches.c.provider_id.is_(None)))
+    db.execute(update(batches).where(mine).values(ended_at=datetime.now(UTC)))
 
 
 def open_batches(db: Connection, lineage: str) -> list[Batch]:

@@ -116,6 +116,19 @@ def begin_attempt(db: Connection, call: ModelCall, number: int, charge: Usage) -
     db.execute(_INSERT, row)
 
 
+def drop_attempt(db: Connection, call: ModelCall, number: int) -> None:
+    """Remove an attempt that failed and cost nothing, so that the next can take its row."""
+    query = calls.delete().where(*_OF_CALL, calls.c.attempt == number, calls.c.state == "failed")
+    db.execute(query, {"run": call.run.run_id, "call": call.id})
+
+
+def began_at(db: Connection, call: ModelCall, number: int) -> datetime:
+    """Return when an attempt was entered."""
+    query = select(calls.c.started_at).where(*_OF_CALL, calls.c.attempt == number)
+    began: datetime = db.execute(query, {"run": call.run.run_id, "call": call.id}).scalar_one()
+    return began
+
+
 def fail_attempt(
     db: Connection, call: ModelCall, number: int, usage: Usage, error: str, *, estimated: bool
 ) -> None:

@@ -10,11 +10,12 @@ from datetime import timedelta
 from temporalio import workflow
 
 from comitia.protocol.batches import ADVANCE_BATCHES, QUEUE_CALLS, BatchedCalls, BatchProgress, BatchRound
-from comitia.protocol.calls import ModelCall, Spend
+from comitia.protocol.calls import ModelCall, OutageReport, Spend
 from comitia.protocol.data import PAGE_BYTES
 from comitia.protocol.failures import Fault
-from comitia.protocol.public import Failure
+from comitia.protocol.public import Failure, Outage
 from comitia.squad.patterns import Each
+from comitia.workflows.agent.outages import show_outage
 from comitia.workflows.engine.run import Run
 from comitia.workflows.engine.runtime import ActivityPolicy
 from comitia.workflows.engine.stops import StepFailedError
@@ -125,9 +126,18 @@ class _BatchPool:
         await run.proceed()
         progress = await _advance(run)
         self.next_round = workflow.now() + timedelta(seconds=progress.wait)
+        self._show(run, progress.outage)
         if progress.ended != self.ended:
             await self._ask_after(run, list(self.queued.values()))
             self.ended = progress.ended
+
+    def _show(self, run: Run, report: OutageReport | None) -> None:
+        """Note an outage on the first step that it holds up, and on no other."""
+        outage = Outage(model=report.model, reason=report.reason) if report else None
+        for call in self.queued.values():
+            is_first = outage is not None and call.model == outage.model
+            show_outage(run, call.path, outage if is_first else None)
+            outage = None if is_first else outage
 
     async def _ask_after(self, run: Run, calls: list[ModelCall]) -> None:
         for page in _pages(calls):

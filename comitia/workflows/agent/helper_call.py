@@ -6,7 +6,7 @@ from comitia.protocol.calls import Part, Prompt
 from comitia.protocol.manifest import Shape
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
-from comitia.squad.agent import Agent
+from comitia.squad.agent import Agent, AgentOptions
 from comitia.squad.models import Tier
 from comitia.squad.node import Node, Step
 from comitia.workflows.agent.model_call import UsageMeter
@@ -38,9 +38,10 @@ async def helper_call(
     Raises:
         StepFailedError: The model gave no usable reply.
     """
-    agent = Agent(
-        name, instructions, tier=tier, max_tokens=max_tokens, budget=payer[0].budget if payer else None
-    )
+    # What an agent may send only to one region must not go elsewhere to be summarised.
+    inherited: AgentOptions = {"budget": payer[0].budget, "request": payer[0].request} if payer else {}
+    own: AgentOptions = {"tier": tier, "max_tokens": max_tokens, **inherited}
+    agent = Agent(name, instructions, **own)
     prompt = Value(data=Prompt(instructions=instructions, shape=shape).compact())
 
     async def work(child: StepContext, _: Node) -> Outcome:

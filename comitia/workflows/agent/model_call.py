@@ -3,16 +3,19 @@
 import asyncio
 from datetime import timedelta
 
+from pydantic import Field
 from temporalio import workflow
 
 from comitia.protocol.calls import (
     CALL_MODEL,
     ESTIMATE_CALL,
+    OUTAGE_REPORT_SECONDS,
     READ_SPEND,
     Estimate,
     InputCount,
     ModelCall,
     ModelReply,
+    OutageReport,
     Spend,
     SpendQuery,
 )
@@ -21,6 +24,7 @@ from comitia.protocol.payload import Payload
 from comitia.protocol.usage import Usage
 from comitia.squad.budget import Budget
 from comitia.workflows.agent.batching import batched_spend
+from comitia.workflows.agent.outages import OutageStart, OutageWait
 from comitia.workflows.agent.prompt_cache import after_cache_write
 from comitia.workflows.engine.budget import affordable_tokens
 from comitia.workflows.engine.run import Run
@@ -48,6 +52,7 @@ class UsageMeter(Payload):
     call_spend: Spend = Spend()
     estimate: Estimate | None = None
     bound: InputCount | None = None
+    outage: OutageStart = Field(default_factory=OutageStart)
 
 
 async def get_reply(
@@ -64,12 +69,19 @@ async def get_reply(
     """
     if meter.call_id != call.id:
         meter.call_id, meter.call_spend, meter.estimate, meter.bound = call.id, Spend(), None, None
+        meter.outage = OutageStart()
     _require_price(call, own_budget)
     call, reply = call.model_copy(update={"checks_bound": True}), None
     async with after_cache_write(run, call):
-        while reply is None:
-            funded = _reclaim(run, call, meter) or await _fund(run, call, meter, own_budget, floor)
-            reply = funded if isinstance(funded, ModelReply) else await _send(run, funded, meter)
+        with OutageWait(run, call, meter.outage) as outage:
+            while reply is None:
+                call = await outage.next_try()
+                funded = _reclaim(run, call, meter) or await _fund(run, call, meter, own_budget, floor)
+                answer = await _send(run, funded, meter) if isinstance(funded, ModelCall) else funded
+                if isinstance(answer, OutageReport):
+                    await outage.pause(answer)
+                else:
+                    reply = answer
     meter.spent = meter.spent.plus(reply.reused or Usage())
     if reply.is_late:
         run.spending.settle(call, Usage(calls=1))
@@ -112,7 +124,7 @@ def _reclaim(run: Run, call: ModelCall, meter: UsageMeter) -> ModelCall | None:
 
 async def _fund(
     run: Run, call: ModelCall, meter: UsageMeter, own_budget: Budget | None, floor: int
-) -> ModelCall | ModelReply:
+) -> ModelCall | ModelReply | OutageReport:
     spending, is_patient = run.spending, True
     while True:
         await run.proceed()
@@ -135,8 +147,10 @@ async def _fund(
             await run.wait(lambda: not run.unclaimed_reservations, _RECLAIM_TIME)
             is_patient = bool(run.pacer.queue)
         elif room < call.max_tokens and meter.estimate is None and may_be_cheaper:
-            meter.estimate = await run.call(ESTIMATE_CALL, call)
-            meter.bound = meter.estimate.bound or meter.bound
+            estimate = await run.call(ESTIMATE_CALL, call)
+            if estimate.outage:
+                return estimate.outage
+            meter.estimate, meter.bound = estimate, estimate.bound or meter.bound
             run.progress += 1
         elif room >= min(floor, call.max_tokens):
             return call.model_copy(update={"max_tokens": room, "attempts": meter.call_spend.attempts})
@@ -165,11 +179,11 @@ async def _wait_for_room(run: Run, call: ModelCall, tokens: int) -> None:
     return None
 
 
-async def _send(run: Run, call: ModelCall, meter: UsageMeter) -> ModelReply | None:
+async def _send(run: Run, call: ModelCall, meter: UsageMeter) -> ModelReply | OutageReport | None:
     policy = ActivityPolicy(
         timeout=_LONGEST_CALL_SECONDS,
         heartbeat=run.manifest.heartbeat_timeout,
-        attempts=call.attempt_limit + _SPARE_ATTEMPTS,
+        attempts=call.attempt_limit + _SPARE_ATTEMPTS + (OUTAGE_REPORT_SECONDS if call.waiting_since else 0),
         fault=Fault.MODEL_UNAVAILABLE,
     )
     run.spending.reserve(call)
@@ -184,7 +198,7 @@ async def _send(run: Run, call: ModelCall, meter: UsageMeter) -> ModelReply | No
         _settle(run, call, meter, await run.call(READ_SPEND, query, even_if_stopped=True))
         raise
     _settle(run, call, meter, spend)
-    return spend.reply
+    return spend.reply or spend.outage
 
 
 def _settle(run: Run, call: ModelCall, meter: UsageMeter, spend: Spend) -> None:

@@ -16,6 +16,7 @@ from comitia.squad.models import Price
 from comitia.workflows.agent.conversation import DEFAULT_MAX_TOKENS, MAX_TOKENS_BY_EFFORT, Thread
 from comitia.workflows.agent.model_call import UsageMeter, get_reply
 from comitia.workflows.agent.model_choice import choose_model, fallback_model
+from comitia.workflows.agent.outages import longest_wait
 from comitia.workflows.agent.prompting import opening_parts, parts_guess, setup_guess, shares_input, text
 from comitia.workflows.agent.shown_files import admit_files, count_files
 from comitia.workflows.agent.tool_turn import PatternTool, answer_calls
@@ -168,6 +169,7 @@ class ModelLoop:
             sources=thread.sources,
             omits=thread.omits,
             rereads=bool(agent.web_search) and workflow.patched("searches-reread"),
+            outage_wait=longest_wait(run, has_fallback=fallback_model(self.step, agent) not in (None, model)),
         )
         return call.model_copy(update=self.step.mode.real_or({}, in_rehearsal=_REHEARSED))
 

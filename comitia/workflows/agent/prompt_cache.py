@@ -18,8 +18,8 @@ from comitia.workflows.engine.run import Run
 _LONG_BYTES = 8000
 # An entry is readable once the reply has begun. A workflow sees only its end, so it waits this long at most.
 _LONGEST_WAIT = timedelta(seconds=15)
-# A minute short of the cache's own five.
-_LIFETIME = timedelta(minutes=4)
+# A minute short of the cache's own.
+_LIFETIMES = {True: timedelta(minutes=4), "1h": timedelta(minutes=59)}
 
 
 @dataclass
@@ -60,7 +60,7 @@ async def after_cache_write(run: Run, call: ModelCall) -> AsyncIterator[None]:
         return
     entries = run.shared(_CacheEntries)
     now, known = workflow.now(), entries.get(prefix)
-    is_first = known is None or now - known.used_at > _LIFETIME
+    is_first = known is None or now - known.used_at > _LIFETIMES[call.cache]
     if is_first:
         entries[prefix] = _CacheEntry(now, now + _LONGEST_WAIT)
     entry = entries[prefix]

@@ -50,6 +50,13 @@ def test_each_service_is_pinned_checked_kept_and_on_loopback(name):
     assert ("depends_on" in service) == (name in ("worker", "dashboard"))
 
 
+@pytest.mark.parametrize("name", ["worker", "dashboard"])
+def test_models_credentials_and_the_public_address_pass_through(name):
+    models = [f"COMITIA_{field.upper()}" for field in Settings.model_fields if field.startswith("model")]
+    given = dict.fromkeys([*models, "COMITIA_PUBLIC_URL", "ANTHROPIC_AUTH_TOKEN"], "given")
+    assert given.items() <= services(**given)[name]["environment"].items()
+
+
 def test_every_setting_is_in_the_manual():
     manual = (ROOT / "docs" / "production.md").read_text()
     assert [name for name in Settings.model_fields if f"`COMITIA_{name.upper()}`" not in manual] == []

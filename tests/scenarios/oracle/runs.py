@@ -54,7 +54,7 @@ def _rightful_errors(evidence, end):
     is_struck = any(evidence.blows(run) for run in evidence.starts)
     causes = {
         "ModelRejected": "400" in faults,
-        "ModelUnavailable": faults - {"400"},
+        "ModelUnavailable": faults - {"400"} - ({"429", "529"} if evidence.life.temper.outage else set()),
         "ToolFailed": misconduct,
         "OutcomeUnknown": misconduct or is_struck,
         "Terminated": evidence.blows(end.run, "terminate", "reset"),

@@ -55,6 +55,7 @@ export function RunPage({ me, id, onDecided }) {
       <${Head} view=${view} me=${me} onChange=${loaded.reload} />
       ${state.rehearsal && html`<${Notice}>This is a rehearsal. Its replies are placeholders, no tool runs, and it costs nothing.<//>`}
       ${status === "pending" && html`<${Notice} tone="warn">No worker has picked this run up yet. It will begin when one does.<//>`}
+      ${state.waiting_for.map(({ model, reason, until }) => html`<${Notice} tone="warn">Waiting for ${model}${until && `, until ${clock(until)} at most`}. The run goes on when it is back. ${reason}<//>`)}
       ${state.error && html`<${ui.Failure} error=${state.error} />`}
       ${state.refused.slice(-3).map((refusal) => html`<${Notice} tone="warn">A signal (${refusal.signal}) was refused: ${refusal.reason}<//>`)}
       <${Spending} view=${view} />
