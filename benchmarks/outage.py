@@ -5,6 +5,7 @@ python -m benchmarks.outage [--runs 200] [--seconds 300]
 
 import argparse
 import asyncio
+import os
 import time
 from itertools import cycle, pairwise
 
@@ -33,9 +34,11 @@ async def main(count: int, seconds: float) -> None:
     with rig() as bench:
         bench.model.always("*", answer)
         bench.model.always("bystander", "Done.")
+        # No worker dies here, so it takes the default for a server of your own.
+        del os.environ["COMITIA_HEARTBEAT_TIMEOUT"]
         bench.worker(bench.write("outage.yaml", SQUAD), bench.write("other.yaml", OTHER))
         async with connect() as client:
-            runs = await asyncio.gather(*(client.start("outage", f"Task {n}") for n in range(count)))
+            runs = [await client.start("outage", f"Task {n}") for n in range(count)]
             await asyncio.sleep(seconds / 2)
             explained = sum([bool((await run.recorded_state()).waiting_for) for run in runs])
             began = time.monotonic()
