@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from comitia.protocol.manifest import Manifest
-from comitia.protocol.payload import Payload, digest
+from comitia.protocol.payload import Payload
 from comitia.protocol.public import Failure, Result, RunInput, Status
 from comitia.protocol.records import GateRecord, Nothing, Outcome, RunRef, RunRequest
 from comitia.protocol.values import SHOWN_BYTES, Value
@@ -77,11 +77,6 @@ class GateBackground(Payload):
     shown: Value
     earlier: GateRecord | None = None
     is_rejected: bool = False
-
-
-def gate_id_of(run_id: str, path: str) -> str:
-    """Name a gate. The run's id is in it so that a late signal cannot open the same gate of a resume."""
-    return digest(run_id, path)[:10]
 
 
 OPEN_RUN = Activity("comitia.open_run", OpenRequest, Manifest)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from comitia.protocol.payload import digest
+from comitia.protocol import keys
 
 RawBlock = dict[str, Any]
 
@@ -85,7 +85,7 @@ class StoredMessage:
     @cached_property
     def hash(self) -> str:
         """Names the whole conversation up to here."""
-        return digest(self.parent, self.role, self.content)
+        return keys.message_hash(self.parent, self.role, self.content)
 
     @property
     def blocks(self) -> list[Block]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
+from comitia.protocol import keys
 from comitia.protocol.files import Attachment
 from comitia.protocol.payload import Payload, digest, to_json
 
@@ -75,7 +76,7 @@ class Value(Payload):
         """A hash of the content."""
         if self.parts is not None:
             return digest({name: part.fingerprint for name, part in self.parts.items()}, "parts")
-        seen = self.ref or digest(self.data)
+        seen = self.ref or keys.value_ref(self.data)
         return digest(seen, self.unseen) if self.unseen else seen
 
     @property

@@ -1,6 +1,7 @@
 """What all nodes share, and how a node is read from and written as a squad file's data."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypedDict, Unpack
 
 from pydantic import (
@@ -128,6 +129,7 @@ class Node(Definition):
         return iter(())
 
     @classmethod
+    @cache
     def role_of(cls, field: str | int) -> ChildRole:
         """Return the role of a field's children. One that declares none is named after the field."""
         declared = (item for item in cls.model_fields[str(field)].metadata if isinstance(item, ChildRole))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from comitia.errors import ComitiaError, InputError, UnavailableError
+from comitia.protocol import keys
 from comitia.protocol.failures import Fault
 from comitia.protocol.memory import (
     INGEST_WORKFLOW,
@@ -17,7 +18,7 @@ from comitia.protocol.memory import (
     IngestionProgress,
     UploadedDocument,
 )
-from comitia.protocol.payload import digest, repaired
+from comitia.protocol.payload import repaired
 from comitia.protocol.public import StoredFile
 from comitia.protocol.wire import decode, encode
 from comitia.starter.client import Client
@@ -91,7 +92,7 @@ async def ingest(
         metadata=repaired(dict(metadata or {})),
         store=client.store.id,
     )
-    workflow_id = f"ingest-{digest(request.compact(), client.task_queue)[:12]}"
+    workflow_id = keys.ingestion_id(request.compact(), client.task_queue)
     with explained("start the ingestion"):
         await temporal.start_workflow(
             INGEST_WORKFLOW,

@@ -13,10 +13,11 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 
 from comitia.errors import ComitiaError, InputError
+from comitia.protocol import keys
 from comitia.protocol.comparing import COMPARE_WORKFLOW, Case, ComparisonInput, ComparisonProgress, Experiment
 from comitia.protocol.failures import Fault
 from comitia.protocol.judging import EVALUATE_WORKFLOW, EvaluationInput
-from comitia.protocol.payload import digest, repaired, to_json
+from comitia.protocol.payload import repaired, to_json
 from comitia.protocol.scores import Evaluation
 from comitia.protocol.wire import decode, encode
 from comitia.quality.comparison import Comparison, read_comparison
@@ -100,7 +101,7 @@ def _as_file(experiment: Experiment) -> str:
 
 def comparison_name(client: Client, experiment: Experiment) -> str:
     """Return the workflow id, which is the same whenever the same comparison is asked for."""
-    return f"compare-{digest(client.store.id, _as_file(experiment))[:16]}"
+    return keys.comparison_id(client.store.id, _as_file(experiment))
 
 
 @dataclass(frozen=True)

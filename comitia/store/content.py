@@ -6,8 +6,9 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, literal, select
 
 from comitia.errors import InputError, NotFoundError
+from comitia.protocol import keys
 from comitia.protocol.messages import StoredMessage
-from comitia.protocol.payload import digest, to_json
+from comitia.protocol.payload import to_json
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import INLINE_BYTES, MAX_VALUE_BYTES, PREVIEW_CHARACTERS, Value
 from comitia.store.database import insert_new
@@ -39,7 +40,7 @@ def pack(db: Connection, run: RunRef, data: Any, limit: int = INLINE_BYTES) -> V
         raise InputError(
             f"A value of {size:,} bytes is over the limit of {MAX_VALUE_BYTES:,}. Save it as a file."
         )
-    ref = digest(data)
+    ref = keys.value_ref(data)
     insert_new(db, blobs, {"lineage": run.lineage, "hash": ref, "trace_id": run.trace_id, "data": text})
     return Value(ref=ref, bytes=size, preview=(data if isinstance(data, str) else text)[:PREVIEW_CHARACTERS])
 

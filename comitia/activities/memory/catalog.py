@@ -18,6 +18,7 @@ from comitia.activities.registration import implements
 from comitia.activities.services import Services
 from comitia.errors import NotFoundError
 from comitia.protocol import catalog as protocol
+from comitia.protocol import keys
 from comitia.protocol.catalog import (
     Candidate,
     CatalogFlow,
@@ -28,7 +29,6 @@ from comitia.protocol.catalog import (
     SimilarEntries,
 )
 from comitia.protocol.manifest import Manifest
-from comitia.protocol.payload import digest
 from comitia.protocol.records import Nothing
 from comitia.store.learning import catalog, catalog_writing
 
@@ -77,7 +77,7 @@ async def _shortlist(services: Services, query: ShortlistQuery) -> Shortlist:
     }
     flows |= {flow.name: held.get(flow.name, flow) for flow in declared}
     flows = {name: flow for name, flow in flows.items() if getattr(flow, "status", None) != "retired"}
-    index = f"catalog/{digest(squad, scope, query.executors, [flow.name for flow in declared])}"
+    index = keys.catalog_index(squad, scope, query.executors, [flow.name for flow in declared])
     warnings: list[str] = []
 
     def search(memory: "Memory") -> tuple[list[str], list["Document"]]:

@@ -11,9 +11,9 @@ from comitia.claude.conversation import Conversation
 from comitia.claude.replies import answer_of, notes_of, sources_of
 from comitia.claude.reply_json import parse_json
 from comitia.claude.token_bounds import replied_bound, searched_bound, size_after_searches
+from comitia.protocol import keys
 from comitia.protocol.calls import ModelCall, ModelReply, ToolUse
 from comitia.protocol.messages import StoredMessage, ToolUseBlock
-from comitia.protocol.payload import digest
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import INLINE_TOOL_BYTES
 from comitia.store import content, sources
@@ -23,7 +23,7 @@ from comitia.store.calls.ledger import RecordedReply
 def record_refusal(db: Connection, run: RunRef, reply: StoredMessage, reason: str | None) -> None:
     """Keep why a model refused beside its reply, which must stay as the API can take it back."""
     if reason:
-        content.put_blob(db, run, digest(reply.hash, "refusal"), reason)
+        content.put_blob(db, run, keys.refusal_reason(reply.hash), reason)
 
 
 async def read_reply(
@@ -47,7 +47,7 @@ async def read_reply(
     if model and call.checks_bound and recorded.usage.prompt_tokens:
         reply.counted = searched_bound(replied_bound(model, message, recorded.usage), size)
     if recorded.stop_reason == "refusal":
-        key = digest(message.hash, "refusal")
+        key = keys.refusal_reason(message.hash)
         reply.refusal = await services.store.read(content.find_blob, call.run.lineage, key)
     for block in message.blocks:
         if isinstance(block, ToolUseBlock) and not block.is_server:

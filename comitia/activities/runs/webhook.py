@@ -15,9 +15,10 @@ from temporalio.exceptions import ApplicationError
 
 from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
+from comitia.protocol.keys import webhook_id
 from comitia.protocol.manifest import Hook, Manifest
 from comitia.protocol.operations import SEND_WEBHOOK, WEBHOOK_WORKFLOW, Delivery
-from comitia.protocol.payload import digest, to_json
+from comitia.protocol.payload import to_json
 from comitia.protocol.records import Nothing
 from comitia.protocol.values import SHOWN_BYTES
 from comitia.squad.squad import Squad
@@ -81,7 +82,7 @@ async def send_webhook(services: Services, delivery: Delivery) -> Nothing:
     if (event := await services.store.read(_event, delivery)) is None:
         return Nothing()
     body, now = to_json(event).encode(), int(time.time())
-    message_id = f"msg_{digest(delivery.run.run_id, delivery.event, delivery.approval_id)}"
+    message_id = webhook_id(delivery.run.run_id, delivery.event, delivery.approval_id)
     headers = {
         "content-type": "application/json",
         "webhook-id": message_id,

@@ -13,9 +13,10 @@ from comitia.activities.tools.execution import Execution, error_result
 from comitia.activities.tools.run_files import RunFiles
 from comitia.errors import did_you_mean
 from comitia.formats.placeholders import placeholder
+from comitia.protocol import keys
 from comitia.protocol.calls import CALL_TOOL, EarlierExecution, ToolRequest, ToolResult, outcome_unknown
 from comitia.protocol.failures import Fault, fault
-from comitia.protocol.payload import repaired, unordered_digest
+from comitia.protocol.payload import repaired
 from comitia.protocol.values import Value
 from comitia.squad.tools.tool import Tool, ToolContext, tool_threads
 from comitia.squad.typed.adapter import explain
@@ -106,7 +107,7 @@ def _idempotency_key(db: Connection, call: ToolRequest, arguments: Any) -> str:
     if call.approved or not call.site:
         # The attempt that asked for the approval has claimed the act, under the arguments as first given.
         return acts.held_by(db, call.key) or call.key
-    return acts.claim(db, call, unordered_digest(call.site, call.tool, arguments))
+    return acts.claim(db, call, keys.act_signature(call.site, call.tool, arguments))
 
 
 def _settled(tool: Tool[..., Any], call: ToolRequest, earlier: ToolCallRecord | None) -> ToolResult | None:

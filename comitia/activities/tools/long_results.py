@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from comitia.activities.registration import implements
 from comitia.activities.services import Services
 from comitia.activities.tools.attachments import BYTES_PER_TOKEN
+from comitia.protocol import keys
 from comitia.protocol.calls import READ_RESULT, READ_RESULT_TOOL, ReadRequest, ToolResult
 from comitia.protocol.payload import digest
 from comitia.protocol.records import RunRef
@@ -25,7 +26,7 @@ def first_page(db: Connection, run: RunRef, text: str, tokens: int) -> str:
     whole = content.pack(db, run, text, 0)
     name = digest(whole.ref, tokens)[:12]
     # A key of its own kind, so that a model can read nothing but a result that was cut for one.
-    content.put_blob(db, run, _key(name), {"text": whole.compact(), "tokens": tokens})
+    content.put_blob(db, run, keys.long_result(name), {"text": whole.compact(), "tokens": tokens})
     return _page(name, text, 0, tokens)
 
 
@@ -47,7 +48,7 @@ class _UnanswerableError(Exception):
 def _asked_page(db: Connection, run: RunRef, arguments: Any) -> str:
     given = arguments if isinstance(arguments, dict) else {}
     name, start, wanted = str(given.get("id")), str(given.get("start") or 0), str(given.get("find") or "")
-    if not (kept := content.find_blob(db, run.lineage, _key(name))):
+    if not (kept := content.find_blob(db, run.lineage, keys.long_result(name))):
         raise _UnanswerableError(
             "No result was cut under that id. Copy it from the note that ends the result."
         )
@@ -59,10 +60,6 @@ def _asked_page(db: Connection, run: RunRef, arguments: Any) -> str:
             raise _UnanswerableError(f"That text does not occur from character {position} on. Case matters.")
         position = max(position, match - min(_LEAD_IN, kept["tokens"] // 8))
     return _page(name, text, position, kept["tokens"])
-
-
-def _key(name: str) -> str:
-    return digest("long result", name)
 
 
 def _page(name: str, text: str, start: int, tokens: int) -> str:

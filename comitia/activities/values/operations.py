@@ -14,10 +14,9 @@ from comitia.activities.values.output_edits import edited_output, kind_in_words
 from comitia.claude.reply_json import parse_json
 from comitia.errors import InputError
 from comitia.formats import render_file
-from comitia.protocol import data
+from comitia.protocol import data, keys
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.files import MAX_SHOWN_FILES
-from comitia.protocol.payload import digest
 from comitia.protocol.public import StoredFile
 from comitia.protocol.records import Records
 from comitia.protocol.values import INLINE_BYTES, Value
@@ -109,7 +108,7 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
     run = query.run
 
     def page_key(start: int) -> str:
-        return digest(query.value.fingerprint, "page", start)
+        return keys.list_page(query.value.fingerprint, start)
 
     def cut(db: Connection, items: list[Any]) -> None:
         for start in range(_PAGE_ITEMS, len(items), _PAGE_ITEMS):

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, or_, select, update
 
+from comitia.protocol import keys
 from comitia.protocol.catalog import CatalogFlow, Entry, EntryEvent, Learned, LearnRequest, SimilarEntries
-from comitia.protocol.payload import digest
 from comitia.store.database import insert_new, insert_or_replace
 from comitia.store.learning.catalog import versions_where
 from comitia.store.tables import calls, runs
@@ -37,7 +37,7 @@ def _append(db: Connection, squad: str, scope: str, next_row: Callable[[], dict[
         number = size(db, squad, scope) + 1
         if (row := next_row()) is None:
             return added
-        entry_id, now = digest(squad, scope, row["name"])[:10], datetime.now(UTC)
+        entry_id, now = keys.catalog_entry_id(squad, scope, row["name"]), datetime.now(UTC)
         latest = db.scalar(select(func.max(entries.c.version)).where(entries.c.id == entry_id)) or 0
         place = {"squad": squad, "scope": scope, "number": number, "id": entry_id, "version": latest + 1}
         insert_new(db, entries, {**row, **place, "created_at": now})

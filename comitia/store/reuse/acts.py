@@ -9,8 +9,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, or_, select, update
 
+from comitia.protocol import keys
 from comitia.protocol.calls import ToolRequest
-from comitia.protocol.payload import digest
 from comitia.protocol.records import RunRef
 from comitia.store.calls import tool_calls
 from comitia.store.database import insert_new
@@ -40,7 +40,7 @@ def claim(db: Connection, call: ToolRequest, signature: str) -> str:
             return str(held_by(db, key))
         if db.scalar(select(acts.c.call_key).where(acts.c.idempotency_key == key)):
             # Another call has taken over the act that was made under this key.
-            key = digest(key, call.run.run_id)
+            key = keys.reissued_key(key, call.run.run_id)
         # Version 0.1.0 recorded its calls and no acts.
         if tool_calls.find(db, key) is None:
             for act in _vacant(db, call, signature):

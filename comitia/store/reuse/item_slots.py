@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import Connection, select
 
+from comitia.protocol import keys
 from comitia.protocol.data import Slot
-from comitia.protocol.payload import Payload, digest, to_json, unordered_digest
+from comitia.protocol.payload import Payload, to_json, unordered_digest
 from comitia.protocol.records import RunRef
 from comitia.store.database import insert_or_replace
 from comitia.store.reuse import acts
@@ -46,7 +47,7 @@ def assign(db: Connection, run: RunRef, place: str, items: list[Any]) -> None:
             history.slots[name] = Slot(number, history.edition)
             taken.add(number)
     history.latest = names
-    row = {"lineage": run.lineage, "hash": digest("list", place), "trace_id": run.trace_id}
+    row = {"lineage": run.lineage, "hash": keys.list_history(place), "trace_id": run.trace_id}
     insert_or_replace(db, blobs, {**row, "data": to_json(history.compact())})
 
 
@@ -68,5 +69,7 @@ def _names(items: list[Any]) -> list[str]:
 
 
 def _history(db: Connection, run: RunRef, place: str) -> _ListHistory:
-    stored = select(blobs.c.data).where(blobs.c.lineage == run.lineage, blobs.c.hash == digest("list", place))
+    stored = select(blobs.c.data).where(
+        blobs.c.lineage == run.lineage, blobs.c.hash == keys.list_history(place)
+    )
     return _ListHistory.model_validate_json(db.scalar(stored) or "{}")

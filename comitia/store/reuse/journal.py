@@ -5,7 +5,8 @@ from datetime import datetime
 from sqlalchemy import Connection, or_, select, tuple_
 
 from comitia.protocol.data import PAGE_BYTES
-from comitia.protocol.lifecycle import GateQuery, JournalEntries, gate_id_of
+from comitia.protocol.keys import gate_id
+from comitia.protocol.lifecycle import GateQuery, JournalEntries
 from comitia.protocol.payload import to_json
 from comitia.protocol.public import BY_TIMEOUT
 from comitia.protocol.records import GateRecord, Outcome, RunRef
@@ -56,7 +57,7 @@ def decided(db: Connection, gate: GateQuery) -> tuple[GateRecord | None, bool]:
     A rejection counts whatever the gate's prompt and rule were, so that editing them cannot undo it.
     """
     relatives = db.scalars(select(runs.c.run_id).where(runs.c.lineage == gate.run.lineage))
-    same_place = [(run_id, gate_id_of(run_id, gate.path)) for run_id in relatives]
+    same_place = [(run_id, gate_id(run_id, gate.path)) for run_id in relatives]
     query = select(approvals.c.record).where(
         or_(approvals.c.journal_key == gate.key, tuple_(approvals.c.run_id, approvals.c.id).in_(same_place)),
         approvals.c.status.in_(("approved", "rejected", "revised", "expired")),

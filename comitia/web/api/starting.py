@@ -9,6 +9,7 @@ from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel, Field
 
 from comitia.errors import InputError
+from comitia.protocol import keys
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import digest, to_json
 from comitia.protocol.public import MAX_CONTEXT_BYTES, MAX_FILES
@@ -110,7 +111,7 @@ async def start_run(
             "This server has no ANTHROPIC_API_KEY, so it can only rehearse. Restart it with one."
         )
     # One tenant's key must never find, or block, another's run.
-    workflow_id = idempotency_key and f"api-{digest(sorted(caller.context.items()), idempotency_key)[:24]}"
+    workflow_id = idempotency_key and keys.api_start_id(caller.context, idempotency_key)
     fingerprint = digest(json.loads(json.dumps(body.model_dump(mode="json"), sort_keys=True)))
     start = await site.store.read(api_starts.find, workflow_id) if workflow_id else None
     response.status_code = 200

@@ -6,7 +6,7 @@ from typing import Literal
 
 from comitia.protocol.calls import CALL_TOOL, ToolRequest, ToolResult, outcome_unknown
 from comitia.protocol.failures import Fault
-from comitia.protocol.payload import digest
+from comitia.protocol.keys import step_key
 from comitia.protocol.records import LostTool
 from comitia.protocol.values import Value
 from comitia.workflows.engine.runtime import ActivityPolicy
@@ -38,7 +38,7 @@ def tool_call(
     keys = {
         "key": step.key(tool, arguments.fingerprint, occurrence),
         "place": place.identity,
-        "site": digest(run.ref.lineage, place.site, run.journal.salt_from_above(place.identity)),
+        "site": step_key(run.ref.lineage, place.site, run.journal.salt_from_above(place.identity)),
         "layout": place.layout,
     }
     return ToolRequest.model_validate(

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from comitia.protocol import keys
 from comitia.protocol.data import PACK_VALUE, SAVE_FILE, PackRequest, SaveRequest
-from comitia.protocol.payload import digest
 from comitia.protocol.public import StepStatus, StoredFile
 from comitia.protocol.values import INLINE_BYTES, Value
 from comitia.workflows.engine.brief import Brief
@@ -40,7 +40,9 @@ class BaseStep:
     def key(self, *asked: Any) -> str:
         """Hash something that this step asks for, so that a resume finds the answer under the same key."""
         identity = self.place.identity
-        return digest(self.run.ref.lineage, identity, self.run.journal.salt_from_above(identity), *asked)
+        return keys.step_key(
+            self.run.ref.lineage, identity, self.run.journal.salt_from_above(identity), *asked
+        )
 
     def forget(self, prefix: str) -> None:
         """Drop what is kept under a name or a child's path. A long loop does so as it moves on."""

@@ -1,5 +1,6 @@
 """Finds what the runs before a resume have already finished."""
 
+from comitia.protocol.keys import step_key
 from comitia.protocol.lifecycle import READ_JOURNAL, JournalQuery
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.payload import digest
@@ -42,7 +43,7 @@ class Journal:
         again from their recorded calls, so that they claim their acts and save files under its new number.
         """
         salt = self.salt(place.identity)
-        return digest(
+        return step_key(
             self._manifest.run.lineage,
             place.path,
             salt,

@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import Field
 from temporalio import workflow
 
+from comitia.protocol import keys
 from comitia.protocol.calls import Part
 from comitia.protocol.conversations import LATEST_MESSAGE, MESSAGE
 from comitia.protocol.data import PAGE_BYTES
@@ -121,7 +122,9 @@ async def _begin(step: StepContext, node: Swarm) -> SwarmState:
 
 def _journal_key(step: StepContext) -> str:
     identity = step.place.identity
-    return digest(step.run.ref.lineage, identity, step.run.journal.salt(identity), step.brief.fingerprint)
+    return keys.step_key(
+        step.run.ref.lineage, identity, step.run.journal.salt(identity), step.brief.fingerprint
+    )
 
 
 def _enter_in_journal(step: StepContext, chat: SwarmState) -> None:

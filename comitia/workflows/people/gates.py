@@ -5,8 +5,8 @@ from datetime import timedelta
 
 from temporalio import workflow
 
-from comitia.protocol.lifecycle import PREPARE_GATE, GateBackground, GateQuery, gate_id_of
-from comitia.protocol.payload import digest
+from comitia.protocol import keys
+from comitia.protocol.lifecycle import PREPARE_GATE, GateBackground, GateQuery
 from comitia.protocol.public import BY_TIMEOUT, DecisionRecord, Gate, GateKind, GateStatus
 from comitia.protocol.records import GateRecord
 from comitia.protocol.values import SHOWN_BYTES, Value
@@ -81,7 +81,7 @@ async def ask_person(step: StepContext, name: str, request: GateRequest) -> Gate
 
 async def ask(run: Run, request: GateRequest) -> GateRecord:
     """Open a gate, or find it open, and return it once it is closed. Keep the answer with `Step.once`."""
-    gate_id = gate_id_of(run.ref.run_id, request.path)
+    gate_id = keys.gate_id(run.ref.run_id, request.path)
     if gate_id not in run.gates.open:
         await _open(run, gate_id, request)
     entry = run.gates.open[gate_id]
@@ -111,7 +111,9 @@ def _leave(run: Run, entry: OpenGate) -> None:
 async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
     rules = [request.prompt, request.tool, request.approvers, request.required]
     identity = request.identity or request.path
-    key = digest(run.ref.lineage, identity, run.journal.salt(identity), rules, request.subject.fingerprint)
+    key = keys.step_key(
+        run.ref.lineage, identity, run.journal.salt(identity), rules, request.subject.fingerprint
+    )
     may_reuse = request.is_reusable and run.manifest.parent_run_id is not None
     await run.proceed()
     background = GateBackground(shown=request.subject)
