@@ -16,6 +16,7 @@ from comitia.errors import InputError, UnavailableError
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Answer, Gate, RunState
 from comitia.starter import Client, RunHandle
+from comitia.starter.handle import rest_after
 from comitia.store.records import reading, runs
 from comitia.worker.on_demand import is_polled
 
@@ -121,10 +122,12 @@ class Follower:
     async def _watch(self, is_enough: Callable[[RunState], Coroutine[Any, Any, bool]]) -> RunState:
         with self._display() as draw:
             while True:
+                looked = time.monotonic()
                 draw(state := await self._look())
+                rest = rest_after(looked)
                 if await is_enough(state):
                     return state
-                await asyncio.sleep(_POLL_SECONDS)
+                await asyncio.sleep(max(_POLL_SECONDS, rest))
 
     @contextmanager
     def _display(self) -> Iterator[Callable[[RunState], None]]:

@@ -41,6 +41,8 @@ Sent = TypeVar("Sent", bound=BaseModel)
 
 _POLL_SECONDS = 0.1
 _IDLE_POLL_SECONDS = 0.5
+_REST_PER_LOOK = 15
+_LONGEST_REST_SECONDS = 1.5
 _RECONCILE_SECONDS = 2
 _DECIDE_SECONDS = 60
 MAX_EDIT_BYTES = 1_000_000
@@ -125,14 +127,16 @@ class RunHandle(Generic[T]):
                 last is not None and last.status == "pending"
             )
             checked = time.monotonic() if is_due else checked
+            looked = time.monotonic()
             state = await self.recorded_state(reconcile=is_due)
+            rest = rest_after(looked)
             if state != last:
                 pause = _POLL_SECONDS
                 yield (last := state)
             if not state.is_open:
                 return
             self.raise_if_stuck()
-            await asyncio.sleep(pause)
+            await asyncio.sleep(max(pause, rest))
             pause = min(1.2 * pause, _IDLE_POLL_SECONDS)
 
     async def wait(self) -> RunState:
@@ -345,6 +349,11 @@ async def until_opened(run: RunHandle[Any], seconds: float) -> RunState:
         if state.squad or not state.is_open or time.monotonic() > deadline:
             return state
         await asyncio.sleep(_POLL_SECONDS / 2)
+
+
+def rest_after(began: float) -> float:
+    """Return how long to wait after a look at a run, so that watching a wide one takes little time."""
+    return min(_REST_PER_LOOK * (time.monotonic() - began), _LONGEST_REST_SECONDS)
 
 
 def _checked(kind: type[Sent], fields: dict[str, Any]) -> Sent:

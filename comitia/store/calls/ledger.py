@@ -1,5 +1,6 @@
 """The ledger of model calls, and the replies that they bought."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -226,10 +227,24 @@ def usage_by_run(db: Connection, run_ids: list[str]) -> dict[str, Usage]:
     return {row.run_id: usage_of(row) for row in db.execute(query)}
 
 
-def usage_by_path(db: Connection, run_id: str) -> dict[str, Usage]:
-    """Sum a run's rows for each step that made calls."""
+def usage_below(db: Connection, run_id: str, paths: Collection[str]) -> dict[str, Usage]:
+    """Sum a run's rows for each of these steps, with all the steps below it."""
     query = select(calls.c.path, *TOTALS).where(calls.c.run_id == run_id).group_by(calls.c.path)
-    return {row.path: usage_of(row) for row in db.execute(query)}
+    # Plain rows, since a long list has thousands and whoever watches it asks often.
+    below: dict[str, list[Row[Any]]] = {}
+    for row in db.execute(query):
+        path = row.path
+        while path:
+            if path in paths:
+                below.setdefault(path, []).append(row)
+            path = path.rpartition("/")[0]
+    return {path: _summed(rows) for path, rows in below.items()}
+
+
+def _summed(rows: list[Row[Any]]) -> Usage:
+    _, dollars, *counts = zip(*rows, strict=True)
+    usd = None if None in dollars else round(sum(dollars), USD_DIGITS)
+    return Usage(usd=usd, **{name: int(sum(column)) for name, column in zip(COUNTS, counts, strict=True)})
 
 
 def open_attempt(db: Connection, run: RunRef, call_id: str) -> str | None:

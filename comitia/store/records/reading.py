@@ -173,10 +173,8 @@ def step_reports(
             output = Outcome.model_validate(row.outcome).output
             reports[row.path].output = content.unpack(db, run.lineage, output)
             reports[row.path].sources = sources.read(db, run.lineage, output.all_sources)
-    for spender, usage in ledger.usage_by_path(db, run.run_id).items():
-        for above in paths_to(spender):
-            if report := reports.get(above):
-                report.usage = report.usage.plus(usage)
+    for spender, usage in ledger.usage_below(db, run.run_id, reports).items():
+        reports[spender].usage = usage
     if not recent:
         _add_heads(db, run, reports)
     return sorted(

@@ -35,7 +35,8 @@ class TaskPacer:
         """Return once this workflow task, or a later one, has room for one more unit."""
         self.charge(1)
         if self._used > _UNITS_PER_TASK:
-            self.queue.append(turn := asyncio.Future())
+            turn: asyncio.Future[None] = asyncio.Future()
+            self.queue.append(turn)
             if self._releasing is None or self._releasing.done():
                 self._releasing = asyncio.create_task(self._release())
             await turn
