@@ -13,9 +13,12 @@ from comitia import (
     Parallel,
     Pipeline,
     RunCancelledError,
+    RunFailedError,
     load_squad,
     tool,
 )
+from comitia.protocol.records import RunRef
+from comitia.store.reuse import acts
 from comitia.testing import Reply
 from tests.helpers import agents, gates, histories, squad
 from tests.processes import WorkerProcess, eventually
@@ -44,11 +47,11 @@ async def stages_done(run):
 @pytest.mark.usefixtures("either_store")
 @pytest.mark.parametrize("workers", [1, 3])
 async def test_a_slow_call_and_a_slow_tool_delay_no_other_branch(comitia, model, held, workers):
-    acts = []
+    started = []
 
     @tool
     def export(task: str) -> str:
-        acts.append(task)
+        started.append(task)
         held.wait(120)
         return "Exported."
 
@@ -62,7 +65,7 @@ async def test_a_slow_call_and_a_slow_tool_delay_no_other_branch(comitia, model,
         result, report = await run.result(), await run.report()
         assert len(await histories(client, run)) >= 3
     assert result.output == {"slow": "Slow.", "export": "Exported.", "pipeline": "Quick."}
-    assert (dict(model.counts), acts) == ({"slow": 1, "quick": STAGES}, ["Go"])
+    assert (dict(model.counts), started) == ({"slow": 1, "quick": STAGES}, ["Go"])
     assert [call.state for call in report.calls] == ["replied"] * (STAGES + 1)
 
 
@@ -112,6 +115,22 @@ async def test_a_call_that_dies_with_its_worker_after_a_hand_over_is_made_again(
             result, report = await run.result(), await run.report()
     assert (result.output["slow"], dict(model.counts)) == ("Slow.", {"slow": 2, "quick": STAGES})
     assert [call.state for call in report.calls if call.agent == "slow"] == ["sent", "replied"]
+
+
+async def test_a_tool_that_timed_out_is_not_waited_for_again(comitia, held):
+    @tool(timeout=0.1)
+    def export(task: str) -> None:
+        held.wait(120)
+
+    async with comitia.serve(squad(export)) as client:
+        run = await client.start("test", "Go")
+        with pytest.raises(RunFailedError, match="OutcomeUnknown"):
+            await run.result()
+        (call,) = (await run.report()).tool_calls
+        waited_for = await client.store.read(
+            acts.open_attempt, RunRef(run_id=run.run_id), call.idempotency_key
+        )
+    assert (call.state, waited_for) == ("started", None)
 
 
 async def test_gates_too_large_for_one_payload_cross_histories_and_are_all_decided(comitia, model):

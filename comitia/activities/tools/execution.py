@@ -107,6 +107,9 @@ class Execution:
             # A thread cannot be stopped, so it is left to record its result for a resume.
             if self.tool.is_async:
                 acting.cancel()
+            if not acting.done():
+                # Otherwise a next history would wait for this call as for one whose worker has died.
+                await self.services.write_patiently(tool_calls.stop_waiting, self.call.key)
 
     async def _act(self) -> tuple[Any, BaseException | None]:
         try:

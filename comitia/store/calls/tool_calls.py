@@ -74,6 +74,14 @@ def end(db: Connection, key: str, state: CallState, result: ToolResult) -> None:
     db.execute(_END, {"key": key, "state": state, "result": result.compact(), "ended_at": datetime.now(UTC)})
 
 
+def stop_waiting(db: Connection, key: str) -> None:
+    """Note that no worker waits for a call any more. It may still have acted, and may still report."""
+    db.execute(
+        update(tool_calls).where(_KEYED, tool_calls.c.ended_at.is_(None)),
+        {"key": key, "ended_at": datetime.now(UTC)},
+    )
+
+
 def of_run(db: Connection, run_id: str, path: str | None = None) -> list[ToolCallRecord]:
     """Return a run's calls, or one step's, oldest first."""
     query = select(tool_calls).where(tool_calls.c.run_id == run_id).order_by(tool_calls.c.started_at)
