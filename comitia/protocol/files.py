@@ -43,7 +43,9 @@ class Attachment(StoredFile):
     @property
     def notice(self) -> str:
         """What a model is told in place of a file that it is not shown."""
-        return f"[Tools can read {self.name} ({self.bytes:,} bytes). It is not shown: {self.unshown}]"
+        # A second sentence is a remedy, which is for whoever uploaded the file.
+        cause = str(self.unshown).rsplit(". ", 1)[0].rstrip(".")
+        return f"[Tools can read {self.name} ({self.bytes:,} bytes). It is not shown: {cause}.]"
 
     def named_only(self, reason: str) -> "Attachment":
         """Return the file as one that is not shown."""
