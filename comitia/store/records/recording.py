@@ -55,7 +55,7 @@ def open_run(db: Connection, opening: OpenRequest, manifest: Manifest, task: str
     if manifest.parent_run_id:
         # Usage is summed over the runs that began no later, so a resume must be its lineage's latest.
         created_at = max(created_at, ownership.take_lineage(db, run) + timedelta(microseconds=1))
-        manifest.usage = ledger.lineage_usage(db, run.lineage, None)
+        manifest.usage = ledger.inherited_usage(db, run.lineage)
     row = {
         **_of(run),
         "lineage": run.lineage,
