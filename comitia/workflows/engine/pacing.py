@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from functools import partial
 
 from temporalio import workflow
 
@@ -68,9 +68,11 @@ class StepPermits:
         """Tell whether a step's next child would need a permit."""
         return parent in self._busy_parents
 
-    @asynccontextmanager
-    async def place_under(self, parent: str, weight: int, *, is_open: bool) -> AsyncIterator[None]:
-        """Hold a place for a child. One that `is_open` from before a continue-as-new never waits."""
+    async def take_place(self, parent: str, weight: int, *, is_open: bool) -> Callable[[], None]:
+        """Wait for a place for a child, and return the function that gives it back.
+
+        A child that `is_open` from before a continue-as-new never waits.
+        """
         has_permit = self.is_busy(parent)
         if not has_permit:
             self._busy_parents[parent] = deque()
@@ -81,10 +83,7 @@ class StepPermits:
             self._busy_parents[parent].append(granted)
             self._queue.append((granted, weight))
             has_permit = await granted
-        try:
-            yield
-        finally:
-            self._return_permit(weight) if has_permit else self._pass_own_place(parent)
+        return partial(self._return_permit, weight) if has_permit else partial(self._pass_own_place, parent)
 
     def _return_permit(self, weight: int) -> None:
         self._free += weight

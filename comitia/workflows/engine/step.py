@@ -91,10 +91,12 @@ class StepContext(BaseStep):
                 if run.step_permits.is_busy(self.path)
                 else 0
             )
-            async with run.step_permits.place_under(
-                self.path, weight, is_open=place.path in run.checkpoint.open
-            ):
+            is_open = place.path in run.checkpoint.open
+            leave = await run.step_permits.take_place(self.path, weight, is_open=is_open)
+            try:
                 ending = await run_step(run, place, self.path, node, brief, self.summarise, work)
+            finally:
+                leave()
             self._entry.finished[place.path] = ending
         if ending.outcome is None:
             assert ending.error is not None
