@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from comitia.protocol.calls import READ_RESULT_TOOL
+
 Block = dict[str, Any]
 
 
@@ -76,8 +78,8 @@ class Request:
 
     @property
     def tools(self) -> list[str]:
-        """The names of the tools on offer."""
-        return [tool["name"] for tool in self.body.get("tools") or []]
+        """The names of the tools on offer, but for the one that reads on in a long result."""
+        return [tool["name"] for tool in self.body.get("tools") or [] if tool["name"] != READ_RESULT_TOOL]
 
     @property
     def schema(self) -> dict[str, Any] | None:

@@ -14,7 +14,6 @@ from itertools import count
 
 import httpx2
 
-from comitia.protocol.calls import READ_RESULT_TOOL
 from comitia.testing import CutStream, Disconnect, HttpError, Reply, StreamError, ToolCall
 from tests.scenarios.log import Call
 from tests.scenarios.toolbox import FALLBACK, PLAN_NEEDS, TOOLS
@@ -92,7 +91,7 @@ class RandomModel:
 
 def _reply(rng, request, word):
     if request.tools and not request.tool_results and rng.random() < 0.75:
-        offered = [name for name in request.tools if name != READ_RESULT_TOOL]
+        offered = request.tools
         names = [rng.choice(offered) for _ in range(rng.randint(1, 2))]
         calls = [ToolCall(name, _arguments(request, name, f"{word} {n}")) for n, name in enumerate(names)]
         return Reply(calls=calls, thinking="")

@@ -30,7 +30,7 @@ class ModelProcess:
 
     @property
     def pid(self) -> int | None:
-        return self._child and self._child.pid
+        return self._child.pid if self._child else None
 
     def call(self, kind: str, model: str, method: str, *arguments: object) -> Any:
         request = json.dumps([kind, model, method, arguments]).encode() + b"\n"

@@ -274,7 +274,8 @@ async def test_a_long_result_is_read_page_by_page_and_the_tool_runs_once(comitia
     pages = [result["content"] for result in model.requests[-1].tool_results]
     assert "".join(page.rpartition("\n")[0] for page in pages) == text == report.tool_calls[0].result
     assert (len(pages), len(runs)) == (4, 1) and max(len(page.encode()) for page in pages) <= 1500
-    assert {tuple(request.tools) for request in model.requests} == {("fetch", "comitia_read_result")}
+    offered = {tuple(tool["name"] for tool in request.body["tools"]) for request in model.requests}
+    assert (offered, model.requests[0].tools) == ({("fetch", "comitia_read_result")}, ["fetch"])
 
 
 async def test_a_result_is_bounded_by_default_but_never_as_a_steps_output(comitia, model):
@@ -299,4 +300,4 @@ async def test_a_result_is_bounded_by_default_but_never_as_a_steps_output(comiti
 
     model.script("clerk", call("fetch"), "Found.")
     await finish(comitia, squad(clerk(tool(fetch, max_result_tokens=None))))
-    assert (model.requests[-1].tools, model.requests[-1].last) == (["fetch"], page)
+    assert (len(model.requests[-1].body["tools"]), model.requests[-1].last) == (1, page)

@@ -7,7 +7,7 @@ from pdfminer.converter import PDFPageAggregator
 from pdfminer.layout import LTPage
 from pdfminer.pdfinterp import PDFPageInterpreter
 from pdfplumber.page import Page
-from pdfplumber.utils import extract_words
+from pdfplumber.utils.text import extract_words
 
 from comitia.memory.reading.pdf.lines import Word
 
@@ -29,7 +29,7 @@ _BOLD = re.compile("Bold|CMBX|SFBX|-Medi", re.IGNORECASE)
 class _MeasuringDevice(PDFPageAggregator):
     """pdfminer measures some strings short, and the gap that follows splits a word."""
 
-    def render_string_horizontal(self, seq: Any, *state: Any) -> tuple[float, float]:  # type: ignore[override]
+    def render_string_horizontal(self, seq: Any, *state: Any) -> tuple[float, float]:
         _, _, font, _, _, spacing, *_ = state
         # A standard font's widths are looked up by a glyph's text, which for a ligature is its letters.
         for ligature in _LIGATURES.keys() & font.widths.keys():
