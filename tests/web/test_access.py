@@ -10,7 +10,16 @@ from comitia.store.access import tokens
 PUBLIC = {"health", "sign_in"}
 NEEDS = {
     "approver": {"decide", "approve_entry"},
-    "operator": {"start_run", "resume_run", "cancel_run", "send_message", "add_documents", "retire_entry"},
+    "operator": {
+        "start_run",
+        "resume_run",
+        "cancel_run",
+        "send_message",
+        "add_documents",
+        "replace_document",
+        "remove_document",
+        "retire_entry",
+    },
 }
 
 
