@@ -16,7 +16,7 @@ def test_documents_are_listed_read_replaced_and_removed_by_id(served):
     replaced = served.ask("PUT", "/memory/document", json=one | {"file": upload("new.html", b"<p>New.")})
     assert replaced.json()["added"] == ["docs/a b.md"]
     assert served.get("/memory/document", **one)["text"] == "New."
-    assert served.ask("PUT", "/memory/document", json=one).status_code == 400
+    assert served.ask("PUT", "/memory/document", json=one).status_code == 422
     hits = served.get("/memory/search", namespace=["absent", "manuals"], query="new")["hits"]
     assert (hits[0]["namespace"], hits[0]["text"]) == ("manuals", "New.")
 
