@@ -18,6 +18,7 @@ from comitia.workflows.agent.batching import close_batches
 from comitia.workflows.agent.compaction import shortened_input
 from comitia.workflows.engine.brief import Brief
 from comitia.workflows.engine.budget import Spending
+from comitia.workflows.engine.checkpoint import StepEnding
 from comitia.workflows.engine.place import Place
 from comitia.workflows.engine.run import Continuation, Run
 from comitia.workflows.engine.step import run_step
@@ -114,6 +115,9 @@ async def close_run(run: Run) -> Result[object]:
     run.messages.release(f"The run {status} before it replied.")
     for message in run.messages.unread:
         run.refuse("message", f"The run {status} before it answered: {message.text[:200]}")
+    if run.is_paced and (root := run.squad.flow.label) in run.checkpoint.open:
+        # A history that was stopped as it began has not entered its restored steps, so none has ended.
+        run.checkpoint.end(run.outbox, root, "cancelled", StepEnding())
     run.outbox.is_urgent = False
     await run.quiet(spare_rows=True)
     await close_batches(run)

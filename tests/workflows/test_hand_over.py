@@ -20,6 +20,7 @@ from comitia import (
 from comitia.protocol.records import RunRef
 from comitia.store.reuse import acts
 from comitia.testing import Reply
+from comitia.workflows import hand_over
 from tests.helpers import agents, gates, histories, squad
 from tests.processes import WorkerProcess, eventually
 
@@ -115,6 +116,22 @@ async def test_a_call_that_dies_with_its_worker_after_a_hand_over_is_made_again(
             result, report = await run.result(), await run.report()
     assert (result.output["slow"], dict(model.counts)) == ("Slow.", {"slow": 2, "quick": STAGES})
     assert [call.state for call in report.calls if call.agent == "slow"] == ["sent", "replied"]
+
+
+async def test_a_run_cancelled_as_its_next_history_begins_ends_its_steps(comitia, held, monkeypatch):
+    take_over = hand_over.take_over
+
+    async def cancelled_meanwhile(run, continuation):
+        await take_over(run, continuation)
+        run.abandon(run.root)
+
+    monkeypatch.setattr(hand_over, "take_over", cancelled_meanwhile)
+    flow = squad(Pipeline(*[quick] * STAGES))
+    async with comitia.serve(flow) as client:
+        run = await client.start(flow, "Go")
+        await run.closed()
+        steps = (await run.report()).steps
+    assert (steps[0].status, all(step.ended_at for step in steps)) == ("cancelled", True)
 
 
 async def test_a_tool_that_timed_out_is_not_waited_for_again(comitia, held):

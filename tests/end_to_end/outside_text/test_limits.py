@@ -106,7 +106,12 @@ def test_a_hard_value_is_judged_or_refused_in_words(schema, value, message):
 
 def test_shared_definitions_and_nested_lists_do_not_multiply():
     schema = hard_texts.diamonds(60, hard_texts.as_fields, {"type": "null"})
-    assert enforceable({"type": "object", "properties": {"a": {"$ref": schema.pop("$ref")}}, **schema})
+    schema |= {"type": "object", "properties": {"a": {"$ref": schema.pop("$ref")}}}
+    # It has more optional fields than the API can enforce.
+    assert enforceable(schema) is None
+    for definition in schema["$defs"].values():
+        definition["required"] = list(definition.get("properties", ()))
+    assert enforceable(schema)
     lists = hard_texts.nested(8, lambda items: {"type": "array", "minItems": 100, "items": items}, {})
     assert len(json.dumps(placeholder(lists))) < 1_000_000
 
