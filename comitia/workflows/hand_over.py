@@ -23,6 +23,7 @@ _OVERDUE_EVENTS = 25_000
 _OVERDUE_BYTES = 25 * 1024 * 1024
 # A hand-over costs time for each open step, so a wide run lets its history grow in proportion.
 _EVENTS_PER_OPEN_STEP = 8
+_WIDE_STEPS = 50
 # Gates ride in the next history's input up to this size, where its handlers have them at once.
 _CARRIED_GATE_BYTES = 512 * 1024
 
@@ -32,7 +33,8 @@ def is_history_long(run: Run) -> bool:
     info = workflow.info()
     length = info.get_current_history_length()
     is_long = length >= run.manifest.history_events or info.is_continue_as_new_suggested()
-    is_wide = run.is_paced and length < _EVENTS_PER_OPEN_STEP * len(run.checkpoint.open)
+    steps = len(run.checkpoint.open)
+    is_wide = run.is_paced and steps > _WIDE_STEPS and length < _EVENTS_PER_OPEN_STEP * steps
     return run.progress > 0 and is_long and (not is_wide or is_overdue())
 
 

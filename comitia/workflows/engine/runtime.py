@@ -85,12 +85,17 @@ async def _answer(activity: Activity[Any, Response], handle: Awaitable[RawValue]
 
 @dataclass(eq=False)
 class _InFlight:
-    """An activity that has been asked for. One without a scope is bookkeeping, which nothing stops."""
+    """An activity that has been asked for. One without a scope is bookkeeping, which nothing stops.
+
+    Attributes:
+        is_quick: It has started and has no heartbeat, so a hand-over waits for it and does not repeat it.
+    """
 
     scope: CancelScope | None
     is_write: bool
     call_key: str | None = None
     records: Records | None = None
+    is_quick: bool = False
 
 
 class Runtime:
@@ -280,13 +285,13 @@ class Runtime:
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=summary and summary[-150:],
         )
-        scope = call.scope or CancelScope()
+        scope, call.is_quick = call.scope or CancelScope(), not policy.heartbeat
         try:
             if policy.heartbeat:
                 await workflow.wait_condition(lambda: handle.done() or scope.is_abandoned)
                 handle.cancel()
-            if call.scope and self.is_paced:
-                await self._hold_while_parked(handle, scope)
+                if call.scope and self.is_paced:
+                    await self._hold_while_parked(handle, scope)
             result: RawValue = await handle
             return result
         except ActivityError as error:
@@ -315,7 +320,7 @@ class Runtime:
     @property
     def can_leave_calls(self) -> bool:
         """Whether all that is in flight could be left to a next history."""
-        return all(call.scope and not call.scope.is_abandoned for call in self.in_flight)
+        return all(call.scope and not (call.scope.is_abandoned or call.is_quick) for call in self.in_flight)
 
     async def store_text(self, text: str) -> list[str]:
         """Put ASCII text of any length in the store, and return references to its pieces."""
