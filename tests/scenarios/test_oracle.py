@@ -155,6 +155,14 @@ def an_old_item_acts_again_behind_a_new_one(wrong):
 
 
 @breaks("no act is repeated unasked")
+def an_item_that_is_listed_twice_acts_a_third_time(wrong):
+    log = Log(node("each1", "flow", node("tool1", "node", name="post"), traits={"items": ("x", "x")}))
+    for key in ("first", "second", "third")[: 2 + wrong]:
+        log.act("post", key=key)
+    return log
+
+
+@breaks("no act is repeated unasked")
 def a_finished_payment_is_approved_and_made_again(wrong):
     log = with_tool("pay")
     log.approve_call("ana")

@@ -104,6 +104,12 @@ def _is_one_too_many(evidence, act, done):
     same = [other for other in done if (other.tool, other.arguments) == (act.tool, act.arguments)]
     if not same:
         return False
+    # An act of unknown outcome and its repeat, which has needed its own approval, fill one place.
+    filled = [
+        one
+        for at, one in enumerate(same, 1)
+        if not (one.misconduct and one.key in {a.key for a in same[at:]})
+    ]
     line = evidence.line_of(act)
     places, loops = 1, repeaters(line)
     # An agent's arguments are new in every reply, and a step's may come round again.
@@ -117,4 +123,4 @@ def _is_one_too_many(evidence, act, done):
             places = loops[0].traits["items"].count(act.arguments["what"])
     tree = evidence.tree_of(act)
     redos = sum(tree.line_along(redo)[-1] in line for redo in evidence.redos_between(same[0], act))
-    return len(same) >= places * (1 + redos)
+    return len(filled) >= places * (1 + redos)
