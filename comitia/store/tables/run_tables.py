@@ -43,6 +43,10 @@ runs = Table(
     optional("history_id"),
     optional("server_marks", JSON),
     optional("leaving_history_id"),
+    optional("definition"),
+    # The task, the names, the context and the start of the input, as a search compares them.
+    optional("words"),
+    Index("runs_by_definition", "definition", "created_at"),
     Index("runs_by_time", "created_at"),
     Index("runs_by_status", "status", "created_at"),
     Index("runs_by_workflow", "workflow_id", "created_at"),
