@@ -1,4 +1,4 @@
-"""The tables behind the HTTP API: who may use it, and what it streams."""
+"""The tables behind clients and the HTTP API: who may use it, and what it streams."""
 
 from sqlalchemy import JSON, Index, Integer, Table
 
@@ -21,7 +21,7 @@ passes = Table(
     "passes", metadata, key("hash"), required("kind"), required("token_hash"), required("expires_at", Moment)
 )
 
-# Runs started over HTTP. It says whose a run is before any worker has opened it.
+# Runs that a client started. It says whose a run is before any worker has opened it.
 api_starts = Table(
     "api_starts",
     metadata,
@@ -34,6 +34,7 @@ api_starts = Table(
     required("fingerprint"),
     required("created_at", Moment),
     Index("api_starts_by_workflow", "workflow_id", "created_at"),
+    Index("api_starts_by_time", "created_at"),
 )
 
 run_events = Table(
@@ -45,6 +46,25 @@ run_events = Table(
     required("kind"),
     required("version"),
     required("data", JSON),
+    Index("run_events_by_version", "run_id", "version"),
+)
+
+# What people said to a lineage, and its replies. A message and its reply share a number.
+chat_messages = Table(
+    "chat_messages",
+    metadata,
+    key("lineage"),
+    key("number", Integer),
+    key("role"),
+    required("run_id"),
+    required("trace_id"),
+    # Tells a repeat from a new message.
+    required("key"),
+    required("text"),
+    required("details", JSON),
+    required("at", Moment),
+    Index("chat_messages_by_key", "lineage", "key"),
+    Index("chat_messages_by_run", "run_id"),
 )
 
 live_text = Table(
