@@ -1,6 +1,6 @@
 """Every table. A change to one needs a migration."""
 
-from comitia.store.tables import batch_tables, learning_tables, quality_tables, web_tables
+from comitia.store.tables import batch_tables, learning_tables, limit_tables, quality_tables, web_tables
 from comitia.store.tables.columns import metadata
 from comitia.store.tables.run_tables import (
     acts,
@@ -32,6 +32,7 @@ __all__ = [
     "files",
     "learning_tables",
     "leases",
+    "limit_tables",
     "messages",
     "metadata",
     "quality_tables",

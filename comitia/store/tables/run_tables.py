@@ -47,6 +47,8 @@ runs = Table(
     # The task, the names, the context and the start of the input, as a search compares them.
     optional("words"),
     Index("runs_by_definition", "definition", "created_at"),
+    # The limit across runs that stopped it.
+    optional("limit"),
     Index("runs_by_time", "created_at"),
     Index("runs_by_status", "status", "created_at"),
     Index("runs_by_workflow", "workflow_id", "created_at"),
