@@ -89,6 +89,15 @@ refusals = Table(
     "refusals", metadata, key("run_id"), key("seq", Integer), required("trace_id"), required("refusal", JSON)
 )
 
+interventions = Table(
+    "interventions",
+    metadata,
+    key("run_id"),
+    key("seq", Integer),
+    required("trace_id"),
+    required("intervention", JSON),
+)
+
 steps = Table(
     "steps",
     metadata,
