@@ -98,6 +98,20 @@ interventions = Table(
     required("intervention", JSON),
 )
 
+# Events from outside, numbered through their lineage. `taken_by` is the key of the wait that took one.
+sent_events = Table(
+    "sent_events",
+    metadata,
+    key("lineage"),
+    key("number", Integer),
+    required("seq", Integer),
+    required("run_id"),
+    required("trace_id"),
+    optional("taken_by"),
+    optional("mark"),
+    required("event", JSON),
+)
+
 steps = Table(
     "steps",
     metadata,
