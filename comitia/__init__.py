@@ -67,12 +67,14 @@ if TYPE_CHECKING:
     from comitia.squad.patterns import Parallel as Parallel
     from comitia.squad.patterns import Pipeline as Pipeline
     from comitia.squad.patterns import Plan as Plan
+    from comitia.squad.patterns import Question as Question
     from comitia.squad.patterns import Review as Review
     from comitia.squad.patterns import Route as Route
     from comitia.squad.patterns import Swarm as Swarm
     from comitia.squad.patterns import ToolStep as ToolStep
     from comitia.squad.patterns import Triage as Triage
     from comitia.squad.patterns import Vote as Vote
+    from comitia.squad.people import Asking as Asking
     from comitia.squad.references import From as From
     from comitia.squad.shapes import StaticShape as StaticShape
     from comitia.squad.squad import Squad as Squad

@@ -29,6 +29,7 @@ from comitia.activities.runs.webhook import send_webhook
 from comitia.activities.services import Services
 from comitia.activities.tools.call import call_tool
 from comitia.activities.tools.long_results import read_result
+from comitia.activities.values.answers import check_answer
 from comitia.activities.values.operations import (
     check_edit,
     collect_items,
@@ -78,6 +79,7 @@ IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
     save_file,
     validate_value,
     check_edit,
+    check_answer,
     read_items,
     collect_items,
 ]

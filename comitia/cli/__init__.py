@@ -41,6 +41,7 @@ _SECTIONS: dict[str, dict[str, Any]] = {
         "approve": steering.approve,
         "reject": steering.reject,
         "revise": steering.revise,
+        "answer": steering.answer,
         "say": steering.say,
         "cancel": steering.cancel,
         "resume": running.resume,

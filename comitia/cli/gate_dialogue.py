@@ -17,6 +17,7 @@ from comitia.protocol.public import Gate, RunState
 from comitia.starter import RunHandle
 
 _LINE_BYTES = 65_536
+_DECLINE = "/decline"
 
 
 def is_possible() -> bool:
@@ -80,6 +81,8 @@ class GateDialogue:
         output.console(stderr=True).print(views.gate_view(gate, boxed=True))
         # What was typed before the question appeared must not answer it.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        if gate.kind == "question":
+            return await self._ask_question()
         choices = {"a": "approve"}
         choices |= {"e": "edit"} if gate.editable and gate.required == 1 else {}
         choices |= {"v": "revise"} if gate.revisable else {}
@@ -92,6 +95,24 @@ class GateDialogue:
                     return None
                 if choice in choices.values() and (decided := await self._act(choice)):
                     return decided
+            except EOFError:
+                return None
+            except (InputError, RefusedError) as error:
+                self.is_deciding = False
+                output.note(error, "red")
+
+    async def _ask_question(self) -> Gate | None:
+        gate = self._gate
+        output.note(f"{_DECLINE} declines to answer, and Ctrl-D leaves it for later.", "dim")
+        numbered = {str(number): choice for number, choice in enumerate(gate.choices, 1)}
+        while True:
+            try:
+                typed = await read_line("answer> ")
+                if typed == _DECLINE:
+                    return await self._act("reject")
+                if typed:
+                    answer = typed if typed in gate.choices else numbered.get(typed, typed)
+                    return await self._run.answer(gate.id, answer, by=await self._sender())
             except EOFError:
                 return None
             except (InputError, RefusedError) as error:
@@ -117,12 +138,16 @@ class GateDialogue:
             if "=" not in caps and len(names := list(self._state.budget.caps)) == 1:
                 caps = f"{names[0]}={caps}"
             fields["budget"] = options.parse_budget(caps, "The budget")
-        by = options.decider(self._by)
-        if gate.approvers and by not in gate.approvers:
-            by = await read_line(f"Who are you? ({', '.join(gate.approvers)}) ")
-        self.is_deciding = True
         action: Any = "approve" if choice == "edit" else choice
-        return await self._run.decide(action, gate.id, by=by, **fields)
+        return await self._run.decide(action, gate.id, by=await self._sender(), **fields)
+
+    async def _sender(self) -> str:
+        """Return the name under which a decision is about to be sent."""
+        by, allowed = options.decider(self._by), self._gate.approvers
+        if allowed and by not in allowed:
+            by = await read_line(f"Who are you? ({', '.join(allowed)}) ")
+        self.is_deciding = True
+        return by
 
     async def _edited(self) -> str:
         editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"

@@ -72,6 +72,7 @@ def _gate_lines(gate: GateReport) -> Iterator[str]:
         facts = ["with an edit"] if decision.edited else []
         facts += [f"adding {views.more_budget(decision.budget)}"] if decision.budget else []
         why = f": {output.one_line(decision.comment, 1000)}" if decision.comment else ""
+        why = f": {output.one_line(gate.answer, 1000)}" if decision.action == "answer" else why
         yield f"  {output.clock(decision.at)}  {' '.join([decision.action, 'by', decision.by, *facts])}{why}"
 
 

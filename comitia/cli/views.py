@@ -154,11 +154,18 @@ def gate_view(gate: Gate, *, boxed: bool = False) -> RenderableType:
     if not boxed:
         # Indented, so that the subject cannot pass for the lines around it.
         subject = text("\n".join(f"  │ {line}" for line in subject.plain.split("\n")))
-    lines: list[RenderableType] = [text(gate.prompt, "bold yellow"), text(" · ".join(facts), "dim")]
+    # A model may have written it, so its later lines must not pass for Comitia's own either.
+    prompt = gate.prompt.replace("\n", "\n  │ ")
+    lines: list[RenderableType] = [text(prompt, "bold yellow"), text(" · ".join(facts), "dim")]
     if gate.unverified:
         lines.append(text("Unverified: the review ran out of rounds without accepting this.", "red"))
     if gate.subject is not None:
         lines.append(Panel(subject, border_style="yellow", expand=False) if boxed else subject)
+    lines += [
+        text(f"  {number}. {output.one_line(choice, 500)}") for number, choice in enumerate(gate.choices, 1)
+    ]
+    if gate.answer_schema:
+        lines.append(text(f"The answer must match: {output.one_line(gate.answer_schema, 2000)}", "dim"))
     return Group(*lines)
 
 
@@ -182,7 +189,10 @@ def next_commands(state: RunState, extra: Sequence[object] = ()) -> list[str]:
     commands = []
     for gate in state.pending_approvals:
         more = ("--budget", more_budget(state.budget)) if gate.kind == "budget" else ()
-        commands.append(output.command("approve", state.run_id, gate.id, *more, *extra))
+        if gate.kind == "question":
+            commands.append(output.command("answer", state.run_id, gate.id, "your answer", *extra))
+        else:
+            commands.append(output.command("approve", state.run_id, gate.id, *more, *extra))
         if gate.revisable:
             commands.append(output.command("revise", state.run_id, gate.id, "--comment", "what to change"))
         commands.append(output.command("reject", state.run_id, gate.id))

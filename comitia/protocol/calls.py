@@ -9,12 +9,14 @@ from comitia.protocol.files import Attachment, StoredFile
 from comitia.protocol.manifest import Shape
 from comitia.protocol.modes import Pretence
 from comitia.protocol.payload import Payload
+from comitia.protocol.public import DecisionRecord
 from comitia.protocol.records import RunRequest
 from comitia.protocol.rejections import Feature
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import Value
 from comitia.protocol.wire import Activity
 from comitia.squad.models import Price
+from comitia.squad.references import From
 from comitia.squad.web_search import LEAST_SEARCH_TOKENS, readings, search_allowance
 
 MODEL_ATTEMPTS = 6
@@ -58,6 +60,7 @@ class Part(Payload):
         label: The tag that wraps the value, which `source` attributes. Without one it is plain text.
         answers: The id of the tool call whose result this is.
         stable: Other requests start with everything up to here, so it is worth caching.
+        is_aside: It is no part of the call's id, so a reply that was recorded without it still serves.
     """
 
     value: Value = Value()
@@ -67,6 +70,7 @@ class Part(Payload):
     is_error: bool = False
     file: Attachment | None = None
     stable: bool = False
+    is_aside: bool = False
 
     @property
     def files(self) -> list[Attachment]:
@@ -300,6 +304,10 @@ class ToolRequest(RunRequest):
     def call_key(self) -> str:
         return self.key
 
+    def gate_path(self, step_path: str) -> str:
+        """Return where this call's gate stands. An agent's step may have many."""
+        return f"{step_path}/{self.tool}/{self.key[:8]}" if self.for_agent else step_path
+
 
 class ReadRequest(RunRequest):
     """Asks for more of a result that was cut, with the arguments that a model gave."""
@@ -319,18 +327,20 @@ class ToolResult(Payload):
         is_new: An unknown outcome is of this run's own execution, and not of an earlier run's.
         ran_before: With `needs_approval`, an earlier execution has used up its approval.
         shown: What an agent is shown, if the result has files or was cut.
+        decisions: The approvals under which the call ran, for its agent to read their comments.
     """
 
     status: Literal["done", "error", "unknown", "needs_approval"] = "done"
     value: Value = Value()
     files: list[StoredFile] = Field(default_factory=list)
-    approvers: list[str] = Field(default_factory=list)
+    approvers: list[str | From] = Field(default_factory=list)
     required: int = 1
     timeout: float | None = None
     did_nothing: bool = False
     is_new: bool = False
     ran_before: EarlierExecution | None = None
     shown: Value | None = None
+    decisions: list[DecisionRecord] = Field(default_factory=list)
 
 
 def outcome_unknown(tool: str, raised: str | None = None) -> str:

@@ -53,6 +53,14 @@ class EditCheck(RunRequest):
     tool: str | None = None
 
 
+class AnswerCheck(RunRequest):
+    """Asks whether a person's answer is one of the `choices`, or matches a shape."""
+
+    answer: Any
+    shape: Shape | None = None
+    choices: list[str] = Field(default_factory=list)
+
+
 class CheckedValue(Payload):
     """The value in its final form, or why it does not fit."""
 
@@ -104,5 +112,6 @@ FILL_TEMPLATE = Activity("comitia.fill_template", FillRequest, Value)
 SAVE_FILE = Activity("comitia.save_file", SaveRequest, StoredFile)
 VALIDATE_VALUE = Activity("comitia.validate_value", ValidateRequest, CheckedValue)
 CHECK_EDIT = Activity("comitia.check_edit", EditCheck, CheckedValue)
+CHECK_ANSWER = Activity("comitia.check_answer", AnswerCheck, CheckedValue)
 READ_ITEMS = Activity("comitia.read_items", ItemsQuery, Items)
 COLLECT_ITEMS = Activity("comitia.collect_items", CollectRequest, Value)

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from comitia.protocol.files import Attachment
 from comitia.protocol.modes import Mode
-from comitia.protocol.payload import Payload
+from comitia.protocol.payload import Payload, digest
 from comitia.protocol.public import Purpose
 from comitia.protocol.records import RunRef
 from comitia.protocol.usage import RunUsage
@@ -32,6 +32,11 @@ class Shape(Payload):
 
     json_schema: dict[str, Any]
     model: str | None = None
+
+
+def shape_key(output: str | dict[str, Any]) -> str:
+    """Name the shape that a node declares for its own output."""
+    return f"node:{digest(output)[:16]}"
 
 
 class Hook(Payload):
@@ -61,7 +66,7 @@ class Manifest(Payload):
         squad: The definition, in the form of a squad file.
         prompts: By agent, a `Prompt` as JSON.
         agent_tools: By agent, the name that a model calls each tool by, and the tool's own.
-        shapes: Under `agent:NAME`, `tool:NAME` and `squad`.
+        shapes: Under `agent:NAME`, `tool:NAME` and `squad`, and a node's own under its `shape_key`.
         model: One model for every agent.
         salts: By path, what makes a step new although its content is not.
         usage: What the runs before this one spent.

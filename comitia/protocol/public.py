@@ -40,8 +40,11 @@ StopReason = Literal[
 ]
 StepStatus = Literal["running", "waiting", "done", "stopped", "skipped", "failed", "cancelled"]
 Action = Literal["approve", "reject", "revise"]
-GateKind = Literal["approval", "tool", "budget"]
-GateStatus = Literal["pending", "approved", "rejected", "revised", "expired", "skipped", "withdrawn"]
+GateKind = Literal["approval", "tool", "budget", "question"]
+GateStatus = Literal[
+    "pending", "approved", "rejected", "revised", "expired", "skipped", "withdrawn", "answered"
+]
+DECIDED_STATUSES = ("approved", "rejected", "revised", "answered")
 Purpose = Literal["work", "comparison", "judging", "memory"]
 
 T = TypeVar("T")
@@ -134,6 +137,20 @@ class Decision(Strict):
     budget: Budget | None = None
 
 
+class PersonsAnswer(Strict):
+    """A person's answer to a question."""
+
+    id: str = Field(max_length=200)
+    by: str = Field(pattern=r"\S", max_length=200)
+    answer: Any
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.answer is None or (isinstance(self.answer, str) and not self.answer.strip()):
+            raise ValueError("The 'answer' is empty. Give one, or reject the question to decline it.")
+        return self
+
+
 class Message(Strict):
     """A message to an interactive swarm.
 
@@ -154,7 +171,7 @@ class Message(Strict):
 class DecisionRecord(Payload):
     """Who decided what, when and why."""
 
-    action: Action
+    action: Action | Literal["answer"]
     by: str
     at: datetime
     comment: str | None = None
@@ -163,12 +180,14 @@ class DecisionRecord(Payload):
 
 
 class Gate(Payload):
-    """A request for a person's decision, and what came of it.
+    """A request for a person's decision or answer, and what came of it.
 
     Attributes:
         subject: What is being approved: a stage's output, a tool's final arguments, or the budget.
         revisable: Whether there is an earlier stage to send the work back to.
         unverified: The subject comes from a review that ran out of rounds.
+        choices: At a question, the answers to pick from, if there are any.
+        answer_schema: The JSON schema that the answer must match, if there is one.
     """
 
     id: str
@@ -188,6 +207,9 @@ class Gate(Payload):
     revisable: bool = False
     unverified: bool = False
     decisions: list[DecisionRecord] = Field(default_factory=list)
+    choices: list[str] = Field(default_factory=list)
+    answer_schema: dict[str, Any] | None = None
+    answer: Any = None
 
 
 class Refusal(Payload):

@@ -48,6 +48,7 @@ class Outcome(Payload):
         revision: A person's comment, on its way up to the pipeline that will redo a stage.
         refused: A person's no is behind this stop, although `stop_reason` names a limit or a partial list.
         sent_back: This verdict is against the work because a person asked for changes.
+        approvers: Whom an approval's references named, which the squad alone does not tell.
     """
 
     output: Value = Value()
@@ -59,6 +60,7 @@ class Outcome(Payload):
     revision: str | None = None
     refused: RefusalReason | None = None
     sent_back: bool = False
+    approvers: tuple[str, ...] = ()
 
     @property
     def refusal(self) -> RefusalReason | None:
@@ -94,6 +96,7 @@ class GateRecord(Payload):
         key: A hash of its place and subject, under which a resume finds the decision.
         edit: What a person put in place of the subject.
         act: The key of the one tool call that an approval here allows.
+        answer: What a person answered, at a question.
     """
 
     seq: int = 0
@@ -102,6 +105,7 @@ class GateRecord(Payload):
     subject: Value
     edit: Value | None = None
     act: str | None = None
+    answer: Value | None = None
 
 
 class StatusRecord(Payload):

@@ -1,6 +1,6 @@
 """An agent: instructions, a model, tools and limits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, Unpack
 
@@ -18,6 +18,7 @@ from comitia.squad.base import Definition, Member, Name, NameLike
 from comitia.squad.budget import Budget
 from comitia.squad.limits import MAX_FAN_OUT, MAX_OUTPUT_TOKENS, MAX_TURNS
 from comitia.squad.models import Tier
+from comitia.squad.people import Asking, CanAsk
 from comitia.squad.references import From
 from comitia.squad.web_search import Domain
 
@@ -122,6 +123,7 @@ class AgentOptions(TypedDict, total=False):
     budget: Budget | None
     allowed_domains: Sequence[str]
     blocked_domains: Sequence[str]
+    can_ask: bool | Asking | Mapping[str, Any]
 
 
 class Agent(Definition, Member):
@@ -150,6 +152,7 @@ class Agent(Definition, Member):
         allowed_domains: The only sites that its web searches may find, with their subdomains.
         blocked_domains: Sites that its web searches never find.
         request: Settings for the API, such as `inference_geo`.
+        can_ask: Give it the tool `ask_person`, with which it waits for a person's answer.
     """
 
     positional = ("name", "instructions")
@@ -179,6 +182,8 @@ class Agent(Definition, Member):
     allowed_domains: tuple[Domain, ...] = Field((), max_length=MAX_FAN_OUT)
     blocked_domains: tuple[Domain, ...] = Field((), max_length=MAX_FAN_OUT)
     request: RequestSettings = RequestSettings()
+    # The tool that this adds is in a call's id already, and who may answer changes no request.
+    can_ask: Annotated[CanAsk, NOT_SENT] = False
 
     if TYPE_CHECKING:
 
@@ -188,6 +193,11 @@ class Agent(Definition, Member):
     def namespaces(self) -> tuple[str | From, ...]:
         """The namespaces that it recalls from."""
         return self.memory if isinstance(self.memory, tuple) else (self.memory,) if self.memory else ()
+
+    @property
+    def asking(self) -> Asking | None:
+        """The rule for its questions, if it may ask any."""
+        return Asking() if self.can_ask is True else self.can_ask or None
 
     @property
     def request_options(self) -> dict[str, JsonValue]:

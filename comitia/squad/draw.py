@@ -92,15 +92,20 @@ def _settings(node: Node) -> Iterator[str]:
             )
             yield f"{name}={value / seconds:g}{unit}"
         elif isinstance(value, list):
-            yield f"{name}={' '.join(map(str, value))}"
+            yield f"{name}={' '.join(map(_item_text, value))}"
         elif not isinstance(value, dict):
             yield name if value is True else str(value) if name == node.shorthand else f"{name}={value}"
+
+
+def _item_text(item: object) -> str:
+    return " ".join(expressions_in(item)) or str(item)
 
 
 def _agent_text(squad: Squad, name: str, notes: list[str]) -> str:
     agent = squad.agents[name]
     has = [f"uses {' '.join(agent.tools)}"] if agent.tools else []
     has += ["memory"] if agent.memory else []
+    has += ["asks"] if agent.can_ask else []
     return _noted(name, [agent.model or agent.tier, *has, *notes])
 
 

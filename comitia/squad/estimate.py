@@ -21,7 +21,7 @@ def call_range(squad: Squad) -> tuple[int, int | None]:
 
 
 def _agent_calls(agent: Agent, *, delegates: bool) -> CallRange:
-    has_tools = delegates or agent.tools or agent.memory or agent.web_search
+    has_tools = delegates or agent.tools or agent.memory or agent.web_search or agent.can_ask
     turns = (CallRange(1, math.inf) if has_tools else PLAIN_STEP).capped(agent.max_turns)
     rewrite = PLAIN_STEP if agent.memory and agent.recall.rewrite else CallRange()
     return turns.capped(agent.budget.calls if agent.budget else None) + rewrite

@@ -29,7 +29,7 @@ from comitia.squad.base import (
 from comitia.squad.call_range import CallRange, total
 from comitia.squad.child_role import ChildRole
 from comitia.squad.limits import MAX_FAN_OUT
-from comitia.squad.references import From, as_template
+from comitia.squad.references import From, as_template, is_reference
 from comitia.squad.shapes import UNKNOWN, StaticShape, either
 
 # JSON that may hold `{from: …}` at any depth.
@@ -152,6 +152,10 @@ class Node(Definition):
         """Return the node's own fields that may hold references, by name."""
         return {}
 
+    def declared_output(self) -> str | dict[str, Any] | None:
+        """Return the schema, or the model's name, to which the node itself holds its output."""
+        return None
+
     def child_input(self, field: str, input: StaticShape, found: Shapes) -> StaticShape:
         """Return what the next child in a field is given, where `found` covers the children before it."""
         return input if self.role_of(field).gets_input else UNKNOWN
@@ -245,7 +249,7 @@ def read_node(value: Any) -> Node:
     node_type, body = NODE_TYPES.get(key, Step), value[key]
     if body is None:
         body = {}
-    elif not isinstance(body, Mapping):
+    elif not isinstance(body, Mapping) or (node_type.shorthand == "prompt" and is_reference(body)):
         if node_type.shorthand is None:
             raise_problems([Problem(f"'{key}' takes a mapping of its fields.", (key,))])
         body = {node_type.shorthand: body}

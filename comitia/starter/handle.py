@@ -6,13 +6,14 @@ import time
 import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
 from comitia.protocol.failures import BUSY, Fault, RefusedError, RunCancelledError, RunFailedError
-from comitia.protocol.outputs import load_output
+from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
 from comitia.protocol.public import (
     Action,
@@ -21,6 +22,7 @@ from comitia.protocol.public import (
     Failure,
     Gate,
     Message,
+    PersonsAnswer,
     Result,
     RunState,
     trace_id_of,
@@ -31,7 +33,7 @@ from comitia.squad.budget import Budget
 from comitia.starter.connection import Connection, explained
 from comitia.starter.run_workflow import RunWorkflow
 from comitia.store.database import Store
-from comitia.store.records import reading, runs
+from comitia.store.records import inbox, reading, runs
 from comitia.store.records.reading import RunReport
 from comitia.store.records.reconciling import Standing, WorkflowEnding
 from comitia.store.records.runs import RunSummary
@@ -216,14 +218,7 @@ class RunHandle(Generic[T]):
         decision = _checked(Decision, {**repaired(fields), "budget": budget})
         if len(decision.model_dump_json().encode()) > MAX_EDIT_BYTES:
             raise InputError(f"An edit can have up to {MAX_EDIT_BYTES:,} bytes. Ask for a revision instead.")
-        try:
-            async with asyncio.timeout(_DECIDE_SECONDS):
-                return decode(Gate, await self._update("decide", decision))
-        except TimeoutError:
-            raise UnavailableError(
-                f"No worker answered within {_DECIDE_SECONDS} seconds. Start one on the run's task queue, "
-                "and see with `comitia status` whether the decision applied."
-            ) from None
+        return decode(Gate, await self._prompt_update("decide", decision, "the decision"))
 
     async def approve(
         self,
@@ -244,6 +239,29 @@ class RunHandle(Generic[T]):
     async def revise(self, id: str | None = None, *, by: str, comment: str) -> Gate:
         """Send the work back to the stage before the gate."""
         return await self.decide("revise", id, by=by, comment=comment)
+
+    async def answer(self, id: Any = None, answer: Any = None, *, by: str) -> Gate:
+        """Answer a question, and return it. As in the command, the id may be left out if only one is pending.
+
+        So it is `answer("Friday", by="ana")`, or `answer(question.id, "Friday", by="ana")`.
+
+        Raises:
+            RefusedError: The answer does not fit or cannot apply, and the question still stands.
+        """
+        if answer is None:
+            # An id whose answer was forgotten must not become the answer.
+            if any(gate.id == id for gate in (await self._require_open()).pending_approvals):
+                raise InputError(f"{id} is the question's id. Give the answer after it.")
+            id, answer = None, id
+        answer = repaired(to_jsonable_python(repaired(answer)))
+        fields = {"id": id or await self._only_gate("question"), "by": repaired(by), "answer": answer}
+        given = _checked(PersonsAnswer, fields)
+        if len(given.model_dump_json().encode()) > MAX_EDIT_BYTES:
+            raise InputError(f"An answer can have up to {MAX_EDIT_BYTES:,} bytes. Shorten it.")
+        gate = decode(Gate, await self._prompt_update("answer", given, "the answer"))
+        if is_reference(gate.answer):
+            gate.answer = (await self._store.read(inbox.of_run, self.run_id, gate.id))[0].answer
+        return gate
 
     async def say(self, text: str | None = None, *, end: bool = False) -> Answer:
         """Send a message to an interactive swarm, and return its reply. With `end`, the run then moves on."""
@@ -305,15 +323,29 @@ class RunHandle(Generic[T]):
             raise RefusedError(f"Run {self.run_id} has ended ({state.status}), so nothing can change it.")
         return state
 
-    async def _only_gate(self) -> str:
-        pending = (await self._require_open()).pending_approvals
+    async def _only_gate(self, noun: Literal["approval", "question"] = "approval") -> str:
+        waiting = (await self._require_open()).pending_approvals
+        # If only the other kind is pending, the workflow says what to do with it.
+        pending = [gate for gate in waiting if (gate.kind == "question") == (noun == "question")] or waiting
         if not pending:
-            raise RefusedError(f"Run {self.run_id} is not waiting for an approval.")
+            wanted = "an answer" if noun == "question" else "an approval"
+            raise RefusedError(f"Run {self.run_id} is not waiting for {wanted}.")
         if len(pending) > 1:
             raise InputError(
-                f"{len(pending)} approvals are pending. Name one: {', '.join(g.id for g in pending[:20])}."
+                f"{len(pending)} {noun}s are pending. Name one: {', '.join(g.id for g in pending[:20])}."
             )
         return pending[0].id
+
+    async def _prompt_update(self, name: str, payload: BaseModel, what: str) -> Any:
+        """Send an update that a worker answers at once."""
+        try:
+            async with asyncio.timeout(_DECIDE_SECONDS):
+                return await self._update(name, payload)
+        except TimeoutError:
+            raise UnavailableError(
+                f"No worker answered within {_DECIDE_SECONDS} seconds. Start one on the run's task queue, "
+                f"and see with `comitia status` whether {what} applied."
+            ) from None
 
     async def _update(self, name: str, payload: BaseModel) -> Any:
         from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError

@@ -26,12 +26,12 @@ def require_key(remedy: str = "add --rehearse to walk the squad with placeholder
         raise InputError(f"ANTHROPIC_API_KEY is not set. Set it, or {remedy}.")
 
 
-def decision_needs(db: Connection, run_id: str, gate: Gate, action: Action) -> Needs:
+def decision_needs(db: Connection, run_id: str, gate: Gate, action: Action | Literal["answer"]) -> Needs:
     """Tell whether a decision leads to a model call, so that the last approval of a run asks for no key."""
     if action == "revise" or (gate.kind, action) == ("budget", "approve"):
         return "models"
-    # An agent is told of its tool's result or refusal, whichever tool it is and wherever it got it.
-    if gate.kind == "tool" and reading.kind_of_step_at(db, run_id, gate.path) != "tool":
+    # An agent is told of its tool's result, an answer or a refusal, wherever it got the tool.
+    if gate.kind in ("tool", "question") and reading.kind_of_step_at(db, run_id, gate.path) != gate.kind:
         return "models"
     manifest = runs.manifest(db, run_id)
     squad = read_squad(manifest and manifest.squad)

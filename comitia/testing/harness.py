@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
 
@@ -10,7 +10,7 @@ from anthropic import AsyncAnthropic
 from temporalio.client import Client as TemporalClient
 
 from comitia.claude.endpoints import OTHER_MODELS
-from comitia.protocol.public import Result
+from comitia.protocol.public import Gate, Result
 from comitia.settings import Settings
 from comitia.squad.squad import Squad
 from comitia.starter import Client
@@ -45,23 +45,45 @@ class Harness:
                 yield client
 
     def run(
-        self, squad: Squad, task: str, *, approve: bool = False, **options: Unpack[StartOptions]
+        self,
+        squad: Squad,
+        task: str,
+        *,
+        approve: bool = False,
+        answers: Sequence[Any] | Mapping[str, Any] = (),
+        **options: Unpack[StartOptions],
     ) -> Result[Any]:
         """Run a squad to its end from a plain test function.
 
         Args:
             approve: Approve every gate. Otherwise a gate fails the test, which would wait for ever.
+            answers: To its questions: a list in the order that they come, or by words that a question holds.
         """
+        in_order = iter(answers)
+
+        def answer_to(question: Gate) -> Any:
+            if isinstance(answers, Mapping):
+                answer = next((answers[words] for words in answers if words in question.prompt), None)
+            else:
+                answer = next(in_order, None)
+            if answer is None:
+                raise AssertionError(f"The run asks {question.prompt!r}. Add an answer to answers=.")
+            return answer
 
         async def run_to_end() -> Result[Any]:
             async with self.serve(squad) as client:
                 run = await client.start(squad, task, **options)
                 async for gate in run.approvals():
+                    people = gate.approvers or ["test", *(f"test {n}" for n in range(2, gate.required + 1))]
+                    if gate.kind == "question":
+                        await run.answer(gate.id, answer_to(gate), by=people[0])
+                        continue
                     if not approve:
                         raise AssertionError(
                             f"The run waits at {gate.path}. Pass approve=True, or use serve()."
                         )
-                    await run.approve(gate.id, by="test")
+                    for person in people[: gate.required]:
+                        await run.approve(gate.id, by=person)
                 return await run.result()
 
         return asyncio.run(run_to_end())

@@ -15,7 +15,7 @@ from comitia.protocol.failures import Fault, fault
 from comitia.protocol.operations import READ_OUTPUT, OutputQuery
 from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
-from comitia.protocol.public import Action, Decision, Result, RunInput, StoredFile
+from comitia.protocol.public import Action, Decision, PersonsAnswer, Result, RunInput, StoredFile
 from comitia.protocol.records import RunRef
 from comitia.protocol.summary import plain_summary
 from comitia.protocol.wire import decode, encode
@@ -70,6 +70,10 @@ class ChildRun(Generic[T]):
     async def decide(self, action: Action, id: str, *, by: str, **details: Any) -> None:
         """Signal a decision on a gate, with `comment`, `edit` or `budget` if need be."""
         await self.handle.signal(action, encode(_checked(Decision, action=action, id=id, by=by, **details)))
+
+    async def answer(self, id: str, answer: Any, *, by: str) -> None:
+        """Signal the answer to a question."""
+        await self.handle.signal("answer", encode(_checked(PersonsAnswer, id=id, by=by, answer=answer)))
 
     async def result(self) -> Result[T]:
         """Wait for the run to end. Only an `ok` result is typed.

@@ -17,7 +17,15 @@ from temporalio.exceptions import ApplicationError
 
 from comitia.errors import did_you_mean
 from comitia.protocol.failures import BUSY, REFUSED, Fault, RefusedError
-from comitia.protocol.public import WORKFLOW_TYPES, Decision, Failure, Message, Result, RunInput
+from comitia.protocol.public import (
+    WORKFLOW_TYPES,
+    Decision,
+    Failure,
+    Message,
+    PersonsAnswer,
+    Result,
+    RunInput,
+)
 from comitia.protocol.records import RunRef
 from comitia.protocol.wire import decode_untrusted, encode
 from comitia.squad.base import problems_of
@@ -30,7 +38,7 @@ from comitia.workflows.people.decisions import Decisions
 Parsed = TypeVar("Parsed", bound=BaseModel)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
-_SIGNALS = ("approve", "reject", "revise", "message")
+_SIGNALS = ("approve", "reject", "revise", "answer", "message")
 
 
 def _parse(kind: type[Parsed], raws: Sequence[RawValue], **fixed: Any) -> Parsed:
@@ -163,6 +171,12 @@ class SquadWorkflow:
 
     @workflow.signal
     @_takes_raw
+    async def answer(self, *raws: RawValue) -> None:
+        """Answer a question: `id`, `by` and `answer`."""
+        await self._take_signal("answer", raws)
+
+    @workflow.signal
+    @_takes_raw
     async def message(self, *raws: RawValue) -> None:
         """Send `text` to an interactive swarm."""
         await self._take_signal("message", raws)
@@ -178,7 +192,9 @@ class SquadWorkflow:
             if name == "message":
                 messages.post(self._run, _parse(Message, raws))
             else:
-                decision = _parse(Decision, raws, action=name)
+                decision = (
+                    _parse(PersonsAnswer, raws) if name == "answer" else _parse(Decision, raws, action=name)
+                )
                 gate_id = decision.id
                 await self._decisions.apply(decision)
         except RefusedError as error:
@@ -188,20 +204,37 @@ class SquadWorkflow:
     @_takes_raw
     async def decide(self, *raws: RawValue) -> RawValue:
         """Decide a gate, with a signal's fields and `action`, and return it once that is recorded."""
-        with _refusals_as_failures():
-            gate = await self._decisions.apply(_parse(Decision, raws))
-            await self._run.settle_records()
-        return encode(gate, whole=True)
+        return await self._apply(Decision, raws)
 
     @decide.validator
     @_takes_raw
     def _check_decision(self, *raws: RawValue) -> None:
+        self._check(Decision, raws)
+
+    @workflow.update(name="answer")
+    @_takes_raw
+    async def answer_update(self, *raws: RawValue) -> RawValue:
+        """Answer a question, with the signal's fields, and return it once that is recorded."""
+        return await self._apply(PersonsAnswer, raws)
+
+    @answer_update.validator
+    @_takes_raw
+    def _check_answer(self, *raws: RawValue) -> None:
+        self._check(PersonsAnswer, raws)
+
+    async def _apply(self, kind: type[Decision | PersonsAnswer], raws: Sequence[RawValue]) -> RawValue:
+        with _refusals_as_failures():
+            gate = await self._decisions.apply(_parse(kind, raws))
+            await self._run.settle_records()
+        return encode(gate, whole=True)
+
+    def _check(self, kind: type[Decision | PersonsAnswer], raws: Sequence[RawValue]) -> None:
         # A steady stream of decisions would keep a hand-over from ever finding its handlers finished.
         if self._run.gates.stored or (self._run.is_parked and not workflow.all_handlers_finished()):
             raise _busy()
         with _refusals_as_failures():
             self._run.raise_if_disowned()
-            self._decisions.check(_parse(Decision, raws), workflow.now())
+            self._decisions.check(_parse(kind, raws), workflow.now())
 
     @workflow.update
     @_takes_raw

@@ -41,6 +41,10 @@ def random_node(chance, depth):
     leaves = [
         lambda: Step(agent(), **shared),
         lambda: patterns.Approval(timeout=chance.choice([None, "1h30m", 0.5]), **shared),
+        lambda: patterns.Approval(From("task"), approvers=From("context.team"), required=2, **shared),
+        lambda: patterns.Question(chance.choice(["Why?", From("task")]), **shared),
+        lambda: patterns.Question("Which?", choices=["a", 2], people=["ana", From("context.who")], **shared),
+        lambda: Step(Agent("asker", "Ask.", can_ask={"people": From("context.who"), "timeout": 60})),
         lambda: patterns.ToolStep("publish", chance.choice([None, {}, {"text": From("input")}]), **shared),
         lambda: patterns.Swarm(agent(), {agent(): [agent()]}, **shared),
         lambda: patterns.Triage(router=agent(), adapter=agent(), ad_hoc=patterns.Plan(agent(), agent())),

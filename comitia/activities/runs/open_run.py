@@ -16,7 +16,7 @@ from comitia.protocol.calls import Prompt
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.files import Attachment
 from comitia.protocol.lifecycle import OPEN_RUN, OpenRequest
-from comitia.protocol.manifest import Manifest, Shape, ToolSpec
+from comitia.protocol.manifest import Manifest, Shape, ToolSpec, shape_key
 from comitia.protocol.payload import from_json, repaired, to_json
 from comitia.protocol.public import MAX_CONTEXT_BYTES, WORKFLOW_TYPES, RunInput
 from comitia.protocol.records import RunRef
@@ -255,6 +255,9 @@ async def _describe_code(services: Services, squad: Squad, manifest: Manifest) -
             manifest.shapes[f"tool:{name}"] = Shape(json_schema=tool.output_schema)
     if squad.output is not None:
         manifest.shapes["squad"] = shape_of(squad.output)
+    for node in squad.walk():
+        if (output := node.declared_output()) is not None:
+            manifest.shapes[shape_key(output)] = shape_of(output)
     for name, agent in squad.agents.items():
         tools = {api_name(member): services.code.tools[member] for member in members(agent.tools)}
         prompt = Prompt(

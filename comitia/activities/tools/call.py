@@ -24,7 +24,7 @@ from comitia.store import content
 from comitia.store.calls import tool_calls
 from comitia.store.calls.tool_calls import ToolCallRecord
 from comitia.store.records import recording, runs
-from comitia.store.reuse import acts
+from comitia.store.reuse import acts, journal
 
 _RAISED = re.compile(r"\w+: ")
 
@@ -68,6 +68,11 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
         await being_recorded.wait()
         earlier = await services.store.read(tool_calls.find, context.idempotency_key)
     if settled := _settled(tool, call, earlier):
+        if earlier and tool.approval and call.for_agent and not call.approved:
+            gate = (earlier.run_id, call.gate_path(earlier.path))
+            return settled.model_copy(
+                update={"decisions": await services.store.read(journal.approvals_at, *gate)}
+            )
         return settled
     ran_before = _ran_before(tool, earlier)
     try:

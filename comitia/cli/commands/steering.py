@@ -1,4 +1,4 @@
-"""`comitia approve`, `reject`, `revise`, `say` and `cancel`."""
+"""`comitia approve`, `reject`, `revise`, `answer`, `say` and `cancel`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -59,6 +59,7 @@ def reject(
     """Reject what a run is waiting for, and follow it on.
 
     A rejected stage ends its pipeline. A rejected tool call is only reported to its agent.
+    Rejecting a question declines to answer it.
     """
     _decide("reject", run, id, by, comment, as_json)
 
@@ -72,6 +73,39 @@ def revise(
 ) -> None:
     """Send the work back a stage, and follow it to the next gate."""
     _decide("revise", run, id, by, comment, as_json)
+
+
+def answer(
+    run: options.Run,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[ID] TEXT", help="The question, if several are pending, and the answer: text, or JSON."
+        ),
+    ],
+    by: options.By = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Answer a run's question, and follow it on."""
+    from comitia.cli import run_control
+    from comitia.starter.needs import decision_needs
+    from comitia.store.records import reading
+
+    if len(words) > 2:
+        raise InputError("Put the answer in quotes, so that it is one argument.")
+    id, person = words[0] if words[1:] else None, options.decider(by)
+
+    async def act(control: "RunControl") -> None:
+        found, store = await _open_run(control, run), control.client.store
+        gates = await store.read(reading.gates, run_id=found.run_id)
+        if id is None and any(gate.id == words[0] for gate in gates):
+            raise InputError(f"{words[0]} is the question's id. Give the answer after it.")
+        gate = _chosen(gates, id, found, "question")
+        follower = await control.attend(found, await store.read(decision_needs, found.run_id, gate, "answer"))
+        follower.decided(await follower.run.answer(gate.id, words[-1], by=person))
+
+    run_control.run_and_report(act, as_json=as_json, out=out, by=by)
 
 
 def say(
@@ -181,19 +215,25 @@ async def _open_run(control: "RunControl", name: str) -> "RunSummary":
     return run
 
 
-def _chosen(gates: "Sequence[Gate]", id: str | None, run: "RunSummary") -> "Gate":
+def _chosen(gates: "Sequence[Gate]", id: str | None, run: "RunSummary", noun: str = "approval") -> "Gate":
     pending = {gate.id: gate for gate in gates if gate.status == "pending"}
     if closed := next((gate for gate in gates if gate.id == id and id not in pending), None):
         by = f" by {closed.decisions[-1].by}" if closed.decisions else ""
-        raise InputError(f"Approval {id} is already {closed.status}{by}.")
+        raise InputError(f"{noun.capitalize()} {id} is already {closed.status}{by}.")
     if not pending:
         raise InputError(
-            f"Run {run.run_id} is not waiting for an approval. "
+            f"Run {run.run_id} is not waiting for {'an answer' if noun == 'question' else 'an approval'}. "
             f"Follow it with: {output.command('resume', run.run_id)}"
         )
+    if id is None:
+        alike = {
+            key: gate for key, gate in pending.items() if (gate.kind == "question") == (noun == "question")
+        }
+        pending = alike or pending
     if id is None and len(pending) > 1:
         listed = "".join(f"\n  {gate.id}  {output.one_line(gate.prompt)}" for gate in pending.values())
-        raise InputError(f"{len(pending)} approvals are pending. Name one:{listed}")
+        raise InputError(f"{len(pending)} {noun}s are pending. Name one:{listed}")
     if id is not None and id not in pending:
-        raise InputError(f"No approval '{id}' is pending. {did_you_mean(id, pending)}")
+        hint = " An answer of several words goes in quotes." if noun == "question" else ""
+        raise InputError(f"No {noun} '{id[:80]}' is pending. {did_you_mean(id[:80], pending)}{hint}")
     return pending[id or next(iter(pending))]

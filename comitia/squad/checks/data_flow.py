@@ -5,13 +5,16 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from pydantic import PydanticUserError
+
 from comitia.squad.base import Location, Problem
 from comitia.squad.checks.expressions import ExpressionChecker
 from comitia.squad.code import Code
 from comitia.squad.limits import MAX_PROBLEMS, MAX_TEMPLATE_SIZE
 from comitia.squad.node import NamedNode, Node
+from comitia.squad.people import references_among
 from comitia.squad.references import From, is_reference
-from comitia.squad.shapes import TEXT, UNKNOWN, StaticShape, either, in_words, shape_of
+from comitia.squad.shapes import TEXT, UNKNOWN, StaticShape, either, in_words, schema_problems, shape_of
 from comitia.squad.tree import SquadTree, team_of, written_nodes
 
 Steps = Mapping[str, StaticShape]
@@ -33,10 +36,21 @@ class Outputs:
     def _read(self, name: str) -> StaticShape:
         if (agent := self._squad.agents.get(name)) is None:
             return shape_of(self._code.tools[name].output_schema) if name in self._code.tools else UNKNOWN
-        if isinstance(agent.output, str):
-            model = self._code.models.get(agent.output)
+        return TEXT if agent.output is None else self._shape(agent.output)
+
+    def declared(self, output: str | dict[str, Any]) -> StaticShape:
+        """Return what a node's own `output` says, unless that has mistakes."""
+        if isinstance(output, dict) and any(schema_problems(output, ())):
+            return UNKNOWN
+        with suppress(PydanticUserError):
+            return self._shape(output)
+        return UNKNOWN
+
+    def _shape(self, output: str | dict[str, Any]) -> StaticShape:
+        if isinstance(output, str):
+            model = self._code.models.get(output)
             return shape_of(model.model_json_schema(mode="serialization")) if model else UNKNOWN
-        return TEXT if agent.output is None else shape_of(agent.output)
+        return shape_of(output)
 
 
 def reference_problems(squad: SquadTree, outputs: Outputs) -> list[Problem]:
@@ -104,6 +118,8 @@ class _Flow:
         for name, agent in self._squad.agents_of(node).items():
             for namespace in agent.namespaces:
                 self.fill(namespace, ("agents", name, "memory"), input, steps)
+            for person in references_among(agent.asking.people if agent.asking else ()):
+                self.fill(person, ("agents", name, "can_ask", "people"), input, steps)
         output = self._run(node, at, input, steps, asked)
         self._latest[id(node)] = output = either(output, given) if node.when else output
         return output
@@ -114,6 +130,8 @@ class _Flow:
         found: dict[str, list[StaticShape]] = defaultdict(list)
         for field, template in node.templates().items():
             found[field].append(self.fill(template, (*at, node.kind, field), input, steps))
+        if (declared := node.declared_output()) is not None:
+            return self._outputs.declared(declared)
         if isinstance(node, NamedNode):
             output = self._outputs.of(node.name)
             return UNKNOWN if asked and output is TEXT else output

@@ -1,6 +1,7 @@
 """Checks that each name in a squad means one thing, to Comitia and to the model."""
 
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 from pydantic import PydanticUserError
 
@@ -9,6 +10,7 @@ from comitia.squad.agent import Agent
 from comitia.squad.base import Location, Problem
 from comitia.squad.code import Code
 from comitia.squad.node import NamedNode, Offer
+from comitia.squad.people import ASK_PERSON_TOOL
 from comitia.squad.references import is_reference
 from comitia.squad.shapes import schema_problems
 from comitia.squad.tools.tool import Tool, api_name
@@ -69,7 +71,10 @@ def name_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Prob
 
 def output_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Problem]:
     """Find invalid schemas and unknown models."""
-    outputs = [(agent.output, ("agents", name, "output")) for name, agent in squad.agents.items()]
+    outputs: list[tuple[Any, Location]] = [
+        (agent.output, ("agents", name, "output")) for name, agent in squad.agents.items()
+    ]
+    outputs += [(node.declared_output(), (*at, node.kind, "output")) for node, at in written_nodes(squad)]
     for output, at in [*outputs, (squad.output, ("output",))]:
         if isinstance(output, dict):
             yield from schema_problems(output, at)
@@ -103,6 +108,7 @@ def _argument_problems(node: NamedNode, at: Location, tool: Tool[..., object]) -
 def _collisions(agent: Agent, code: Code, more: Iterable[Offer]) -> Iterator[Problem]:
     at = ("agents", agent.name)
     granted = {"recall": agent.memory, "remember": agent.remember, "web_search": agent.web_search}
+    granted[ASK_PERSON_TOOL] = bool(agent.can_ask)
     offers: list[Offer] = [(name, f"the built-in '{name}'", at) for name, on in granted.items() if on]
     for index, name in enumerate(agent.tools):
         if name not in code.toolsets:

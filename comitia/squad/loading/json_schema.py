@@ -68,6 +68,8 @@ def _node(definitions: dict[str, Any]) -> dict[str, Any]:
             if field.get("items") == _ref("Node"):
                 field["minItems"] = 1
             forms.append(_ref(f"{model.__name__}/properties/{model.shorthand}") | {"not": {"type": "object"}})
+        if model.shorthand == "prompt":
+            forms.append(_ref("From"))
         if not body.get("required"):
             forms.append({"type": "null"})
         kinds[kind] = {"description": body["description"], "anyOf": forms}

@@ -2,6 +2,7 @@
 
 from comitia.squad.node import register
 from comitia.squad.patterns.actions import Approval as Approval
+from comitia.squad.patterns.actions import Question as Question
 from comitia.squad.patterns.actions import ToolStep as ToolStep
 from comitia.squad.patterns.delegation import Orchestrator as Orchestrator
 from comitia.squad.patterns.delegation import Plan as Plan
@@ -16,5 +17,5 @@ from comitia.squad.patterns.structure import Parallel as Parallel
 from comitia.squad.patterns.structure import Pipeline as Pipeline
 from comitia.squad.patterns.structure import Route as Route
 
-register(Pipeline, Parallel, Review, Vote, Each, Route, Approval, ToolStep)
+register(Pipeline, Parallel, Review, Vote, Each, Route, Approval, Question, ToolStep)
 register(Debate, Orchestrator, Swarm, Plan, Triage)

@@ -16,6 +16,7 @@ from jsonschema.validators import validator_for
 from comitia.errors import did_you_mean, needs_extra
 from comitia.formats.json_schema import schema_errors
 from comitia.squad.base import Problem, SquadError, parse_duration
+from comitia.squad.people import PeopleLike
 from comitia.squad.tools.arguments import Bound
 from comitia.squad.tools.options import (
     DEFAULT_RESULT_TOKENS,
@@ -62,7 +63,7 @@ class McpServer(ToolSet):
         only: Collection[str] | None = None,
         approval: bool | Collection[str] | Mapping[str, Approval] = False,
         idempotent: bool | Collection[str] = False,
-        approvers: Sequence[str] = (),
+        approvers: PeopleLike = (),
         required: int = 1,
         approval_timeout: float | str | timedelta | None = None,
         timeout: float | str | timedelta = "5m",

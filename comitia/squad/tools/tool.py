@@ -18,6 +18,7 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from comitia.errors import ComitiaError
 from comitia.squad.base import DurationLike, Member, Problem, SquadError, parse_duration
+from comitia.squad.people import PeopleLike
 from comitia.squad.tools.arguments import Binder, Parameters
 from comitia.squad.tools.files import File
 from comitia.squad.tools.options import (
@@ -96,7 +97,7 @@ class Tool(Member, Generic[P, R]):
         name: str | None = None,
         description: str | None = None,
         approval: bool | Callable[..., Any] = False,
-        approvers: tuple[str, ...] | list[str] = (),
+        approvers: PeopleLike = (),
         required: int = 1,
         approval_timeout: DurationLike | None = None,
         idempotent: bool = False,
@@ -332,7 +333,7 @@ class ToolOptions(TypedDict, total=False):
     name: str | None
     description: str | None
     approval: bool | Callable[..., Any]
-    approvers: tuple[str, ...] | list[str]
+    approvers: PeopleLike
     required: int
     approval_timeout: DurationLike | None
     idempotent: bool
@@ -353,7 +354,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     Args:
         approval: True to ask a person before every call, or a function that says when. It takes any of
             the tool's arguments by name, and `ctx` for the `ToolContext`.
-        approvers: The only people who may decide.
+        approvers: The only people who may decide, by name or as `From("context.manager")`.
         required: How many different people must approve.
         approval_timeout: How long the gate waits before it expires.
         idempotent: Whether running twice with one idempotency key is harmless. Only then is it retried.

@@ -63,7 +63,7 @@ def _changes(db: Connection, run_id: str, known: set[str]) -> Iterator[tuple[Any
         state = StepState.model_validate(row.state).model_dump(mode="json", exclude={"usage"})
         yield row.ended_at or row.started_at, row.seq, "step", version, state
     for row, version in unnumbered("approval", approvals, "seq", "id"):
-        gate = Gate.model_validate(row.record["gate"]).model_dump(mode="json", exclude={"subject"})
+        gate = Gate.model_validate(row.record["gate"]).model_dump(mode="json", exclude={"subject", "answer"})
         yield row.closed_at or row.requested_at, row.seq, "approval", version, gate
     for row, version in unnumbered("call", calls, "call_id", "attempt", "state"):
         entry = ledger.LedgerEntry(**row._asdict(), usage=ledger.usage_of(row))

@@ -210,7 +210,9 @@ def gate_report(db: Connection, row: Any) -> GateReport:
     record = GateRecord.model_validate(row.record)
     subject = content.unpack(db, row.lineage, record.subject)
     edit = content.unpack(db, row.lineage, record.edit) if record.edit else None
-    return GateReport(**{**record.gate.__dict__, "subject": subject}, run_id=row.run_id, edit=edit)
+    answer = content.unpack(db, row.lineage, record.answer) if record.answer else None
+    whole = {**record.gate.__dict__, "subject": subject, "answer": answer}
+    return GateReport(**whole, run_id=row.run_id, edit=edit)
 
 
 def tool_reports(db: Connection, run: RunSummary, path: str | None = None) -> list[ToolReport]:

@@ -8,7 +8,7 @@ from comitia.protocol.data import PAGE_BYTES
 from comitia.protocol.keys import gate_id
 from comitia.protocol.lifecycle import GateQuery, JournalEntries
 from comitia.protocol.payload import to_json
-from comitia.protocol.public import BY_TIMEOUT
+from comitia.protocol.public import BY_TIMEOUT, DecisionRecord
 from comitia.protocol.records import GateRecord, Outcome, RunRef
 from comitia.store.tables import approvals, runs, steps
 
@@ -60,7 +60,7 @@ def decided(db: Connection, gate: GateQuery) -> tuple[GateRecord | None, bool]:
     same_place = [(run_id, gate_id(run_id, gate.path)) for run_id in relatives]
     query = select(approvals.c.record).where(
         or_(approvals.c.journal_key == gate.key, tuple_(approvals.c.run_id, approvals.c.id).in_(same_place)),
-        approvals.c.status.in_(("approved", "rejected", "revised", "expired")),
+        approvals.c.status.in_(("approved", "rejected", "revised", "expired", "answered")),
     )
     earlier, is_rejected = None, False
     for record in map(GateRecord.model_validate, db.scalars(query.order_by(approvals.c.requested_at))):
@@ -69,6 +69,17 @@ def decided(db: Connection, gate: GateQuery) -> tuple[GateRecord | None, bool]:
         if by_person and (record.key == gate.key or record.subject.fingerprint == gate.subject.fingerprint):
             is_rejected = record.gate.status == "rejected"
     return earlier, is_rejected
+
+
+def approvals_at(db: Connection, run_id: str, path: str) -> list[DecisionRecord]:
+    """Return the decisions by which one run's gate was approved, if it was."""
+    query = select(approvals.c.record).where(
+        approvals.c.run_id == run_id,
+        approvals.c.id == gate_id(run_id, path),
+        approvals.c.status == "approved",
+    )
+    record = db.scalar(query)
+    return GateRecord.model_validate(record).gate.decisions if record else []
 
 
 def keyed_as(db: Connection, lineage: str, path: str) -> str:

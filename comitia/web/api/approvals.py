@@ -1,13 +1,13 @@
-"""The inbox, and decisions."""
+"""The inbox, decisions and answers."""
 
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
-from comitia.errors import NotFoundError
+from comitia.errors import InputError, NotFoundError
 from comitia.protocol.failures import RefusedError
-from comitia.protocol.public import Action, Gate
+from comitia.protocol.public import DECIDED_STATUSES, Action, Gate
 from comitia.squad.budget import Budget
 from comitia.starter.needs import decision_needs
 from comitia.store.records import inbox
@@ -30,6 +30,12 @@ class NewDecision(Body):
     comment: str | None = Field(None, max_length=20_000)
     edit: Any = None
     budget: Budget | None = None
+
+
+class NewAnswer(Body):
+    """An answer, given in the caller's name. Where a question has a schema, text may spell its JSON."""
+
+    answer: Any
 
 
 @router.get("/approvals")
@@ -72,8 +78,20 @@ async def decide(site: Here, caller: Approver, run: Run, id: GateId, body: NewDe
             raise
 
 
+@router.post("/runs/{run}/approvals/{id}/answer")
+async def answer_question(site: Here, caller: Approver, run: Run, id: GateId, body: NewAnswer) -> Gate:
+    """Answer a question. If the answer does not fit, the status is 409 and the question still stands."""
+    if body.answer is None:
+        raise InputError("The 'answer' is null. Give one, or reject the question to decline it.")
+    await run.handle.reconcile()
+    _require_pending(gate := await get_approval(site, run, id))
+    needs = await site.store.read(decision_needs, run.handle.run_id, gate, "answer")
+    async with site.workers.serving(run.opened(), needs):
+        return await run.handle.answer(id, body.answer, by=caller.name)
+
+
 def _require_pending(gate: Gate) -> None:
-    if gate.status in ("approved", "rejected", "revised") and gate.decisions:
+    if gate.status in DECIDED_STATUSES and gate.decisions:
         raise RefusedError(f"This was already {gate.status} by {gate.decisions[-1].by}. Nothing was changed.")
     if gate.status != "pending":
         raise RefusedError(f"This approval is {gate.status}, so it can no longer be decided.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from comitia.protocol.calls import Part
 from comitia.protocol.file_limits import FileLoad
 from comitia.squad.agent import Agent
+from comitia.workflows.agent.asking import asking_offers
 from comitia.workflows.agent.compaction import compacted, needs_compaction
 from comitia.workflows.agent.conversation import Past, Thread
 from comitia.workflows.agent.model_loop import ModelLoop
@@ -40,7 +41,12 @@ class AgentLoop(ModelLoop):
         super().__init__(
             step,
             agent,
-            offers=[*offers, *memory_offers(step, agent), *reading_offers(step, agent)],
+            offers=[
+                *offers,
+                *memory_offers(step, agent),
+                *reading_offers(step, agent),
+                *asking_offers(step, agent),
+            ],
             guidance=guidance,
             opening=opening,
         )

@@ -139,6 +139,7 @@ class ModelLoop:
         turn = [
             [p.value.fingerprint, p.label, p.source, p.answers, p.file and p.file.sha256]
             for p in thread.parts
+            if not p.is_aside
         ]
         # Neither a fallback nor a shortened max_tokens is in the id: their replies serve a resume as well.
         asked = [start, turn, thread.model, agent.effort, agent.web_search, agent.max_tokens, thread.turns]
@@ -267,7 +268,7 @@ class ModelLoop:
         )
         thread.reply = None
         if any(
-            self._ends_turn(use) and not part.is_error for use, part in zip(uses, thread.parts, strict=True)
+            self._ends_turn(use) and not part.is_error for use, part in zip(uses, thread.parts, strict=False)
         ):
             thread.outcome = Outcome(output=thread.last_words)
         elif thread.tools.is_looping:

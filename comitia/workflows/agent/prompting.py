@@ -91,7 +91,7 @@ def _cache_settings(step: StepContext, agent: Agent) -> list[object]:
     manifest = step.manifest
     # No two agents are sure to be given the same tier by `auto`.
     by_tier = agent.name if agent.tier == "auto" else manifest.tiers[agent.tier]
-    tools = [agent.tools, agent.memory, agent.remember, agent.web_search]
+    tools = [agent.tools, agent.memory, agent.remember, agent.web_search, bool(agent.can_ask)]
     shows_files = step.brief.shows_files if agent.files is None else agent.files
     files = shows_files and bool(manifest.files)
     model = manifest.model or agent.model or by_tier

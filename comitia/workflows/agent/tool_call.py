@@ -12,6 +12,7 @@ from comitia.protocol.values import Value
 from comitia.workflows.engine.runtime import ActivityPolicy
 from comitia.workflows.engine.step import StepContext
 from comitia.workflows.engine.stops import StepFailedError
+from comitia.workflows.people.addressing import people_of, require_enough
 from comitia.workflows.people.gates import GateRequest, ask_person
 
 # A tool that cannot be retried must not be given up on over a short outage.
@@ -57,8 +58,10 @@ async def use_tool(step: StepContext, call: ToolRequest, name: str) -> ToolResul
     if result.status != "needs_approval":
         return result
     may_have_acted = result.ran_before == "unknown"
+    approvers = await people_of(step, f"{call.tool} approvers", result.approvers)
+    require_enough(approvers, result.required)
     question = GateRequest(
-        path=f"{step.path}/{call.tool}/{call.key[:8]}" if call.for_agent else step.path,
+        path=call.gate_path(step.path),
         kind="tool",
         prompt=repeat_prompt(call.tool)
         if may_have_acted
@@ -66,7 +69,7 @@ async def use_tool(step: StepContext, call: ToolRequest, name: str) -> ToolResul
         subject=result.value,
         tool=call.tool,
         timeout=timedelta(seconds=result.timeout) if result.timeout else None,
-        approvers=tuple(result.approvers),
+        approvers=approvers,
         required=result.required,
         editable=result.required == 1,
         is_reusable=result.ran_before is None,
@@ -87,7 +90,8 @@ async def use_tool(step: StepContext, call: ToolRequest, name: str) -> ToolResul
     given = {"given": call.arguments, "given_positional": call.positional}
     approved = call.model_copy(update={**final, **given, "positional": False, "approved": True})
     approved.repeat = may_have_acted
-    return await step.once(f"{name}/approved", ToolResult, lambda: _attempt(step, approved))
+    result = await step.once(f"{name}/approved", ToolResult, lambda: _attempt(step, approved))
+    return result.model_copy(update={"decisions": record.gate.decisions})
 
 
 async def _attempt(step: StepContext, call: ToolRequest) -> ToolResult:

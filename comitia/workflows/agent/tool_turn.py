@@ -6,9 +6,11 @@ from functools import partial
 from typing import Any
 
 from pydantic import Field
+from temporalio import workflow
 
 from comitia.errors import did_you_mean
-from comitia.protocol.calls import Part, ToolUse
+from comitia.protocol.calls import Part, ToolResult, ToolUse
+from comitia.protocol.conversations import MESSAGE
 from comitia.protocol.payload import Payload, digest
 from comitia.protocol.values import Value
 from comitia.squad.agent import Agent
@@ -68,12 +70,13 @@ async def answer_calls(
     offers: Sequence[PatternTool],
     history: ToolHistory,
 ) -> list[Part]:
-    """Return one result for each call, in the order of the calls."""
+    """Return one result for each call, in the order of the calls, and then any comments of approvers."""
     # An agent of Comitia's own may share its name with one of the squad's.
     own_tools = step.manifest.agent_tools.get(agent.name, {}) if agent.tools else {}
     offered = {offer.definition["name"]: offer for offer in offers}
     signatures = [digest(use.name, use.arguments.fingerprint)[:16] for use in uses]
     denials: dict[str, str] = {}
+    comments: list[list[Part]] = [[] for _ in uses]
 
     async def answer(index: int) -> Part:
         use, signature = uses[index], signatures[index]
@@ -93,6 +96,7 @@ async def answer_calls(
         if isinstance(result, Denial):
             denials[signature] = result.reason
             return error_result(result.reason)
+        comments[index] = _comments(use, result)
         return Part(value=result.shown or result.value, is_error=result.status != "done")
 
     results = await step.together(partial(answer, index) for index in range(len(uses)))
@@ -106,4 +110,19 @@ async def answer_calls(
     history.denied_turns = 0 if made_headway else history.denied_turns + bool(denials)
     heard = digest(signatures, [result.value.fingerprint for result in results])[:16]
     history.recent_turns = [*history.recent_turns[1 - _RECENT_TURNS :], heard]
-    return [result.model_copy(update={"answers": use.id}) for use, result in zip(uses, results, strict=True)]
+    answers = [part.model_copy(update={"answers": use.id}) for use, part in zip(uses, results, strict=True)]
+    return [*answers, *(comment for of_call in comments for comment in of_call)]
+
+
+def _comments(use: ToolUse, result: ToolResult) -> list[Part]:
+    """Give approvers' comments as their own words, and not as something that the tool said."""
+    return [
+        Part(
+            value=Value(data=said.comment),
+            label=MESSAGE,
+            source=f"{said.by}, who approved {use.name}",
+            is_aside=True,
+        )
+        for said in result.decisions
+        if (said.comment or "").strip() and workflow.patched("comments-reach-agents")
+    ]

@@ -17,6 +17,7 @@ class OpenGate(Payload):
     Attributes:
         shown: The subject as the state shows it, if that is more than the record holds.
         deciding: Decisions that came in time and are still being checked.
+        answer_model: The pydantic model behind a question's schema.
     """
 
     record: GateRecord
@@ -25,6 +26,7 @@ class OpenGate(Payload):
     escalate_at: datetime | None = None
     escalate_to: list[str] = Field(default_factory=list)
     deciding: int = 0
+    answer_model: str | None = None
     waiters: int = Field(0, exclude=True)
 
     def as_shown(self) -> Gate:

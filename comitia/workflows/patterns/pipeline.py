@@ -9,6 +9,7 @@ from comitia.protocol.values import Value
 from comitia.squad.node import Node, labels
 from comitia.squad.patterns import Approval, Pipeline
 from comitia.workflows.engine.step import StepContext, pattern
+from comitia.workflows.patterns.approval import rule_passed
 
 
 @pattern("pipeline")
@@ -25,7 +26,7 @@ async def pipeline(step: StepContext, node: Pipeline) -> Outcome:
         label = names[index] if runs[index] == 1 else f"{names[index]}~{runs[index]}"
         target = _stage_to_revise(step, stages, paths)
         changes = _handed_on(step, stages, done)
-        changes["approved_under"] = (*step.brief.approved_under, *_rules_passed(step, stages, paths))
+        changes["approved_under"] = (*step.brief.approved_under, *_rules_passed(step, stages, done, paths))
         if index in drafts:
             changes |= {"notes": (drafts[index], *comments[index]), "rejections": runs[index] - 1}
         outcome = await step.child(
@@ -74,15 +75,12 @@ def _handed_on(step: StepContext, stages: Sequence[Node], done: list[Outcome]) -
 
 
 def _rules_passed(
-    step: StepContext, stages: Sequence[Node], paths: list[str]
+    step: StepContext, stages: Sequence[Node], done: list[Outcome], paths: list[str]
 ) -> list[tuple[tuple[str, ...], int]]:
-    """Return each passed approval's approvers and their number. Deputies count if it cannot do without."""
+    """Return each passed approval's approvers and their number."""
     return [
-        (
-            stage.approvers + (stage.escalate_to if len(stage.approvers) in range(1, stage.required) else ()),
-            stage.required,
-        )
-        for stage, path in zip(stages, paths, strict=False)
+        rule_passed(stage, outcome)
+        for stage, outcome, path in zip(stages, done, paths, strict=False)
         if isinstance(stage, Approval) and not step.was_skipped(path)
     ]
 

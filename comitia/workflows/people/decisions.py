@@ -1,4 +1,4 @@
-"""Applies people's decisions to gates, or says why one cannot apply."""
+"""Applies people's decisions and answers to gates, or says why one cannot apply."""
 
 import asyncio
 from collections.abc import Iterator
@@ -7,9 +7,10 @@ from itertools import islice
 
 from temporalio import workflow
 
-from comitia.protocol.data import CHECK_EDIT, EditCheck
+from comitia.protocol.data import CHECK_ANSWER, CHECK_EDIT, AnswerCheck, EditCheck
 from comitia.protocol.failures import RefusedError
-from comitia.protocol.public import Decision, DecisionRecord, Gate
+from comitia.protocol.manifest import Shape
+from comitia.protocol.public import Decision, DecisionRecord, Gate, PersonsAnswer
 from comitia.protocol.values import Value
 from comitia.workflows.engine.run import Run
 from comitia.workflows.engine.stops import StepFailedError
@@ -24,29 +25,39 @@ class Decisions:
         self._run = run
         self._turn = asyncio.Lock()
 
-    def check(self, decision: Decision, at: datetime) -> OpenGate:
+    def check(self, decision: Decision | PersonsAnswer, at: datetime) -> OpenGate:
         """Return the gate that a decision would apply to.
 
         Raises:
             RefusedError: It cannot apply.
         """
         gates = self._run.gates
+        noun = "approval" if isinstance(decision, Decision) else "question"
         if closed := gates.decided.get(decision.id):
-            raise RefusedError(f"Approval {decision.id} is already {closed}.")
+            raise RefusedError(f"{noun.capitalize()} {decision.id} is already {closed}.")
         entry = gates.open.get(decision.id)
         if entry is None or entry.record.gate.status != "pending":
             waiting = ", ".join(gate.id for gate in islice(gates.pending(), 20)) or "none"
-            raise RefusedError(f"No approval '{decision.id}' is pending. Pending now: {waiting}.")
+            raise RefusedError(f"No {noun} '{decision.id}' is pending. Pending now: {waiting}.")
         if reason := next(self._objections(entry.record.gate, decision, at), None):
             raise RefusedError(reason)
         return entry
 
-    def _objections(self, gate: Gate, decision: Decision, at: datetime) -> Iterator[str]:
+    def _objections(self, gate: Gate, decision: Decision | PersonsAnswer, at: datetime) -> Iterator[str]:
+        is_question = gate.kind == "question"
         # A worker that was down handles a late signal before the timer that should have beaten it.
         if gate.deadline and at >= gate.deadline:
-            yield f"Approval {gate.id} expired at {gate.deadline.isoformat(timespec='seconds')}."
+            noun = "Question" if is_question else "Approval"
+            yield f"{noun} {gate.id} expired at {gate.deadline.isoformat(timespec='seconds')}."
         if gate.approvers and decision.by not in gate.approvers:
-            yield f"'{decision.by}' may not decide this. Its approvers are: {', '.join(gate.approvers)}."
+            rule = "answer this. It is for" if is_question else "decide this. Its approvers are"
+            yield f"'{decision.by}' may not {rule}: {', '.join(gate.approvers)}."
+        if isinstance(decision, PersonsAnswer):
+            if not is_question:
+                yield f"{gate.id} is an approval, and not a question. Approve or reject it."
+            return
+        if is_question and decision.action != "reject":
+            yield f"{gate.id} is a question. Answer it, or reject it to decline."
         approves = decision.action == "approve"
         if approves and decision.edit is None and decision.by in _approvers_so_far(gate):
             yield f"'{decision.by}' has already approved. It needs {gate.required} different people."
@@ -65,7 +76,7 @@ class Decisions:
             if not any(added.values()) or added.keys() - caps.keys():
                 yield f"Say how much to add, in 'budget', to any of the run's caps: {', '.join(caps)}."
 
-    async def apply(self, decision: Decision) -> Gate:
+    async def apply(self, decision: Decision | PersonsAnswer) -> Gate:
         """Apply a decision and return its gate.
 
         Raises:
@@ -79,12 +90,33 @@ class Decisions:
         try:
             async with self._turn:
                 await self._run.take_turn()
+                if isinstance(decision, PersonsAnswer):
+                    return await self._answer(entry, decision, at)
                 edit = None if decision.edit is None else await self._checked_edit(entry, decision)
                 self.check(decision, at)
                 self._record(entry, decision, at, edit)
         finally:
             entry.deciding -= 1
         return entry.record.gate
+
+    async def _answer(self, entry: OpenGate, given: PersonsAnswer, at: datetime) -> Gate:
+        run, gate = self._run, entry.record.gate
+        await workflow.wait_condition(lambda: run.is_open or run.error is not None)
+        self.check(given, at)
+        schema = gate.answer_schema
+        shape = None if schema is None else Shape(json_schema=schema, model=entry.answer_model)
+        request = AnswerCheck(answer=given.answer, shape=shape, choices=gate.choices)
+        try:
+            checked = await run.call(CHECK_ANSWER, request, even_if_stopped=True)
+        except StepFailedError as error:
+            raise RefusedError(f"The answer could not be checked: {error}") from None
+        if checked.problem:
+            raise RefusedError(f"The answer does not fit: {checked.problem}")
+        self.check(given, at)
+        gate.decisions.append(DecisionRecord(action="answer", by=given.by, at=at))
+        entry.record.answer = checked.value
+        close(run, entry, "answered")
+        return gate.model_copy(update={"answer": checked.value.inline()})
 
     async def _checked_edit(self, entry: OpenGate, decision: Decision) -> Value:
         run, subject = self._run, entry.record.subject

@@ -7,7 +7,8 @@ from temporalio import workflow
 
 from comitia.protocol import keys
 from comitia.protocol.lifecycle import PREPARE_GATE, GateBackground, GateQuery
-from comitia.protocol.public import BY_TIMEOUT, DecisionRecord, Gate, GateKind, GateStatus
+from comitia.protocol.manifest import Shape
+from comitia.protocol.public import BY_TIMEOUT, DECIDED_STATUSES, DecisionRecord, Gate, GateKind, GateStatus
 from comitia.protocol.records import GateRecord
 from comitia.protocol.values import SHOWN_BYTES, Value
 from comitia.workflows.engine.refusals import refusals_are_final
@@ -31,6 +32,7 @@ class GateRequest:
         keeps_refusals: It also reuses a rejection or an expiry, as an agent's later turns follow from it.
         identity: What the gate's key is made from, if that is not its path.
         act: The key of the one tool call that an approval allows.
+        shape: What a question's answer must match.
     """
 
     path: str
@@ -51,12 +53,14 @@ class GateRequest:
     keeps_refusals: bool = False
     identity: str | None = None
     act: str | None = None
+    choices: tuple[str, ...] = ()
+    shape: Shape | None = None
 
     def is_settled_by(self, earlier: GateRecord, is_rejected: bool) -> bool:
         """Tell whether an earlier gate with the same key answers this one, under today's rule."""
         gate = earlier.gate
         if gate.status != "approved":
-            return self.keeps_refusals or gate.status == "revised"
+            return self.keeps_refusals or gate.status in ("revised", "answered")
         if is_rejected or earlier.act not in (None, self.act):
             return False
         deciders = {decision.by for decision in gate.decisions}
@@ -109,7 +113,9 @@ def _leave(run: Run, entry: OpenGate) -> None:
 
 
 async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
-    rules = [request.prompt, request.tool, request.approvers, request.required]
+    rules: list[object] = [request.prompt, request.tool, request.approvers, request.required]
+    schema = request.shape.json_schema if request.shape else None
+    rules += [request.choices, schema] if request.kind == "question" else []
     identity = request.identity or request.path
     key = keys.step_key(
         run.ref.lineage, identity, run.journal.salt(identity), rules, request.subject.fingerprint
@@ -128,6 +134,8 @@ async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
         requested_at=now,
         deadline=now + request.timeout if request.timeout else None,
         approvers=list(request.approvers),
+        choices=list(request.choices),
+        answer_schema=schema,
         **{name: getattr(request, name) for name in copied},
     )
     run.gates.open[gate_id] = entry = OpenGate(
@@ -137,12 +145,14 @@ async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
         approves_on_timeout=request.approves_on_timeout and not background.is_rejected,
         escalate_at=now + request.escalate_after if request.escalate_after else None,
         escalate_to=list(request.escalate_to),
+        answer_model=request.shape.model if request.shape else None,
     )
     # A budget gate that was withdrawn with its step is asked again under the same id.
     run.gates.decided.pop(gate_id, None)
     earlier = background.earlier if may_reuse else None
     if earlier and _is_reused(request, earlier, background.is_rejected):
         gate.decisions, entry.record.edit = earlier.gate.decisions, earlier.edit
+        entry.record.answer = earlier.answer
         close(run, entry, earlier.gate.status)
     elif not run.manifest.mode.has_people:
         run.checkpoint.skipped_approval = True
@@ -199,7 +209,7 @@ def close(run: Run, entry: OpenGate, status: GateStatus) -> None:
     """Close a gate for good."""
     gate = entry.record.gate
     gate.status, gate.closed_at = status, workflow.now()
-    decider = f" by {gate.decisions[-1].by}" if status in ("approved", "rejected", "revised") else ""
+    decider = f" by {gate.decisions[-1].by}" if status in DECIDED_STATUSES else ""
     run.gates.decided[gate.id] = f"{status}{decider}"
     for oldest in list(run.gates.decided)[:-_REMEMBERED_GATES]:
         del run.gates.decided[oldest]
