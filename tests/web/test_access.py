@@ -9,7 +9,7 @@ from comitia.store.access import tokens
 
 PUBLIC = {"health", "sign_in"}
 NEEDS = {
-    "approver": {"decide", "approve_entry"},
+    "approver": {"decide", "answer_question", "approve_entry"},
     "operator": {
         "start_run",
         "resume_run",
