@@ -1,6 +1,7 @@
 """Settings, read from `COMITIA_*` environment variables."""
 
 import base64
+import json
 import os
 import re
 from contextlib import suppress
@@ -14,7 +15,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from comitia.errors import InputError
 from comitia.squad.models import TIER_MODELS, Price, Tier
 
+DASHBOARD_PORT = 8400
+
 _SHORTEST_KEY_BYTES = 24
+_ORIGIN = re.compile(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?/*", re.IGNORECASE)
 _SOCKET = re.compile(r"(?:\[?(?P<host>[\w.:-]*)\]?:)?(?P<port>\d{1,5})")
 
 
@@ -40,6 +44,10 @@ class Settings(BaseSettings):
         cached_runs: How many runs one worker keeps in memory; others are rebuilt from history.
         drain_timeout: Seconds that a stopping worker gives calls in flight.
         webhook_secret: `whsec_` and a key in base64; while keys rotate, several with spaces between.
+        notify: The team's addresses for notices, as Apprise writes them, with spaces between.
+        notify_people: A JSON object from each person's name to their address, or a list of them.
+        notify_content: Put a gate's subject and an error's message in notices.
+        public_url: Where people reach the dashboard, for the link in a notice.
         metrics_address: A port on loopback, or `HOST:PORT`, for Prometheus.
         trace_content: Put prompts, replies and tools' arguments in traces.
     """
@@ -69,6 +77,10 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     heartbeat_interval: float | None = Field(None, ge=0.5, allow_inf_nan=False)
     outage_wait: float = Field(3600, ge=0, le=30 * 86400)
+    notify: SecretStr | None = None
+    notify_people: SecretStr | None = None
+    notify_content: bool = False
+    public_url: str | None = None
 
     @field_validator("artifacts_url")
     @classmethod
@@ -96,6 +108,21 @@ class Settings(BaseSettings):
         raise ValueError(
             "a webhook needs a key, such as the output of: echo whsec_$(openssl rand -base64 32)"
         )
+
+    @field_validator("notify_people")
+    @classmethod
+    def _is_address_book(cls, people: SecretStr | None) -> SecretStr | None:
+        with suppress(ValueError, TypeError, AttributeError, RecursionError):
+            if all(_people_in(people).values()):
+                return people
+        raise ValueError('write JSON with an address for each name, like {"ana": "mailtos://..."}')
+
+    @field_validator("public_url")
+    @classmethod
+    def _can_be_linked(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if url and (info.data.get("notify") or info.data.get("notify_people")) and not _ORIGIN.fullmatch(url):
+            raise ValueError("write it with no path, like https://comitia.example.com")
+        return url
 
     @field_validator("metrics_address")
     @classmethod
@@ -129,6 +156,17 @@ class Settings(BaseSettings):
         return _keys_in(self.webhook_secret)
 
     @property
+    def address_book(self) -> dict[str | None, list[str]]:
+        """The addresses for notices, by person. The team's are under `None`."""
+        team = self.notify.get_secret_value().split() if self.notify else []
+        return {**({None: team} if team else {}), **_people_in(self.notify_people)}
+
+    @property
+    def dashboard(self) -> str:
+        """The address that a notice's link begins with."""
+        return (self.public_url or f"http://127.0.0.1:{DASHBOARD_PORT}").rstrip("/")
+
+    @property
     def metrics_socket(self) -> tuple[str, int]:
         """The host and port of `metrics_address`."""
         host, _, port = str(self.metrics_address).rpartition(":")
@@ -148,6 +186,13 @@ def has_credentials() -> bool:
         or os.getenv("ANTHROPIC_PROFILE")
         or os.getenv("ANTHROPIC_FEDERATION_RULE_ID")
     )
+
+
+def _people_in(book: SecretStr | None) -> dict[str | None, list[str]]:
+    people = json.loads(book.get_secret_value().lstrip("\ufeff")) if book else {}
+    return {
+        name: (given if isinstance(given, str) else " ".join(given)).split() for name, given in people.items()
+    }
 
 
 def _keys_in(secret: SecretStr | None) -> list[bytes]:

@@ -11,6 +11,7 @@ from comitia.activities.model.batches import advance_batches, queue_calls
 from comitia.activities.model.call import call_model, estimate_call, read_spend
 from comitia.activities.model.conversation_text import split_text, write_transcript
 from comitia.activities.model.tiers import choose_tier
+from comitia.activities.notices.delivery import list_recipients, send_notice
 from comitia.activities.quality.comparing import read_task_page, record_trials
 from comitia.activities.quality.judging import prepare_judging, read_ending, record_scores
 from comitia.activities.registration import Implementation, bind
@@ -72,6 +73,8 @@ IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
     close_run,
     export_trace,
     send_webhook,
+    list_recipients,
+    send_notice,
     call_tool,
     read_result,
     pack_value,

@@ -239,7 +239,7 @@ class Follower:
             return
         temporal = await self._client.connection.get()
         gates = await self._client.store.read(reading.gates, run_id=self.run.run_id)
-        events = ["run_ended", *(f"approval_requested/{gate.id}" for gate in gates[-20:])]
+        events = ["run_ended", "run_failed", *(f"approval_requested/{gate.id}" for gate in gates[-20:])]
         try:
             async with asyncio.timeout(_HOOK_SECONDS):
                 for hook_id in (f"{state.run_id}/{h.workflow}/{e}" for h in manifest.hooks for e in events):

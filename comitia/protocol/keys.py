@@ -84,6 +84,11 @@ def webhook_id(run_id: str, event: str, approval_id: str | None) -> str:
     return f"msg_{digest(run_id, event, approval_id)}"
 
 
+def limit_delivery_id(store_id: str, key: str) -> str:
+    """Name the one announcement of a limit's pot in a period."""
+    return f"limit-{digest(store_id, key)[:24]}"
+
+
 def comparison_id(store_id: str, experiment: Any) -> str:
     """Make the workflow id under which the same comparison is picked up again."""
     return f"compare-{digest(store_id, experiment)[:16]}"

@@ -14,7 +14,7 @@ from comitia.protocol.values import Value
 from comitia.squad.budget import Budget
 from comitia.squad.models import Price, Tier
 
-Event = Literal["approval_requested", "approval_escalated", "run_ended"]
+Event = Literal["approval_requested", "approval_escalated", "run_ended", "run_failed", "limit_warning"]
 
 
 class ToolSpec(Payload):
@@ -52,11 +52,16 @@ class Hook(Payload):
 
 
 class RunEvent(Payload):
-    """What a hook is told. The store already holds the rest."""
+    """What a hook is told. The store already holds the rest.
+
+    Attributes:
+        people: Those whom a gate was escalated to. A gate that anyone may decide does not list them.
+    """
 
     run: RunRef
     event: Event
     approval_id: str | None = None
+    people: list[str] = Field(default_factory=list)
 
 
 class Manifest(Payload):

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from comitia.protocol.manifest import RunEvent
+from comitia.protocol.notices import LimitEvent, Recipient, Recipients
 from comitia.protocol.payload import Payload
 from comitia.protocol.records import Nothing, RunRef
 from comitia.protocol.wire import Activity
@@ -15,9 +16,17 @@ TRACE_WORKFLOW = "ComitiaTrace"
 
 
 class Delivery(RunEvent):
-    """An event on its way out. `at` is set once a first try has failed."""
+    """An event on its way out.
+
+    Attributes:
+        at: Set once a first try has failed.
+        recipient: The one address that a notice is for.
+        limit: What a `limit_warning` is about. Its `run` names only the store.
+    """
 
     at: datetime | None = None
+    recipient: Recipient | None = None
+    limit: LimitEvent | None = None
 
 
 class OutputQuery(Payload):
@@ -35,5 +44,7 @@ class OutputPiece(Payload):
 
 
 SEND_WEBHOOK = Activity("comitia.send_webhook", Delivery, Nothing)
+LIST_RECIPIENTS = Activity("comitia.list_recipients", Delivery, Recipients)
+SEND_NOTICE = Activity("comitia.send_notice", Delivery, Nothing)
 EXPORT_TRACE = Activity("comitia.export_trace", Delivery, Nothing)
 READ_OUTPUT = Activity("comitia.read_output", OutputQuery, OutputPiece)

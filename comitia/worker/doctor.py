@@ -10,6 +10,7 @@ from typing import Literal
 import anthropic
 from temporalio.service import RPCError
 
+from comitia.activities.notices.addresses import check_addresses
 from comitia.claude.endpoints import Endpoints
 from comitia.claude.errors import failure_from
 from comitia.claude.prices import price_of
@@ -37,6 +38,7 @@ _EXTRAS = {
     "mcp": "mcp",
     "web": "fastapi",
     "otel": "prometheus_client",
+    "notify": "apprise",
 }
 
 
@@ -61,6 +63,7 @@ async def diagnose(settings: Settings, task_queue: str, squads: Sequence[Squad] 
             "model": doctor.model,
             "prices": doctor.prices,
             "extras": doctor.extras,
+            **({"notices": lambda: asyncio.to_thread(_notices, settings)} if settings.address_book else {}),
             "qdrant": lambda: asyncio.to_thread(_qdrant),
             "neo4j": lambda: asyncio.to_thread(_neo4j),
         }
@@ -199,6 +202,14 @@ class _Doctor:
             with needs_extra(extra, needed[extra]):
                 raise ModuleNotFoundError(name=_EXTRAS[extra])
         return "ok", f"Installed: {', '.join(installed) or 'none, and none is needed'}"
+
+
+def _notices(settings: Settings) -> Diagnosis:
+    names = ", ".join(sorted(set(check_addresses(settings).values())))
+    found = f"Read the addresses for {names}. `comitia notify` tries them."
+    if settings.public_url is None:
+        return "warning", f"{found} Links open on this machine alone, until you set COMITIA_PUBLIC_URL."
+    return "ok", found
 
 
 def _qdrant() -> Diagnosis:

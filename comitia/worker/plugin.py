@@ -19,6 +19,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from comitia.activities.heartbeats import QUICKEST_INTERVAL, Heartbeats
 from comitia.activities.memory.access import warm_memory
+from comitia.activities.notices.addresses import check_addresses
 from comitia.activities.registry import activities_for
 from comitia.activities.services import Services, log
 from comitia.claude.endpoints import Endpoints
@@ -83,6 +84,7 @@ class ComitiaPlugin(SimplePlugin):
                         import_module("qdrant_edge")
             if tracing.is_tracing():
                 tracing.require_tracing_extra()
+            check_addresses(settings)
             self._services = services
         return self._services
 

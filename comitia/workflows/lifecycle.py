@@ -134,5 +134,8 @@ async def close_run(run: Run) -> Result[object]:
     run.spending.usage, result.rehearsal = result.usage, run.manifest.rehearse
     run.show_status(status)
     await run.announce("run_ended")
+    # Whoever cancels a run or rejects its work knows already.
+    if status != "cancelled" and not result.ok and result.stop_reason != "rejected":
+        await run.announce("run_failed")
     await run.quiet()
     return result

@@ -6,7 +6,7 @@ import hmac
 import logging
 import time
 from contextvars import ContextVar
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import httpx2
@@ -15,7 +15,7 @@ from temporalio.exceptions import ApplicationError
 
 from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
-from comitia.protocol.keys import webhook_id
+from comitia.protocol.keys import limit_delivery_id, webhook_id
 from comitia.protocol.manifest import Hook, Manifest
 from comitia.protocol.operations import SEND_WEBHOOK, WEBHOOK_WORKFLOW, Delivery
 from comitia.protocol.payload import to_json
@@ -52,6 +52,8 @@ def signature(keys: list[bytes], message_id: str, timestamp: int, body: bytes) -
 
 
 def _event(db: Connection, delivery: Delivery) -> dict[str, Any] | None:
+    if delivery.limit:
+        return _envelope(delivery, delivery.limit.model_dump(mode="json", exclude={"key"}))
     if (run := runs.get(db, delivery.run.run_id)) is None:
         return None
     data = run.model_dump(mode="json", include=set(_OF_RUN.split()))
@@ -64,7 +66,11 @@ def _event(db: Connection, delivery: Delivery) -> dict[str, Any] | None:
         data["approval"] |= _if_small("subject", gate.subject)
     elif result := reading.result(db, run):
         data |= {"files": [file.name for file in result.files], **_if_small("output", result.output)}
-    at = delivery.at or run.created_at
+    return _envelope(delivery, data)
+
+
+def _envelope(delivery: Delivery, data: dict[str, Any]) -> dict[str, Any]:
+    at = delivery.at or datetime.now(UTC)
     return {"type": delivery.event.replace("_", "."), "timestamp": at.isoformat(), "data": data}
 
 
@@ -82,7 +88,10 @@ async def send_webhook(services: Services, delivery: Delivery) -> Nothing:
     if (event := await services.store.read(_event, delivery)) is None:
         return Nothing()
     body, now = to_json(event).encode(), int(time.time())
-    message_id = webhook_id(delivery.run.run_id, delivery.event, delivery.approval_id)
+    about = (
+        limit_delivery_id(delivery.run.store, delivery.limit.key) if delivery.limit else delivery.run.run_id
+    )
+    message_id = webhook_id(about, delivery.event, delivery.approval_id)
     headers = {
         "content-type": "application/json",
         "webhook-id": message_id,

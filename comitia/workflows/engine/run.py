@@ -207,12 +207,17 @@ class Run(Runtime):
             elif is_still():
                 return
 
-    async def announce(self, event: Event, approval_id: str | None = None) -> None:
+    async def announce(
+        self, event: Event, approval_id: str | None = None, people: Iterable[str] = ()
+    ) -> None:
         """Start the worker's hooks for an event. They outlive the run, and cannot fail it."""
+        if event == "run_failed" and not any(event in hook.events for hook in self.manifest.hooks):
+            # An older history never waited its turn for this event.
+            return
         async with self._announcing if self.is_paced else nullcontext():
-            await self._start_hooks(event, approval_id)
+            await self._start_hooks(event, approval_id, list(people))
 
-    async def _start_hooks(self, event: Event, approval_id: str | None) -> None:
+    async def _start_hooks(self, event: Event, approval_id: str | None, people: list[str]) -> None:
         for hook in self.manifest.hooks:
             if event not in hook.events:
                 continue
@@ -221,7 +226,7 @@ class Run(Runtime):
                     await self.settle_records()
                 child = await workflow.start_child_workflow(
                     hook.workflow,
-                    encode(RunEvent(run=self.ref, event=event, approval_id=approval_id)),
+                    encode(RunEvent(run=self.ref, event=event, approval_id=approval_id, people=people)),
                     id=f"{self.ref.run_id}/{hook.workflow}/{event}/{approval_id or ''}".rstrip("/"),
                     parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 )

@@ -1,17 +1,21 @@
-"""Hooks that tell the outside about a run: its webhook and its trace.
+"""Hooks that tell the outside about a run: its webhook, its notices and its trace.
 
 A run waits for the first try, so that a short-lived worker still delivers. Retries go on in a workflow of
 their own, so that a receiver that is down never holds a result back.
 """
 
+import asyncio
 from datetime import timedelta
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
+from comitia.protocol.notices import NOTICE_WORKFLOW, Recipients
 from comitia.protocol.operations import (
     EXPORT_TRACE,
+    LIST_RECIPIENTS,
+    SEND_NOTICE,
     SEND_WEBHOOK,
     TRACE_WORKFLOW,
     WEBHOOK_WORKFLOW,
@@ -25,12 +29,13 @@ _FIRST_TRY = timedelta(seconds=20)
 _LATER_TRY = timedelta(minutes=5)
 
 
-async def _deliver(activity: str, raw: RawValue) -> None:
-    delivery, info = decode(Delivery, raw), workflow.info()
+async def _deliver(activity: str, delivery: Delivery, retries: str = "retries") -> RawValue | None:
+    """Return the activity's answer, or `None` if its first try failed and the retries have been started."""
+    info = workflow.info()
     is_first = delivery.at is None
     stamped = encode(delivery.model_copy(update={"at": delivery.at or info.workflow_start_time}))
     try:
-        await workflow.execute_activity(
+        answer: RawValue = await workflow.execute_activity(
             activity,
             stamped,
             result_type=RawValue,
@@ -44,9 +49,11 @@ async def _deliver(activity: str, raw: RawValue) -> None:
         await workflow.start_child_workflow(
             info.workflow_type,
             stamped,
-            id=f"{info.workflow_id}/retries",
+            id=f"{info.workflow_id}/{retries}",
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
         )
+        return None
+    return answer
 
 
 @workflow.defn(name=WEBHOOK_WORKFLOW, sandboxed=False, failure_exception_types=[ValueError])
@@ -55,7 +62,26 @@ class Webhook:
 
     @workflow.run
     async def run(self, raw: RawValue) -> None:
-        await _deliver(SEND_WEBHOOK.name, raw)
+        await _deliver(SEND_WEBHOOK.name, decode(Delivery, raw))
+
+
+@workflow.defn(name=NOTICE_WORKFLOW, sandboxed=False, failure_exception_types=[ValueError])
+class Notices:
+    """Tells people of one event. Each address is retried alone, so one that is down repeats no other."""
+
+    @workflow.run
+    async def run(self, raw: RawValue) -> None:
+        delivery = decode(Delivery, raw)
+        if delivery.recipient:
+            await _deliver(SEND_NOTICE.name, delivery)
+        elif listed := await _deliver(LIST_RECIPIENTS.name, delivery):
+            sends = [
+                _deliver(SEND_NOTICE.name, delivery.model_copy(update={"recipient": to}), f"retries/{number}")
+                for number, to in enumerate(decode(Recipients, listed).items, 1)
+            ]
+            for failure in await asyncio.gather(*sends, return_exceptions=True):
+                if isinstance(failure, BaseException):
+                    raise failure
 
 
 @workflow.defn(name=TRACE_WORKFLOW, sandboxed=False, failure_exception_types=[ValueError])
@@ -64,4 +90,4 @@ class Trace:
 
     @workflow.run
     async def run(self, raw: RawValue) -> None:
-        await _deliver(EXPORT_TRACE.name, raw)
+        await _deliver(EXPORT_TRACE.name, decode(Delivery, raw))

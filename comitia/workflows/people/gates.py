@@ -202,7 +202,7 @@ def _escalate(run: Run, entry: OpenGate) -> None:
     if gate.approvers:
         gate.approvers = list(dict.fromkeys([*gate.approvers, *entry.escalate_to]))
     run.outbox.put_gate(entry.record)
-    run.in_background(run.announce("approval_escalated", gate.id))
+    run.in_background(run.announce("approval_escalated", gate.id, entry.escalate_to))
 
 
 def close(run: Run, entry: OpenGate, status: GateStatus) -> None:

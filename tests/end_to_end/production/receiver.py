@@ -1,8 +1,17 @@
 """An HTTP server on loopback that keeps what is posted to it."""
 
+import ssl
+import subprocess
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def certificate(folder, name, *options):
+    files = ["-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem", "-subj", f"/CN={name}"]
+    curve = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    subprocess.run(["openssl", "req", "-x509", *curve, *files, *options], check=True, capture_output=True)
+    return str(folder / f"{name}.pem"), str(folder / f"{name}.key")
 
 
 @dataclass
@@ -16,9 +25,13 @@ class Post:
 class Receiver(ThreadingHTTPServer):
     """Answers with the next of `statuses`, and then with 200. `answer` gives a content type and a body."""
 
-    def __init__(self):
+    def __init__(self, tls_files=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls_files else 'http'}://127.0.0.1:{self.server_port}"
+        if tls_files:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            tls.load_cert_chain(*tls_files)
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.posts, self.statuses = [], []
         self.answer = lambda post: ("application/x-protobuf", b"")
 

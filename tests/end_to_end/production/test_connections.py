@@ -18,6 +18,7 @@ from hpack import Encoder
 from comitia import InputError, UnavailableError, load_squad, serve
 from comitia.protocol.identity import workers_on
 from comitia.starter.connection import Connection
+from tests.end_to_end.production.receiver import certificate
 from tests.end_to_end.production.squads import SOLO
 from tests.processes import eventually
 from tests.servers import free_ports
@@ -86,13 +87,6 @@ async def test_a_client_that_cannot_serve_is_refused_at_the_start(comitia, model
         with pytest.raises(InputError, match=message):
             async with comitia.serve(SOLO, model_client=given):
                 pass
-
-
-def certificate(folder, name, *options):
-    files = ["-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem", "-subj", f"/CN={name}"]
-    curve = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    subprocess.run(["openssl", "req", "-x509", *curve, *files, *options], check=True, capture_output=True)
-    return str(folder / f"{name}.pem"), str(folder / f"{name}.key")
 
 
 async def test_temporal_is_reached_with_a_client_certificate_and_an_api_key(comitia, tmp_path, monkeypatch):
