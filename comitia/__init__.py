@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from comitia.errors import InputError as InputError
     from comitia.errors import NotFoundError as NotFoundError
     from comitia.errors import UnavailableError as UnavailableError
+    from comitia.protocol.chat import ChatMessage as ChatMessage
     from comitia.protocol.comparing import Case as Case
     from comitia.protocol.comparing import ComparisonProgress as ComparisonProgress
     from comitia.protocol.comparing import Experiment as Experiment
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from comitia.squad.node import Node as Node
     from comitia.squad.node import Step as Step
     from comitia.squad.patterns import Approval as Approval
+    from comitia.squad.patterns import Chat as Chat
     from comitia.squad.patterns import Debate as Debate
     from comitia.squad.patterns import Each as Each
     from comitia.squad.patterns import Orchestrator as Orchestrator
@@ -94,6 +96,16 @@ if TYPE_CHECKING:
     from comitia.starter import Client as Client
     from comitia.starter import RunHandle as RunHandle
     from comitia.starter import connect as connect
+    from comitia.starter.events import CallEvent as CallEvent
+    from comitia.starter.events import EndEvent as EndEvent
+    from comitia.starter.events import GateEvent as GateEvent
+    from comitia.starter.events import MessageEvent as MessageEvent
+    from comitia.starter.events import RefusalEvent as RefusalEvent
+    from comitia.starter.events import StatusEvent as StatusEvent
+    from comitia.starter.events import StepEvent as StepEvent
+    from comitia.starter.events import StreamEvent as StreamEvent
+    from comitia.starter.events import TextEndEvent as TextEndEvent
+    from comitia.starter.events import TextEvent as TextEvent
     from comitia.starter.ingestion import Ingestion as Ingestion
     from comitia.starter.ingestion import ingest as ingest
     from comitia.starter.quality import ComparisonHandle as ComparisonHandle

@@ -15,6 +15,7 @@ from comitia.activities.notices.delivery import list_recipients, send_notice
 from comitia.activities.quality.comparing import read_task_page, record_trials
 from comitia.activities.quality.judging import prepare_judging, read_ending, record_scores
 from comitia.activities.registration import Implementation, bind
+from comitia.activities.runs.chat import number_opening, receive_messages, record_reply
 from comitia.activities.runs.child_output import read_output
 from comitia.activities.runs.open_run import open_run
 from comitia.activities.runs.records import (
@@ -70,6 +71,9 @@ IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
     read_manifest,
     read_journal,
     prepare_gate,
+    receive_messages,
+    number_opening,
+    record_reply,
     close_run,
     export_trace,
     send_webhook,

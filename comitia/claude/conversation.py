@@ -84,7 +84,7 @@ def conversation_for(
 
 
 def _opening(prompt: Prompt, setup: Setup, call: ModelCall) -> dict[str, Any]:
-    shape = prompt.shape or setup.shape
+    shape = None if setup.speaks_freely else prompt.shape or setup.shape
     # Said in words too, because a compatible server may ignore output_config.
     format_note = shape and in_words(shape.json_schema)
     return {

@@ -27,6 +27,7 @@ _RECONCILE_SECONDS = 2
 _HOOK_SECONDS = 30
 _WORKER_SECONDS = 30
 _LINES_AROUND_TREE = 4
+_RECENT_MESSAGES = 20
 _END = "/end"
 
 
@@ -75,24 +76,30 @@ class Follower:
             await self._let_hooks_finish(state)
             return state
 
-    async def say(self, message: str | None, *, end: bool = False) -> None:
+    async def say(
+        self, message: str | None, *, end: bool = False, id: str | None = None, by: str | None = None
+    ) -> None:
         """Send a message, and wait for its reply unless an approval comes first."""
         known = {gate.id for gate in (await self._look()).pending_approvals}
 
         async def meets_a_gate(state: RunState) -> bool:
             return any(gate.id not in known for gate in state.pending_approvals)
 
-        self.answer = await _unless(self.run.say(message, end=end), self._watch(meets_a_gate))
+        saying = self.run.say(message, end=end, id=id, by=by or self._by)
+        self.answer = await _unless(saying, self._watch(meets_a_gate))
+        if self.answer and self.answer.ended and self.answer.agent and not end:
+            # The agent has ended the conversation, and what is printed next is the run's own result.
+            _show_reply(self.answer)
+            self.answer = None
 
     async def last_reply(self) -> Answer | None:
         """Return what a listening run said last."""
-        spoken = [step for step in (await self._look()).steps if step.kind == "agent" and step.ended_at]
-        if self.answer or not spoken:
+        if self.answer:
             return self.answer
-        last = max(spoken, key=lambda step: step.ended_at or step.started_at)
-        summary = await self._client.store.read(runs.find, self.run.run_id)
-        (report,) = await self._client.store.read(reading.step_reports, summary, path=last.path)
-        return None if report.output is None else Answer(text=output.readable(report.output), agent=last.name)
+        replies = [
+            said for said in await self.run.messages(limit=_RECENT_MESSAGES) if said.role == "assistant"
+        ]
+        return replies[-1].as_answer() if replies else None
 
     async def _look(self) -> RunState:
         is_due = time.monotonic() - self._reconciled >= _RECONCILE_SECONDS
@@ -212,7 +219,7 @@ class Follower:
             self._has_chatted = True
             output.note(f"{_END} ends the conversation, and Ctrl-D leaves it open for later.", "dim")
         if reply := await self.last_reply():
-            output.note(output.text(f"{reply.agent or 'squad'}> ", "bold cyan") + output.text(reply.text))
+            _show_reply(reply)
         self.answer = None
 
         async def ended() -> None:
@@ -249,6 +256,10 @@ class Follower:
             output.warn(
                 f"The workflow {hook_id} has not finished. It goes on while a worker serves its queue."
             )
+
+
+def _show_reply(reply: Answer) -> None:
+    output.note(output.text(f"{reply.agent or 'squad'}> ", "bold cyan") + output.text(reply.text))
 
 
 def _is_overdue(gate: Gate) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from comitia.cli import output, views
 from comitia.errors import InputError, NotFoundError, did_you_mean
 from comitia.formats import render_file, write_files
+from comitia.protocol.chat import ChatMessage
 from comitia.protocol.messages import (
     Block,
     StoredMessage,
@@ -37,6 +38,7 @@ def print_run(report: RunReport, state: RunState) -> None:
     _section("History", "\n".join(f"{output.clock(c.at)}  {c.status}" for c in report.status_changes))
     output.say("\nSteps", "bold")
     output.show(views.tree(report.steps))
+    _section("Conversation", "\n".join(map(_message_line, report.messages)))
     _section("Approvals", "\n".join(line for gate in report.approvals for line in _gate_lines(gate)))
     _section("Refused", "\n".join(f"{output.clock(r.at)}  {r.signal}: {r.reason}" for r in report.refused))
     _section("Spending", views.spending(state.usage, state.budget))
@@ -64,6 +66,12 @@ def print_run(report: RunReport, state: RunState) -> None:
             f"\nEvery conversation: {output.command('show', run.run_id, '--step', report.steps[0].path)}",
             "dim",
         )
+
+
+def _message_line(message: ChatMessage) -> str:
+    who = message.agent or message.by or message.role
+    status = f" ({message.status})" if message.role == "user" and message.status != "answered" else ""
+    return f"{message.number}  {who}{status}: {output.one_line(message.text, 1000)}"
 
 
 def _gate_lines(gate: GateReport) -> Iterator[str]:

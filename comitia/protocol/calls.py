@@ -42,6 +42,7 @@ class Setup(Payload):
         tools: What the pattern adds to the tools.
         shape: What the agent's role asks for, if the agent has no output of its own.
         shares_input: Put the instructions after the input, so that different agents share its cache entry.
+        speaks_freely: Replies are text although the agent has an output, which it gives through a tool.
     """
 
     prompt: Value
@@ -51,6 +52,7 @@ class Setup(Payload):
     shares_input: bool = False
     # Which of `tools` a rehearsal calls, so that it walks what lies behind them.
     rehearsed_tools: list[str] = Field(default_factory=list)
+    speaks_freely: bool = False
 
 
 class Part(Payload):

@@ -38,10 +38,11 @@ class SaveRequest(RunRequest):
 
 
 class ValidateRequest(RunRequest):
-    """Asks whether a value matches a shape."""
+    """Asks whether a value matches a shape. One `from_model` is what a model wrote, and not a dump."""
 
     value: Value
     shape: Shape
+    from_model: bool = False
 
 
 class EditCheck(RunRequest):

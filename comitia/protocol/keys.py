@@ -64,6 +64,11 @@ def refusal_reason(message: str) -> str:
     return digest(message, "refusal")
 
 
+def shown_text(run_id: str, stream: str) -> str:
+    """Name what a run's followers were shown of one attempt's reply."""
+    return digest("shown", run_id, stream)
+
+
 def long_result(name: str) -> str:
     """Name the whole of a tool's result of which a model was shown the start."""
     return digest("long result", name)

@@ -80,6 +80,7 @@ class Manifest(Payload):
         outage_wait: Seconds that a call waits for a model that is unavailable. Version 0.1.0 did not wait.
         searchable: Whether the namespace has Comitia's search attributes.
         is_paced: The history bounds its work and hands over with calls in flight. One of 0.1.0 did neither.
+        keeps_messages: Whether a conversation's messages are stored as such. Version 0.1.0 did not.
         cuts_results: Whether tools' long results are cut. Not in a lineage that version 0.1.0 began, whose
             conversations lack the tool for reading on.
     """
@@ -110,6 +111,7 @@ class Manifest(Payload):
     is_paced: bool = False
     cuts_results: bool = False
     outage_wait: float = 0
+    keeps_messages: bool = False
 
     @property
     def mode(self) -> Mode:

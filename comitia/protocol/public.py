@@ -96,6 +96,7 @@ class RunInput(Strict):
         resume: The run to continue. Its task, input, files and context are kept.
         from_step: With `resume`, a step to do afresh.
         store: The id of the store that the caller uses, which the worker must share.
+        message_id: In a conversation, the id of the task as its first message.
     """
 
     squad: str | dict[str, Any] | None = None
@@ -111,6 +112,7 @@ class RunInput(Strict):
     resume: str | None = None
     from_step: str | None = None
     store: str | None = None
+    message_id: str | None = Field(None, min_length=1, max_length=200)
 
     @model_validator(mode="after")
     def _says_what_to_do(self) -> Self:
@@ -152,14 +154,18 @@ class PersonsAnswer(Strict):
 
 
 class Message(Strict):
-    """A message to an interactive swarm.
+    """A message to a run that holds a conversation.
 
     Attributes:
         end: End the conversation, after the reply to `text` if there is any.
+        id: The sender's name for the message. Sent again with it, the message gets its first reply.
+        by: Who sends it, for the record.
     """
 
     text: str | None = Field(None, pattern=r"\S", max_length=100_000)
     end: bool = Field(False, strict=True)
+    id: str | None = Field(None, min_length=1, max_length=200)
+    by: str | None = Field(None, max_length=200)
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -229,13 +235,20 @@ class Failure(Payload):
 
 
 class Answer(Payload):
-    """A conversation's reply to one message. If a limit or a fault cut it short, `text` says so."""
+    """A conversation's reply to one message. If a limit or a fault cut it short, `text` says so.
+
+    Attributes:
+        number: That of the message in the conversation, where the task is 1.
+        ended: The conversation ended with this reply.
+    """
 
     text: str
     agent: str | None = None
     ok: bool = True
     stop_reason: StopReason | None = "done"
     error: Failure | None = None
+    number: int | None = None
+    ended: bool = False
 
 
 class StepState(Payload):
@@ -274,7 +287,7 @@ class RunState(Payload):
     """A run as it stands: its open steps and the last 200, its gates and its spending.
 
     Attributes:
-        listening: An interactive swarm is waiting for the next message.
+        listening: A conversation is waiting for the next message.
         unlisted_approvals: How many more are pending than Temporal's `state` query has room to list.
         waiting_for: The models that its steps wait for, each of which says so in its `details`.
     """

@@ -59,7 +59,7 @@ def require_comparable(experiment: Experiment, code: Code) -> None:
         require_sound(squad, code)
         if any(node.takes_messages for node in squad.walk()):
             raise InputError(
-                f"{variant} waits for messages, and a comparison sends none. Remove 'interactive'."
+                f"{variant} waits for messages, and a comparison sends none. Remove 'chat' or 'interactive'."
             )
     if experiment.budget.on_exceeded == "ask":
         raise InputError("A comparison never waits for a person. Remove on_exceeded from its budget.")

@@ -206,6 +206,13 @@ class Agent(Definition, Member):
         sent = {name for name in fields.keys() - _FIRST_FIELDS if NOT_SENT not in fields[name].metadata}
         return self.model_dump(mode="json", include=sent, exclude_defaults=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _points_to_chat(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "interactive" in data:
+            raise ValueError("To hold a conversation, put the agent in a chat node, as in {chat: NAME}.")
+        return data
+
     @model_validator(mode="after")
     def _domains_can_apply(self) -> Self:
         if self.allowed_domains and self.blocked_domains:

@@ -114,6 +114,11 @@ class Node(Definition):
         """Whether the node waits for the messages that people send to its run."""
         return False
 
+    @property
+    def answering_agent(self) -> str | None:
+        """The one agent whose output is always this node's, if the node runs such an agent itself."""
+        return None
+
     def children(self) -> Iterator[tuple[Location, "Node"]]:
         """Yield each direct child, with the keys that lead to it from this node in a file."""
         for name, value in self.__dict__.items():

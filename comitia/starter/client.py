@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
+from sqlalchemy.exc import InterfaceError, OperationalError
 
 from comitia.errors import InputError, NotFoundError, UnavailableError
 from comitia.protocol.failures import RefusedError
@@ -27,6 +28,7 @@ from comitia.starter.handle import RunHandle
 from comitia.starter.repeats import differences, first_request
 from comitia.starter.uploads import Upload, uploaded
 from comitia.store import ownership
+from comitia.store.access import api_starts
 from comitia.store.database import Store
 from comitia.store.records import runs
 from comitia.store.records.runs import RunSummary
@@ -50,6 +52,7 @@ class StartOptions(TypedDict, total=False):
         id: The workflow id. While a run with it is open, starting again returns that run.
         only_once: Return the run with this id even if it has ended, which makes `id` an idempotency key.
         strict: Refuse if the run with this id was asked something else, where it would be returned.
+        message_id: In a conversation, the id of the task. To `send` it again with that id adds nothing.
         model: One model for every agent.
         rehearse: Use placeholder replies and run no tool.
     """
@@ -65,6 +68,7 @@ class StartOptions(TypedDict, total=False):
     purpose: Purpose
     task_queue: str | None
     strict: bool
+    message_id: str | None
 
 
 class Client:
@@ -106,6 +110,8 @@ class Client:
             only_once=options.get("only_once", False),
             output=output,
         )
+        if handle.is_new and request.message_id:
+            handle.first_message = request.message_id, repaired(task)
         if not handle.is_new:
             handle.differs = await differences(self.store, self.connection, handle, request)
         if handle.differs and options.get("strict"):
@@ -151,6 +157,7 @@ class Client:
                 model=options.get("model"),
                 rehearse=options.get("rehearse", False),
                 purpose=options.get("purpose", "work"),
+                message_id=repaired(options.get("message_id")),
                 store=self.store.id,
             )
         except ValidationError as error:
@@ -244,9 +251,11 @@ class Client:
                 )
             except WorkflowAlreadyStartedError:
                 return await self._from_temporal(temporal, workflow_id, output)
-        return RunHandle(
-            self.store, self.connection, str(started.result_run_id), workflow_id, output, is_new=True
-        )
+        run_id = str(started.result_run_id)
+        # The run has begun whatever the store says, and its worker will write it there.
+        with suppress(OperationalError, InterfaceError):
+            await self.store.write(api_starts.note_launch, run_id, workflow_id, request)
+        return RunHandle(self.store, self.connection, run_id, workflow_id, output, is_new=True)
 
     async def _from_temporal(
         self, temporal: "TemporalClient", workflow_id: str, output: Any
@@ -259,7 +268,9 @@ class Client:
         try:
             found = await self.store.read(runs.find, run)
         except NotFoundError as missing:
-            # A run that no worker has picked up yet is known only to Temporal.
+            if (start := await self.store.read(api_starts.latest, run)) and start.run_id == run:
+                return RunHandle(self.store, self.connection, run, start.workflow_id, output)
+            # A run that no worker has picked up yet may be known only to Temporal.
             try:
                 with explained("find the run"):
                     return await self._from_temporal(await self.connection.get(), run, output)

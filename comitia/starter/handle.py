@@ -4,7 +4,9 @@ import asyncio
 import os
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
@@ -12,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
+from comitia.protocol.chat import ChatMessage, MessageNumber
 from comitia.protocol.failures import BUSY, Fault, RefusedError, RunCancelledError, RunFailedError
 from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
@@ -31,9 +34,12 @@ from comitia.protocol.wire import decode, encode
 from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
 from comitia.starter.connection import Connection, explained
+from comitia.starter.events import StreamEvent
+from comitia.starter.replies import ReplyEvent, answer_from, reply_events
 from comitia.starter.run_workflow import RunWorkflow
+from comitia.starter.streaming import Feed, TextWanted
 from comitia.store.database import Store
-from comitia.store.records import inbox, reading, runs
+from comitia.store.records import chat, inbox, reading, runs
 from comitia.store.records.reading import RunReport
 from comitia.store.records.reconciling import Standing, WorkflowEnding
 from comitia.store.records.runs import RunSummary
@@ -61,6 +67,7 @@ class RunHandle(Generic[T]):
         is_new: This handle started the run, and did not find it already there.
         differs: If it found the run there, what that run was asked differently: any of `squad`, `task`,
             `input`, `files`, `context` and `rehearse`.
+        first_message: If it started the run with a `message_id`, that id and the task.
     """
 
     def __init__(
@@ -77,6 +84,7 @@ class RunHandle(Generic[T]):
         self.workflow_id = workflow_id
         self.is_new = is_new
         self.differs: list[str] = []
+        self.first_message: tuple[str, str] | None = None
         self._store = store
         self._connection = connection
         self._output = output
@@ -140,6 +148,28 @@ class RunHandle(Generic[T]):
             self.raise_if_stuck()
             await asyncio.sleep(max(pause, rest))
             pause = min(1.2 * pause, _IDLE_POLL_SECONDS)
+
+    def stream(self, *, after: int = 0, text: bool = True) -> AsyncGenerator[StreamEvent]:
+        """Yield the run's events from its beginning to its end: text as it is written, steps, gates and more.
+
+        Args:
+            after: The `number` of the last event that you have, to go on from there.
+            text: Whether to yield the text of replies.
+
+        Raises:
+            UnavailableError: The run's workflow is stuck, or is not on this server.
+        """
+        if after < 0:
+            raise InputError(f"'after' is {after}. Give the number of the last event that you have, or 0.")
+        return self._events(after, "all" if text else "none")
+
+    async def _events(self, after: int, text: TextWanted) -> AsyncGenerator[StreamEvent]:
+        async with aclosing(Feed(self._store, self.run_id, self.check, after, text).batches()) as batches:
+            async for batch in batches:
+                for event in batch:
+                    yield event
+                if not batch:
+                    self.raise_if_stuck()
 
     async def wait(self) -> RunState:
         """Return the state once the run has ended or needs a person."""
@@ -263,10 +293,74 @@ class RunHandle(Generic[T]):
             gate.answer = (await self._store.read(inbox.of_run, self.run_id, gate.id))[0].answer
         return gate
 
-    async def say(self, text: str | None = None, *, end: bool = False) -> Answer:
-        """Send a message to an interactive swarm, and return its reply. With `end`, the run then moves on."""
-        message = _checked(Message, {"text": repaired(text), "end": end})
+    async def say(
+        self, text: str | None = None, *, end: bool = False, id: str | None = None, by: str | None = None
+    ) -> Answer:
+        """Send a message to the run's conversation, and return its reply.
+
+        Args:
+            end: End the conversation after the reply, so that the run moves on.
+            id: Your name for the message. Sent again with it, the message gets its first reply.
+            by: Who sends it, for the record.
+        """
+        message = await self._message(text, end, id, by)
+        if number := await self._number_of_repeat(message):
+            return await self.reply(number)
         return decode(Answer, await self._update("say", message))
+
+    async def send(
+        self, text: str | None = None, *, end: bool = False, id: str | None = None, by: str | None = None
+    ) -> int:
+        """Do as `say` does, but return the message's number as soon as it is stored."""
+        # A refusal that comes later names its message by the id.
+        message = await self._message(text, end, uuid.uuid4().hex if id is None else id, by)
+        known = await self._number_of_repeat(message) if id else None
+        return known or decode(MessageNumber, await self._update("send", message)).number
+
+    async def _message(self, text: str | None, end: bool, id: str | None, by: str | None) -> Message:
+        return _checked(Message, repaired({"text": text, "end": end, "id": id, "by": by}))
+
+    async def _number_of_repeat(self, message: Message) -> int | None:
+        """Return a message's number if it need not be sent again. Refuse any other once the run has ended."""
+        if self.first_message == (message.id, message.text) and not message.end:
+            return 1
+        run = await self._store.read(runs.get, self.run_id)
+        if run and message.id:
+            key = chat.key_of(message.id)
+            receipt = await self._store.read(chat.find_repeat, run.lineage, key, message.text or "")
+            if receipt and receipt.answer:
+                return receipt.number
+        if run and not run.is_open:
+            raise RefusedError(f"The run has ended ({run.status}), so it takes no more messages.")
+        return None
+
+    async def reply(self, number: int = 1) -> Answer:
+        """Wait for the reply to a message, by default to the task.
+
+        Raises:
+            RefusedError: The run or its conversation ended without one.
+        """
+        following = reply_events(self._store, self.run_id, number, partial(self._events, text="none"))
+        return answer_from([event async for event in following][-1], number)
+
+    def stream_reply(self, number: int = 1) -> AsyncGenerator[ReplyEvent]:
+        """Yield the reply to a message as it is written, and any gate that it waits at.
+
+        The last event is the reply's `MessageEvent`, or an `EndEvent` if the run ends first.
+        """
+        return reply_events(self._store, self.run_id, number, partial(self._events, text="all"))
+
+    async def messages(self, *, before: int | None = None, limit: int | None = None) -> list[ChatMessage]:
+        """Return the conversation, through all resumes, with each message followed by its reply.
+
+        Args:
+            before: Only messages with a lower number.
+            limit: Only the last so many, with their replies.
+        """
+        if limit is not None and limit < 1:
+            raise InputError(f"'limit' is {limit}. Give 1 or more, or leave it out.")
+        run = await self._store.read(runs.get, self.run_id)
+        return await self._store.read(chat.history, run, before, limit) if run else []
 
     async def cancel(self, *, force: bool = False) -> None:
         """Stop the run. It ends `cancelled` once the calls in flight have settled.
@@ -316,6 +410,13 @@ class RunHandle(Generic[T]):
         if run is None or not run.is_open:
             return False
         return isinstance(await self._workflow.standing(assume_lost=assume_lost), WorkflowEnding)
+
+    async def check(self) -> RunState | None:
+        """Correct the run against Temporal, as cheaply as can be. Return its state if it has no rows."""
+        if await self._store.read(runs.get, self.run_id) is None:
+            return await self.recorded_state(reconcile=True)
+        await self.reconcile()
+        return None
 
     async def _require_open(self) -> RunState:
         state = await self.recorded_state(reconcile=True)

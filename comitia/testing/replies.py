@@ -56,6 +56,7 @@ class Reply:
         pages: One web search finds each, and `text` cites them. The conversation is billed again after each.
         note: Words between tool calls, as a thinking block that is empty unless the request asks for them.
         stop_details: The `category` and `explanation` of a refusal.
+        pace: Stream the text word by word, with this many seconds before each.
     """
 
     text: str = ""
@@ -71,6 +72,7 @@ class Reply:
     pages: Sequence[Page] = ()
     note: str | None = None
     stop_details: Mapping[str, str] = field(default_factory=dict)
+    pace: float = 0
 
 
 def call(tool: str, /, **arguments: Any) -> Reply:

@@ -133,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.closing.wait(reply.delay)
         message = self.server.script.begin(turn, reply)
         if streaming:
-            self._open_stream(message)
+            self._open_stream(message, reply.pace)
         while reply.hold and not reply.hold.wait(POLL_SECONDS):
             self._require_client()
         self._require_client()
@@ -164,9 +164,16 @@ class _Handler(BaseHTTPRequestHandler):
             if selector.select(0) and not self.connection.recv(1, socket.MSG_PEEK):
                 raise ConnectionAbortedError
 
-    def _open_stream(self, message: dict[str, Any]) -> None:
+    def _open_stream(self, message: dict[str, Any], pace: float = 0) -> None:
         head = _head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
-        self.wfile.write(head + _chunk([wire.opening(message), *wire.content_events(message)]))
+        if not pace:
+            self.wfile.write(head + _chunk([wire.opening(message), *wire.content_events(message)]))
+            return
+        self.wfile.write(head + _chunk([wire.opening(message)]))
+        for event in wire.word_by_word(wire.content_events(message)):
+            if event["type"] == "content_block_delta":
+                self.server.closing.wait(pace)
+            self.wfile.write(_chunk([event]))
 
     def _send(self, answer: dict[str, Any] | HttpError) -> None:
         headers = {"content-type": "application/json"}

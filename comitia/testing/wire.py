@@ -1,8 +1,9 @@
 """A scripted reply in the API's own forms: a message, and a stream of events."""
 
 import json
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -155,6 +156,16 @@ def content_events(message: dict[str, Any]) -> Iterator[Event]:
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
+
+
+def word_by_word(events: Iterable[Event]) -> Iterator[Event]:
+    """Yield the same events, with their text split after each space."""
+    for event in events:
+        if text := event.get("delta", {}).get("text"):
+            words = filter(None, re.split(r"(?<= )", text))
+            yield from (event | {"delta": event["delta"] | {"text": word}} for word in words)
+        else:
+            yield event
 
 
 def closing(message: dict[str, Any]) -> list[Event]:

@@ -1,6 +1,7 @@
 """One history of a run: open it, work, and then close it or hand over to the next."""
 
 import asyncio
+from contextlib import suppress
 
 from temporalio import workflow
 
@@ -24,6 +25,7 @@ from comitia.workflows.engine.run import Continuation, Run
 from comitia.workflows.engine.step import run_step
 from comitia.workflows.engine.stops import AbandonedError, OverBudgetError, StepFailedError
 from comitia.workflows.hand_over import hand_over, is_history_long, is_overdue
+from comitia.workflows.people import messages
 from comitia.workflows.people.gates import withdraw_all
 
 
@@ -72,12 +74,16 @@ async def work(run: Run) -> Continuation | None:
         return bool(run.outbox) and (run.outbox.is_urgent or not run.in_flight)
 
     while True:
-        await workflow.wait_condition(lambda: tree.done() or must_hand_over() or must_flush())
+        await workflow.wait_condition(
+            lambda: tree.done() or must_hand_over() or must_flush() or messages.needs_attention(run)
+        )
         if tree.done():
             return tree.result()
         if must_hand_over():
             if carried := await hand_over(run, tree):
                 return carried
+        elif messages.needs_attention(run):
+            await messages.attend(run)
         elif must_flush():
             await run.flush()
 
@@ -112,6 +118,9 @@ async def close_run(run: Run) -> Result[object]:
     run.abandon(run.root)
     run.is_parked = False
     withdraw_all(run)
+    with suppress(StepFailedError):
+        while messages.has_unstored(run):
+            await messages.attend(run)
     run.messages.release(f"The run {status} before it replied.")
     for message in run.messages.unread:
         run.refuse("message", f"The run {status} before it answered: {message.text[:200]}")

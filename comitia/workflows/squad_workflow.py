@@ -178,7 +178,7 @@ class SquadWorkflow:
     @workflow.signal
     @_takes_raw
     async def message(self, *raws: RawValue) -> None:
-        """Send `text` to an interactive swarm."""
+        """Send `text` to a conversation, optionally with `id`, `by` or `end`."""
         await self._take_signal("message", raws)
 
     @workflow.signal(dynamic=True)
@@ -239,7 +239,7 @@ class SquadWorkflow:
     @workflow.update
     @_takes_raw
     async def say(self, *raws: RawValue) -> RawValue:
-        """Send `text` to an interactive swarm, and return its reply."""
+        """Send `text` to a conversation, and return its reply."""
         with _refusals_as_failures():
             self._check_listening()
             return encode(await messages.post_and_wait(self._run, _parse(Message, raws)), whole=True)
@@ -250,6 +250,16 @@ class SquadWorkflow:
         with _refusals_as_failures():
             self._check_listening()
             messages.check(self._run, _parse(Message, raws))
+
+    @workflow.update
+    @_takes_raw
+    async def send(self, *raws: RawValue) -> RawValue:
+        """Send `text` to a conversation, and return its `number` as soon as it is stored."""
+        with _refusals_as_failures():
+            self._check_listening()
+            return encode(await messages.post_and_store(self._run, _parse(Message, raws)), whole=True)
+
+    send.validator(_check_message)
 
     def _check_listening(self) -> None:
         run = self._run

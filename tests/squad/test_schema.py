@@ -47,6 +47,7 @@ def random_node(chance, depth):
         lambda: Step(Agent("asker", "Ask.", can_ask={"people": From("context.who"), "timeout": 60})),
         lambda: patterns.ToolStep("publish", chance.choice([None, {}, {"text": From("input")}]), **shared),
         lambda: patterns.Swarm(agent(), {agent(): [agent()]}, **shared),
+        lambda: patterns.Chat(agent(), idle_timeout=chance.choice([None, "2h"]), **shared),
         lambda: patterns.Triage(router=agent(), adapter=agent(), ad_hoc=patterns.Plan(agent(), agent())),
     ]
     branches = [

@@ -34,6 +34,7 @@ from comitia.protocol.usage import Usage
 from comitia.store import content, ownership, sources
 from comitia.store.calls import batches, ledger
 from comitia.store.calls.ledger import RecordedReply
+from comitia.store.calls.live_text import keep_shown, stream_of
 from comitia.store.records import prompt_data, recording
 
 
@@ -124,8 +125,8 @@ async def call_model(services: Services, call: ModelCall) -> Spend:
         return await outages.wait_or_report(services, call, backoff)
     api.attempt.on_start = lambda: backoff.note_answer(sent)
     try:
-        async with live_text(services, call) as on_text:
-            completion = await api.complete(body, on_text)
+        with live_text(services, call, start.number) as shown:
+            completion = await api.complete(body, shown.add)
     except AttemptFailedError as failure:
         if failure.is_outage:
             backoff.note_failure(sent, call.id, failure)
@@ -140,7 +141,7 @@ async def call_model(services: Services, call: ModelCall) -> Spend:
         )
         raise
     # It is paid for now, so not even a cancellation may lose it.
-    return await asyncio.shield(record_completion(services, api, start.number, completion))
+    return await asyncio.shield(record_completion(services, api, start.number, completion, shown.whole))
 
 
 async def spend_without_sending(services: Services, api: ApiCall, start: AttemptStart) -> Spend:
@@ -183,8 +184,10 @@ def _error_for(call: ModelCall, number: int, failure: AttemptFailedError) -> App
     return ApplicationError(failure.message, type=Fault.MODEL_UNAVAILABLE.value, next_retry_delay=wait)
 
 
-async def record_completion(services: Services, api: ApiCall, number: int, completion: Completion) -> Spend:
-    """Store a reply and settle its attempt, in one transaction."""
+async def record_completion(
+    services: Services, api: ApiCall, number: int, completion: Completion, shown: str = ""
+) -> Spend:
+    """Store a reply and settle its attempt, in one transaction. Followers were `shown` it as it came."""
     api.call = api.call.served_in(completion.geo)
     call, conversation = api.call, api.conversation
     message = StoredMessage(conversation.messages[-1].hash, "assistant", completion.content)
@@ -201,6 +204,7 @@ async def record_completion(services: Services, api: ApiCall, number: int, compl
         # Another version may have queued a batched call, and stored its opening in other words.
         content.put_messages(db, call.run, [*(conversation.new if call.batch else []), message])
         record_refusal(db, call.run, message, completion.refusal)
+        keep_shown(db, call.run, stream_of(call.id, number), shown, message)
         standing = ledger.record_reply(db, call, number, paid, estimated=completion.is_estimated)
         return standing, ledger.spend_of(ledger.attempts_of(db, call.run.run_id, call.id))
 

@@ -30,7 +30,7 @@ from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import api_name
 from comitia.store import ownership
 from comitia.store.calls import ledger
-from comitia.store.records import reading, reconciling, recording, runs
+from comitia.store.records import chat, reading, reconciling, recording, runs
 from comitia.store.records.runs import RunSummary
 from comitia.store.reuse import journal
 
@@ -65,6 +65,7 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
     manifest.heartbeat_timeout = services.heartbeats.timeout
     manifest.outage_wait = manifest.mode.real_or(services.settings.outage_wait, in_rehearsal=0)
     manifest.is_paced = True
+    manifest.keeps_messages = True
     manifest.searchable = services.is_searchable
     await _describe_code(services, squad, manifest)
     if request.files:
@@ -74,7 +75,9 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
         services.server_marks = await reconciling.server_marks(activity.client(), services.store.home)
     holder = recording.Holder(history_id(), services.server_marks)
     task = parent[0].task if parent else request.task or ""
-    manifest = await services.store.write(recording.open_run, opening, manifest, task, holder)
+    is_chat = manifest.mode.has_people and any(node.takes_messages for node in squad.walk())
+    write = chat.open_run if is_chat else recording.open_run
+    manifest = await services.store.write(write, opening, manifest, task, holder)
     log.info("Run %s of %s opened", ref.run_id, squad.name)
     return manifest
 

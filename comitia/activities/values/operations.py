@@ -73,7 +73,9 @@ async def validate_value(services: Services, request: data.ValidateRequest) -> d
         if isinstance(value, str) and request.shape.json_schema.get("type") in ("object", "array"):
             value = await asyncio.to_thread(parse_json, value)
         origin = await origin_of(services, request.run, request.value)
-        checked = await checked_output(services, request.run, value, request.shape, origin)
+        checked = await checked_output(
+            services, request.run, value, request.shape, origin, from_model=request.from_model
+        )
         return data.CheckedValue(value=checked.citing(request.value.all_sources))
     except ValueError as error:
         return data.CheckedValue(problem=explain(error))

@@ -114,9 +114,16 @@ def say(
     end: Annotated[
         bool, typer.Option("--end", help="Then end the conversation, so the run goes on.")
     ] = False,
+    id: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="A name for the message, which makes a repeat harmless."),
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option("--by", metavar="NAME", help="Who sends it, for the record.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Send a message to an interactive swarm, and print its reply."""
+    """Send a message to a run's conversation, and print its reply."""
     from comitia.cli import run_control
     from comitia.starter.needs import message_needs
 
@@ -125,7 +132,7 @@ def say(
 
     async def act(control: "RunControl") -> None:
         follower = await control.attend(await _open_run(control, run), message_needs(message))
-        await follower.say(message, end=end)
+        await follower.say(message, end=end, id=id, by=by)
 
     ending = run_control.drive(act, as_json=as_json, asks=False)
     if ending.reply is None or ending.is_interrupted or not ending.state.is_open:

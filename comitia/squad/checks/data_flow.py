@@ -132,8 +132,8 @@ class _Flow:
             found[field].append(self.fill(template, (*at, node.kind, field), input, steps))
         if (declared := node.declared_output()) is not None:
             return self._outputs.declared(declared)
-        if isinstance(node, NamedNode):
-            output = self._outputs.of(node.name)
+        if name := node.name if isinstance(node, NamedNode) else node.answering_agent:
+            output = self._outputs.of(name)
             return UNKNOWN if asked and output is TEXT else output
         for keys, child in node.children():
             field, role = str(keys[1]), node.role_of(keys[1])

@@ -4,6 +4,7 @@ from comitia.squad.node import register
 from comitia.squad.patterns.actions import Approval as Approval
 from comitia.squad.patterns.actions import Question as Question
 from comitia.squad.patterns.actions import ToolStep as ToolStep
+from comitia.squad.patterns.delegation import Chat as Chat
 from comitia.squad.patterns.delegation import Orchestrator as Orchestrator
 from comitia.squad.patterns.delegation import Plan as Plan
 from comitia.squad.patterns.delegation import Swarm as Swarm
@@ -18,4 +19,4 @@ from comitia.squad.patterns.structure import Pipeline as Pipeline
 from comitia.squad.patterns.structure import Route as Route
 
 register(Pipeline, Parallel, Review, Vote, Each, Route, Approval, Question, ToolStep)
-register(Debate, Orchestrator, Swarm, Plan, Triage)
+register(Debate, Orchestrator, Swarm, Chat, Plan, Triage)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Unpack
 
 from pydantic import (
     Field,
     WithJsonSchema,
     field_validator,
+    model_validator,
 )
 
+from comitia.errors import did_you_mean
 from comitia.squad.base import Duration, DurationLike, Location, Name, NameLike, Problem
 from comitia.squad.call_range import PLAIN_STEP, CallRange, one_of
 from comitia.squad.child_role import ChildRole
@@ -29,6 +31,7 @@ from comitia.squad.node import (
 from comitia.squad.tools.tool import api_name
 
 History = Literal["all", "messages", "summary"]
+END_TOOL = "end_conversation"
 _WORKER = ChildRole("worker", at_once=True, is_chosen_by_name=True, sees_steps=False)
 _VERIFIER = ChildRole("verifier", at_once=True, must_give="approved")
 _ROUTE = ChildRole("ad_hoc", is_alternative=True, may_hold_gates=False)
@@ -77,6 +80,8 @@ class Swarm(Node):
         interactive: After each reply, wait for the next message.
         idle_timeout: End an interactive conversation after this long without a message.
         history: What a receiver sees: `all`, only the `messages` without tool traffic, or a `summary`.
+        ended_by: The agents that can end an interactive conversation. They talk in text, and the output
+            that one of them ends it with is the swarm's.
     """
 
     kind = "swarm"
@@ -87,6 +92,7 @@ class Swarm(Node):
     interactive: bool = False
     idle_timeout: Duration | None = None
     history: History = "all"
+    ended_by: tuple[Name, ...] = Field((), max_length=MAX_FAN_OUT)
 
     if TYPE_CHECKING:
 
@@ -99,8 +105,19 @@ class Swarm(Node):
             interactive: bool = ...,
             idle_timeout: DurationLike | None = ...,
             history: History = ...,
+            ended_by: Sequence[NameLike] = ...,
             **shared: Unpack[NodeOptions],
         ) -> None: ...
+
+    @model_validator(mode="after")
+    def _can_be_ended(self) -> Self:
+        if self.ended_by and not self.interactive:
+            raise ValueError("'ended_by' is for a conversation. Add interactive: true, or remove it.")
+        peers = [name for _, name in self.agent_names()]
+        if strangers := [name for name in self.ended_by if name not in peers]:
+            hint = did_you_mean(strangers[0], peers)
+            raise ValueError(f"'ended_by' names '{strangers[0]}', who is not in this swarm. {hint}")
+        return self
 
     def agent_names(self) -> Iterator[tuple[Location, str]]:
         yield (self.kind, "entry"), self.entry
@@ -114,13 +131,16 @@ class Swarm(Node):
         return self.interactive
 
     def offers(self) -> dict[str, list[Offer]]:
-        return {
+        offers: dict[str, list[Offer]] = {
             giver: [
                 (api_name(peer, "handoff_to_"), f"the handoff to '{peer}'", (self.kind, "handoffs", giver))
                 for peer in peers
             ]
             for giver, peers in self.handoffs.items()
         }
+        for name in dict.fromkeys(self.ended_by):
+            offers.setdefault(name, []).append(_ending_offer((self.kind, "ended_by")))
+        return offers
 
     def call_range(self, of: CallsOf) -> CallRange:
         handoff = one_of(of(name) for _, name in self.agent_names())
@@ -129,17 +149,69 @@ class Swarm(Node):
         return message.times(1, inf if self.interactive else 1)
 
     def placement_problems(self, ancestors: Ancestors) -> Iterator[Problem]:
-        if self.interactive and (fans := [parent.kind for parent, role in ancestors if role.at_once]):
-            message = (
-                f"A run has one conversation, and inside '{fans[-1]}' several could be open at once. "
-                "Move this swarm out, or remove 'interactive'."
-            )
-            yield Problem(message, (self.kind, "interactive"))
+        if self.interactive:
+            remedy = "Move this swarm out, or remove 'interactive'."
+            yield from _several_at_once(ancestors, remedy, (self.kind, "interactive"))
 
     def drawn_agents(self) -> Iterator[tuple[str, str, list[str]]]:
         for name in dict.fromkeys(name for _, name in self.agent_names()):
             notes = [f"hands to {' or '.join(peers)}"] if (peers := self.handoffs.get(name)) else []
             yield "entry" if name == self.entry else "", name, notes
+
+
+class Chat(Node):
+    """Has one agent hold a conversation, whose first message is the task.
+
+    An agent with an `output` talks in text, and ends the conversation with that output.
+
+    Attributes:
+        idle_timeout: End the conversation after this long without a message.
+    """
+
+    kind = "chat"
+    shorthand = "agent"
+    positional = ("agent",)
+    agent: Name
+    idle_timeout: Duration | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, agent: NameLike, *, idle_timeout: DurationLike | None = ..., **shared: Unpack[NodeOptions]
+        ) -> None: ...
+
+    def agent_names(self) -> Iterator[tuple[Location, str]]:
+        yield (self.kind, "agent"), self.agent
+
+    @property
+    def takes_messages(self) -> bool:
+        return True
+
+    @property
+    def answering_agent(self) -> str:
+        return self.agent
+
+    def offers(self) -> dict[str, list[Offer]]:
+        return {self.agent: [_ending_offer((self.kind, "agent"))]}
+
+    def call_range(self, of: CallsOf) -> CallRange:
+        return of(self.agent).times(1, inf)
+
+    def placement_problems(self, ancestors: Ancestors) -> Iterator[Problem]:
+        yield from _several_at_once(ancestors, "Move this chat out.", (self.kind,))
+
+    def drawn_agents(self) -> Iterator[tuple[str, str, list[str]]]:
+        yield "", self.agent, []
+
+
+def _ending_offer(at: Location) -> Offer:
+    return END_TOOL, f"the built-in '{END_TOOL}'", at
+
+
+def _several_at_once(ancestors: Ancestors, remedy: str, at: Location) -> Iterator[Problem]:
+    if fans := [parent.kind for parent, role in ancestors if role.at_once]:
+        message = f"A run has one conversation, and inside '{fans[-1]}' several could be open at once."
+        yield Problem(f"{message} {remedy}", at)
 
 
 class Plan(Node):

@@ -3,8 +3,10 @@
 from datetime import datetime
 from typing import Any
 
+from pydantic import Field
 from sqlalchemy import Connection, func, select
 
+from comitia.protocol.chat import ChatMessage
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Gate, Refusal, Result, RunState, Source, Status, StepState, StoredFile
 from comitia.protocol.records import GateRecord, Outcome
@@ -13,7 +15,7 @@ from comitia.squad.typed.origins import Origin
 from comitia.store import content, origins, sources, tables
 from comitia.store.calls import ledger, tool_calls
 from comitia.store.calls.ledger import LedgerEntry
-from comitia.store.records import runs
+from comitia.store.records import chat, runs
 from comitia.store.records.runs import RunSummary
 from comitia.store.reuse.journal import paths_to
 from comitia.store.tables import approvals, steps
@@ -59,7 +61,11 @@ class ToolReport(Payload):
 
 
 class RunReport(Payload):
-    """All that the store holds of a run. `conversations` maps a head to its messages."""
+    """All that the store holds of a run. `conversations` maps a head to its messages.
+
+    Attributes:
+        messages: What a person and the squad said to each other, in this run and all of its lineage.
+    """
 
     run: RunSummary
     squad: dict[str, Any]
@@ -73,6 +79,7 @@ class RunReport(Payload):
     calls: list[LedgerEntry]
     tool_calls: list[ToolReport]
     conversations: dict[str, list[dict[str, Any]]]
+    messages: list[ChatMessage] = Field(default_factory=list)
 
 
 def state(db: Connection, run: RunSummary) -> RunState:
@@ -251,4 +258,5 @@ def report(db: Connection, run: RunSummary) -> RunReport:
         calls=ledger.entries(db, run.run_id),
         tool_calls=tool_reports(db, run),
         conversations={head: transcript(db, run, head) for step in reports for head in step.heads},
+        messages=chat.history(db, run),
     )

@@ -69,6 +69,8 @@ def prune(store: Store, older_than: timedelta, *, dry_run: bool = False) -> Prun
     with store.reading() as db:
         needed = _needed_files(db, before if dry_run else None)
     unclaimed_before = min(before, now - UNCLAIMED_FILE_AGE)
+    with store.reading() if dry_run else store.writing() as db:
+        rows += _clear_unopened(db, unclaimed_before, dry_run)
     removed = [
         file
         for file in listing
@@ -117,6 +119,16 @@ def _clear(db: Connection, lineages: list[str], dry_run: bool) -> Counter[str]:
         else:
             cleared[table.name] = db.execute(delete(table).where(theirs)).rowcount
     return cleared
+
+
+def _clear_unopened(db: Connection, before: datetime, dry_run: bool) -> Counter[str]:
+    """Delete the starts of runs that were refused, or that no worker ever opened."""
+    starts = tables.web_tables.api_starts
+    unopened = (starts.c.created_at < before, ~select(runs).where(runs.c.run_id == starts.c.run_id).exists())
+    count = db.scalar(select(func.count()).select_from(starts).where(*unopened)) or 0
+    if count and not dry_run:
+        db.execute(delete(starts).where(*unopened))
+    return Counter({starts.name: count})
 
 
 def _needed_files(db: Connection, as_if_pruned_before: datetime | None) -> set[str]:

@@ -65,7 +65,11 @@ def _find(db: Connection, name: str) -> tuple[RunSummary | None, api_starts.Star
     row = None
     with suppress(InputError):
         row = runs.find(db, name)
-    return row, api_starts.find(db, row.run_id if row else name)
+    return row, api_starts.latest(db, row.run_id if row and row.workflow_id != name else name)
+
+
+def _handle(site: Site, run: RunSummary | api_starts.Start) -> RunHandle[Any]:
+    return RunHandle(site.store, site.client.connection, run.run_id, run.workflow_id)
 
 
 async def _visible(
@@ -74,12 +78,19 @@ async def _visible(
     run: Annotated[str, Path(max_length=1000, description="A run id, or a workflow id for its latest run.")],
 ) -> VisibleRun:
     row, start = await site.store.read(_find, run)
+    if row and start and start.run_id != row.run_id:
+        # A workflow id names its latest run, which may have yet to open.
+        is_next = not row.is_open and start.created_at > row.created_at
+        if is_next and (await _handle(site, start).recorded_state(reconcile=True)).is_open:
+            row = None
+        else:
+            start = await site.store.read(api_starts.latest, row.run_id)
     found = row or start
     # One answer for both, so that a pinned token cannot learn which ids exist.
     if found is None or not caller.sees(found.context):
         raise NotFoundError(f"There is no run '{run}'. Check the address.")
-    handle = RunHandle[Any](site.store, site.client.connection, found.run_id, found.workflow_id)
-    return VisibleRun(handle, found.squad, row, start.started_by if start else None)
+    started_by = start.started_by if start else None
+    return VisibleRun(_handle(site, found), found.squad, row, started_by or None)
 
 
 Run = Annotated[VisibleRun, Depends(_visible)]

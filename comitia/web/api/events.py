@@ -1,31 +1,24 @@
 """A run's changes and its text as it is written, as Server-Sent Events."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
-from itertools import groupby
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request
 from fastapi.responses import StreamingResponse
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from pydantic_core import to_json
-from sqlalchemy import Connection
-from sqlalchemy.exc import IntegrityError
 from starlette.exceptions import HTTPException
 
-from comitia.starter import RunHandle
-from comitia.store.calls import live_text
-from comitia.store.calls.live_text import Piece
-from comitia.store.records import events, runs
+from comitia.starter import events
+from comitia.starter.streaming import Feed
 from comitia.web.api.access import Here, Run
 from comitia.web.guard import require_identity
 from comitia.web.site import Site
 
 router = APIRouter(tags=["Runs"])
 
-POLL_SECONDS = 0.25
 CHECK_SECONDS = 5.0
 _LARGEST = 2**31 - 1
 
@@ -43,65 +36,60 @@ async def follow_run(
     request: Request,
     last_event_id: Annotated[int | None, Header(ge=0, le=_LARGEST)] = None,
     after: Annotated[int, Query(ge=0, le=_LARGEST, description="In place of Last-Event-ID.")] = 0,
+    past_text: Annotated[bool, Query(description="Also the text of replies that have ended.")] = False,
 ) -> EventStream:
     """Follow a run from its beginning, or from the last event seen, to its end.
 
-    `status`, `step`, `approval`, `call` and `refusal` events are numbered, and each comes exactly once.
-    `text` and `text_end` are a preview with no number: each connection gets the replies under way from
-    their start. `end` comes last.
+    `status`, `step`, `approval`, `message`, `call` and `refusal` events are numbered, and each comes exactly
+    once. `text` and `text_end` have no number: each connection gets the replies under way from their start,
+    and all later ones. `end` comes last.
     """
-    stream = _stream(site, run.handle, request, after if last_event_id is None else last_event_id)
-    return EventStream(stream, headers={"X-Accel-Buffering": "no"})
+    cursor = after if last_event_id is None else last_event_id
+    feed = Feed(site.store, run.handle.run_id, run.handle.check, cursor, "all" if past_text else "new")
+    return EventStream(_stream(site, feed, request), headers={"X-Accel-Buffering": "no"})
 
 
-def _event(kind: str, data: Any, number: int | None = None) -> bytes:
-    return format_sse_event(data_str=to_json(data).decode(), event=kind, id=str(number) if number else None)
-
-
-def _look(db: Connection, run_id: str) -> tuple[runs.RunSummary | None, Any, list[Piece]]:
-    return runs.get(db, run_id), events.fingerprint(db, run_id), live_text.of_run(db, run_id)
-
-
-async def _stream(site: Site, run: RunHandle[Any], request: Request, cursor: int) -> AsyncIterator[bytes]:
+async def _stream(site: Site, feed: Feed, request: Request) -> AsyncIterator[bytes]:
     yield format_sse_event(retry=1000)
-    seen, shown, checked = None, dict[str, int](), 0.0
-    while not site.stopping.is_set():
-        if time.monotonic() - checked >= CHECK_SECONDS:
-            checked = time.monotonic()
-            try:
-                await require_identity(site, request)
-            except HTTPException:
+    checked = time.monotonic()
+    async with aclosing(feed.batches()) as batches:
+        async for batch in batches:
+            if batch:
+                yield b"".join(map(_encoded, batch))
+            if site.stopping.is_set():
                 return
-            state = await run.recorded_state(reconcile=True)
-            if state.error and not state.squad:
-                yield _event("end", {"status": state.status})
-                return
-            yield KEEPALIVE_COMMENT
-        row, fingerprint, pieces = await site.store.read(_look, run.run_id)
-        if fingerprint != seen:
-            with suppress(IntegrityError):
-                await site.store.write(events.catch_up, run.run_id)
-                seen = fingerprint
-            for event in await site.store.read(events.after, run.run_id, cursor):
-                cursor = event.number
-                yield _event(event.kind, event.data, cursor)
-        for chunk in _text_events(pieces if row and row.is_open else [], shown):
-            yield chunk
-        if row and not row.is_open and fingerprint == seen:
-            yield _event("end", {"status": row.status})
-            return
-        await asyncio.sleep(POLL_SECONDS)
+            if time.monotonic() - checked >= CHECK_SECONDS:
+                checked = time.monotonic()
+                try:
+                    await require_identity(site, request)
+                except HTTPException:
+                    return
+                yield KEEPALIVE_COMMENT
 
 
-def _text_events(pieces: list[Piece], shown: dict[str, int]) -> Iterator[bytes]:
-    """Yield what this connection has not seen. `shown` holds how much of each stream it has."""
-    for stream in shown.keys() - {piece.stream for piece in pieces}:
-        del shown[stream]
-        yield _event("text_end", {"stream": stream})
-    for stream, group in groupby(pieces, lambda piece: piece.stream):
-        start = shown.get(stream, 0)
-        if new := [piece for piece in group if piece.start >= start]:
-            text = "".join(piece.text for piece in new)
-            shown[stream] = start + len(text)
-            where = {"stream": stream, "path": new[0].path, "agent": new[0].agent}
-            yield _event("text", {**where, "start": start, "text": text})
+def _encoded(event: events.StreamEvent) -> bytes:
+    kind = "approval" if isinstance(event, events.GateEvent) else event.kind
+    number = str(event.number) if event.number else None
+    return format_sse_event(data_str=to_json(_data(event)).decode(), event=kind, id=number)
+
+
+def _data(event: events.StreamEvent) -> Any:
+    match event:
+        case events.StepEvent():
+            return event.step.model_dump(mode="json", exclude={"usage"})
+        case events.GateEvent():
+            return event.gate.model_dump(mode="json", exclude={"subject", "answer"})
+        case events.MessageEvent():
+            return event.message
+        case events.CallEvent():
+            return event.call
+        case events.RefusalEvent():
+            return event.refusal.compact()
+        case events.StatusEvent():
+            return {"status": event.status, "at": event.at.isoformat()}
+        case events.EndEvent():
+            return {"status": event.status}
+        case events.TextEndEvent():
+            return event.compact()
+        case _:
+            return event.model_dump(exclude={"kind", "number"})

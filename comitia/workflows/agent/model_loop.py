@@ -71,6 +71,10 @@ class ModelLoop:
             shares_input=not (prompt or guidance or opening) and shares_input(step, agent),
         )
 
+    def speak_freely(self) -> None:
+        """Have the agent reply in text, whatever its output. Call this before its first turn."""
+        self.shape, self.setup.speaks_freely = None, True
+
     async def new_thread(self) -> Thread:
         """Choose a model, and lay out the first turn."""
         model = await choose_model(self.step, self.agent)

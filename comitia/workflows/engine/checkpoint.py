@@ -83,6 +83,10 @@ class Checkpoint(Payload):
         self.recent = [*self.recent[1 - RECENT_STEPS :], state]
         record(outbox, state, ending.outcome, key)
 
+    def open_below(self, path: str) -> list[str]:
+        """Return the paths of a step's open children."""
+        return list(self._children.get(path, ()))
+
     def charge(self, path: str | None, usage: Usage) -> None:
         """Add spending to a step and those above it."""
         while path in self.open:

@@ -11,18 +11,20 @@ from pydantic import Field
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
+from comitia.protocol.chat import QueuedMessage
 from comitia.protocol.manifest import Event, Manifest, RunEvent
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Failure, Refusal, RunState, Status
 from comitia.protocol.records import Outcome, RunRef, StatusRecord
 from comitia.protocol.wire import encode
+from comitia.squad.node import labels
 from comitia.squad.squad import Squad
 from comitia.workflows.engine.budget import Spending
 from comitia.workflows.engine.checkpoint import Checkpoint
 from comitia.workflows.engine.journal import Journal
 from comitia.workflows.engine.pacing import MAX_OPEN_STEPS, StepPermits
 from comitia.workflows.engine.runtime import Runtime
-from comitia.workflows.engine.waiting import GateList, MessageQueue, OpenGate, QueuedMessage
+from comitia.workflows.engine.waiting import GateList, MessageQueue, OpenGate
 
 Shared = TypeVar("Shared")
 Listed = TypeVar("Listed", bound=Payload)
@@ -96,6 +98,15 @@ class Run(Runtime):
     def journal(self) -> Journal:
         """What the runs before a resume have finished."""
         return Journal(self.manifest, self.squad)
+
+    @cached_property
+    def stages_after_chats(self) -> list[str]:
+        """The paths of the root's stages that follow the last one that takes messages."""
+        squad, stages = self.squad, self.squad.flow.children_where(lambda role: role.in_sequence)
+        chats = [
+            i for i, stage in enumerate(stages) if any(node.takes_messages for node in squad.walk(stage))
+        ]
+        return [f"{squad.flow.label}/{label}" for label in labels(stages)[chats[-1] + 1 :]] if chats else []
 
     def shared(self, kind: type[Shared]) -> Shared:
         """Return the one object of a class that all steps share in this history. It is not checkpointed."""

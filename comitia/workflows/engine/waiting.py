@@ -1,10 +1,12 @@
 """All that waits for a person in one run: one list of gates and one queue of messages."""
 
+import asyncio
 from collections.abc import Iterator
 from datetime import datetime
 
 from pydantic import Field
 
+from comitia.protocol.chat import QueuedMessage
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Answer, Gate
 from comitia.protocol.records import GateRecord
@@ -56,14 +58,6 @@ class GateList:
         return (entry.record.gate for entry in self.waiting())
 
 
-class QueuedMessage(Payload):
-    """A message that has yet to be answered. With `end`, its text may be empty."""
-
-    number: int
-    text: str
-    end: bool = False
-
-
 class MessageQueue:
     """A queue of messages. One stays at the front until it is answered, so a checkpoint cannot lose it."""
 
@@ -71,12 +65,23 @@ class MessageQueue:
         self.unread = unread
         self.is_listening = False
         self.waiting: dict[int, Answer | str | None] = {}
+        # By number in the conversation, the replies given since the store was last asked about repeats.
+        self.just_answered: dict[int, Answer] = {}
+        self.storing = asyncio.Lock()
 
     def answer(self, number: int | None, answer: Answer) -> None:
-        """Remove a message from the queue, and give its sender the reply."""
-        self.unread = [unread for unread in self.unread if unread.number != number]
-        if number in self.waiting:
-            self.waiting[number] = answer
+        """Remove a message and its repeats from the queue, and give their senders the reply."""
+        if answer.number:
+            self.just_answered[answer.number] = answer
+        for message in self.unread:
+            if message.number == number or (message.stored and message.stored == answer.number):
+                self.remove(message, answer)
+
+    def remove(self, message: QueuedMessage, told: Answer | str) -> None:
+        """Remove one message, and give its sender a reply or the reason why there is none."""
+        self.unread = [unread for unread in self.unread if unread is not message]
+        if message.number in self.waiting:
+            self.waiting[message.number] = told
 
     def release(self, reason: str) -> None:
         """Tell every sender who still waits that no reply will reach them."""

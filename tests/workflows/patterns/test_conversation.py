@@ -5,7 +5,7 @@ import pytest
 
 from comitia import Agent, Budget, Pipeline, RefusedError, Swarm, tool
 from comitia.testing import HttpError, Reply, call
-from comitia.workflows.patterns import swarm
+from comitia.workflows.patterns import swarm_turns
 from tests.helpers import histories, workflow_of
 from tests.workflows.patterns.helpers import agents, block_types, finish, impose, in_every_condition, squad
 
@@ -161,7 +161,7 @@ async def test_requests_and_histories_stay_bounded_in_a_long_conversation(comiti
 
 
 async def test_turns_are_joined_now_and_then_and_nothing_is_lost(comitia, model, monkeypatch):
-    monkeypatch.setattr(swarm, "JOINED_EVERY", 3)
+    monkeypatch.setattr(swarm_turns, "JOINED_EVERY", 3)
     replies = iter(range(7))
     model.always("desk", lambda _: Reply(f"Reply {next(replies)}", thinking="Hm."))
     async with comitia.serve(CHAT) as client:
