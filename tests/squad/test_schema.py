@@ -47,7 +47,6 @@ def random_node(chance, depth):
         lambda: Step(Agent("asker", "Ask.", can_ask={"people": From("context.who"), "timeout": 60})),
         lambda: patterns.ToolStep("publish", chance.choice([None, {}, {"text": From("input")}]), **shared),
         lambda: patterns.Swarm(agent(), {agent(): [agent()]}, **shared),
-        lambda: patterns.Chat(agent(), idle_timeout=chance.choice([None, "2h"]), **shared),
         lambda: patterns.Triage(router=agent(), adapter=agent(), ad_hoc=patterns.Plan(agent(), agent())),
     ]
     branches = [
@@ -69,7 +68,10 @@ def test_random_squads_come_back_the_same_from_json_and_yaml(write):
     path, kinds = write(""), set()
     write("from comitia import tool\n@tool\ndef publish(text=''): ...", "tools.py")
     for seed in range(80):
-        squad = Squad(name="x", flow=random_node(random.Random(seed), seed % 4))
+        flow = random_node(random.Random(seed), seed % 4)
+        # A chat cannot stand wherever other nodes can.
+        chat = patterns.Chat(AGENTS[seed % len(AGENTS)], idle_timeout="2h" if seed % 2 else None)
+        squad = Squad(name="x", flow=flow if seed % 5 else patterns.Pipeline(chat, flow))
         data = json.loads(json.dumps(squad.to_data()))
         YAML(typ="safe", pure=True).dump(data, path)
         assert read_squad(data) == squad == load_squad(path), seed
