@@ -63,7 +63,7 @@ async def hold_chat(client, turns: int, pieces: int, pause: float) -> list[list[
             assert (written, len(replies[-1])) == (event.message.text, pieces), "The pieces do not add up."
             if len(replies) < turns:
                 replies, written = [*replies, []], ""
-                await run.send("Go on", end=len(replies) == turns)
+                await run.post("Go on", end=len(replies) == turns)
             elif turns == 1:
                 await run.cancel()
     return replies

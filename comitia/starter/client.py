@@ -52,7 +52,7 @@ class StartOptions(TypedDict, total=False):
         id: The workflow id. While a run with it is open, starting again returns that run.
         only_once: Return the run with this id even if it has ended, which makes `id` an idempotency key.
         strict: Refuse if the run with this id was asked something else, where it would be returned.
-        message_id: In a conversation, the id of the task. To `send` it again with that id adds nothing.
+        message_id: In a conversation, the id of the task. To `say` it again with that id adds nothing.
         model: One model for every agent.
         rehearse: Use placeholder replies and run no tool.
     """

@@ -308,14 +308,14 @@ class RunHandle(Generic[T]):
             return await self.reply(number)
         return decode(Answer, await self._update("say", message))
 
-    async def send(
+    async def post(
         self, text: str | None = None, *, end: bool = False, id: str | None = None, by: str | None = None
     ) -> int:
         """Do as `say` does, but return the message's number as soon as it is stored."""
         # A refusal that comes later names its message by the id.
         message = await self._message(text, end, uuid.uuid4().hex if id is None else id, by)
         known = await self._number_of_repeat(message) if id else None
-        return known or decode(MessageNumber, await self._update("send", message)).number
+        return known or decode(MessageNumber, await self._update("post", message)).number
 
     async def _message(self, text: str | None, end: bool, id: str | None, by: str | None) -> Message:
         return _checked(Message, repaired({"text": text, "end": end, "id": id, "by": by}))

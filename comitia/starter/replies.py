@@ -36,7 +36,7 @@ def _find(db: Connection, run_id: str, number: int) -> tuple[ChatMessage | None,
     if sent := chat.find(db, run.lineage, number, "user"):
         return sent, chat.find(db, run.lineage, number, "assistant")
     if chat.find(db, run.lineage, 1, "user"):
-        raise NotFoundError(f"The conversation has no message {number}. send() gives each its number.")
+        raise NotFoundError(f"The conversation has no message {number}. post() gives each its number.")
     manifest = runs.manifest(db, run_id)
     raise RefusedError(TAKES_NO_MESSAGES if manifest and manifest.keeps_messages else _NOT_STORED)
 

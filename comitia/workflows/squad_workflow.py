@@ -253,13 +253,13 @@ class SquadWorkflow:
 
     @workflow.update
     @_takes_raw
-    async def send(self, *raws: RawValue) -> RawValue:
+    async def post(self, *raws: RawValue) -> RawValue:
         """Send `text` to a conversation, and return its `number` as soon as it is stored."""
         with _refusals_as_failures():
             self._check_listening()
             return encode(await messages.post_and_store(self._run, _parse(Message, raws)), whole=True)
 
-    send.validator(_check_message)
+    post.validator(_check_message)
 
     def _check_listening(self) -> None:
         run = self._run

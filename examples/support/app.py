@@ -25,5 +25,5 @@ app = FastAPI(lifespan=lifespan)
 async def talk(request: Request, account: str, text: str = Body(), id: str = Body()):
     chat = {"id": f"support-{account}", "context": {"account": account}, "message_id": id}
     run = await request.state.comitia.start(squad, text, **chat)  # or the chat that is open
-    async for event in run.stream_reply(await run.send(text, id=id)):
+    async for event in run.stream_reply(await run.post(text, id=id)):
         yield ServerSentEvent(event=event.kind, data=event.model_dump(mode="json", exclude={"gate"}))

@@ -81,9 +81,9 @@ async def test_a_reply_is_streamed_without_what_is_not_said_to_its_sender(comiti
     async with comitia.serve(chat) as client:
         run = await client.start(chat, "Hi")
         first = await all_of(run.stream_reply())
-        await run.send("Say much")
+        await run.post("Say much")
         third = []
-        async for event in run.stream_reply(number := await run.send("Refund me")):
+        async for event in run.stream_reply(number := await run.post("Refund me")):
             third.append(event)
             if event.kind == "gate" and event.gate.status == "pending":
                 await run.approve(event.gate.id, by="ana")

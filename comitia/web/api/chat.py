@@ -123,7 +123,7 @@ async def send_message(
     async def deliver() -> Answer | MessageNumber:
         if body.wait:
             return await run.handle.say(body.text, **sent)
-        return MessageNumber(number=await run.handle.send(body.text, **sent))
+        return MessageNumber(number=await run.handle.post(body.text, **sent))
 
     if run.row is None:
         await until_opened(run.handle, _OPENING_SECONDS)

@@ -100,7 +100,7 @@ async def test_every_message_is_stored_and_the_history_goes_on_in_a_resume(comit
     async with comitia.serve(CHAT) as client:
         first = await client.start(CHAT, "Hi")
         assert not (await first.say("Fails")).ok
-        assert [await first.send("Is cut off"), await first.send("Is never read", id="m")] == [3, 4]
+        assert [await first.post("Is cut off"), await first.post("Is never read", id="m")] == [3, 4]
         async for event in first.stream_reply(3):
             assert "Lost".startswith(event.text)
             break
@@ -142,7 +142,7 @@ async def test_a_repeated_send_is_answered_once_by_whichever_way_it_comes(comiti
         opening = await asyncio.gather(run.say("Hi", id="first"), again.say("Hi", id="first"), run.reply())
         await (await workflow_of(client, run)).signal("message", {"text": "Pay", "id": "pay"})
         racing = await asyncio.gather(*(run.say("Pay", id="pay") for _ in range(3)))
-        assert await run.send("Pay", id="pay") == 2
+        assert await run.post("Pay", id="pay") == 2
         with pytest.raises(RefusedError, match="belongs to another message"):
             await run.say("Pay more", id="pay")
         assert [(await run.say("Pay")).text for _ in range(2)] == ["Twice", "Thrice"]
@@ -162,7 +162,7 @@ async def test_a_second_chat_opens_under_a_number_of_its_own_and_the_budget_answ
         async for event in run.stream():
             if event.kind == "message" and event.message.agent == "writer":
                 break
-        number = await run.send("Too dear")
+        number = await run.post("Too dear")
         assert (await run.reply(number)).stop_reason == "budget_exceeded"
         assert await said(run) == [
             (1, "Hi", "answered"),
@@ -176,7 +176,7 @@ async def test_a_run_with_no_chat_says_so_and_a_rehearsal_walks_past_an_intake(c
     gated, staged = squad(Approval()), Squad(name="staged", flow=Pipeline(Chat(intake), writer))
     async with comitia.serve(gated, staged) as client:
         run = await client.start(gated, "Hi")
-        for attempt in (lambda: run.send("Early"), lambda: run.say("Later"), run.reply):
+        for attempt in (lambda: run.post("Early"), lambda: run.say("Later"), run.reply):
             with pytest.raises(RefusedError, match="takes no messages"):
                 await attempt()
         assert (await client.run(staged, "Hi", rehearse=True)).ok
