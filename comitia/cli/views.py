@@ -145,7 +145,8 @@ def _remarks(step: StepState) -> str:
 def gate_view(gate: Gate, *, boxed: bool = False) -> RenderableType:
     """Show what a person is asked, with the whole of what they would approve."""
     facts = [f"id {gate.id}", f"at {gate.path}"]
-    facts += [f"expires {output.clock(gate.deadline)}"] if gate.deadline else []
+    ending = "is approved by itself" if gate.on_timeout == "approve" else "expires"
+    facts += [f"{ending} {output.clock(gate.deadline)}"] if gate.deadline else []
     facts += [f"for {' or '.join(gate.approvers)}"] if gate.approvers else []
     if gate.required > 1:
         so_far = [decision.by for decision in gate.decisions]

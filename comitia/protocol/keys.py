@@ -44,6 +44,11 @@ def list_page(fingerprint: str, start: int) -> str:
     return digest(fingerprint, "page", start)
 
 
+def list_input(run_id: str, place: str) -> str:
+    """Name the list that an `each` was given in one run."""
+    return digest(run_id, "list", place)
+
+
 def list_history(path: str) -> str:
     """Name the record of the items that an `each` has had."""
     return digest("list", path)

@@ -194,6 +194,7 @@ class Gate(Payload):
         unverified: The subject comes from a review that ran out of rounds.
         choices: At a question, the answers to pick from, if there are any.
         answer_schema: The JSON schema that the answer must match, if there is one.
+        on_timeout: What happens at the `deadline`. A gate that version 0.1.0 opened does not say.
     """
 
     id: str
@@ -216,6 +217,7 @@ class Gate(Payload):
     choices: list[str] = Field(default_factory=list)
     answer_schema: dict[str, Any] | None = None
     answer: Any = None
+    on_timeout: Literal["expire", "approve"] | None = None
 
 
 class Refusal(Payload):
@@ -290,6 +292,8 @@ class RunState(Payload):
         listening: A conversation is waiting for the next message.
         unlisted_approvals: How many more are pending than Temporal's `state` query has room to list.
         waiting_for: The models that its steps wait for, each of which says so in its `details`.
+        reserved: The worst case of the attempts in flight, which is not in `usage`. Only the recorded
+            state has it.
     """
 
     run_id: str
@@ -310,6 +314,7 @@ class RunState(Payload):
     usage: RunUsage = RunUsage()
     unlisted_approvals: int = 0
     waiting_for: list[Outage] = Field(default_factory=list)
+    reserved: Usage = Usage()
 
     @model_validator(mode="after")
     def _gather_outages(self) -> Self:

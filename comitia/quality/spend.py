@@ -9,10 +9,11 @@ from sqlalchemy import ColumnElement, Select, case, func, literal, select
 from comitia.protocol.usage import COUNTS, USD_DIGITS, Usage
 from comitia.quality.scope import Scope
 from comitia.squad.models import TIER_MODELS, TIER_PRICES, Price, Tier
+from comitia.store.calls.ledger import IS_RESERVED
 from comitia.store.tables import calls, runs
 
 _DOLLARS = ("known_usd", "estimated_usd", "context_usd", "cache_saved_usd", "tiers_saved_usd")
-SUMS = (*COUNTS, "unpriced_attempts", *_DOLLARS)
+SUMS = (*COUNTS, "unpriced_attempts", "reported_cache_writes", *_DOLLARS)
 
 Sums = Mapping[str, Any]
 
@@ -88,15 +89,21 @@ def summed(scope: Scope, tiers: Tiers, *keys: ColumnElement[Any]) -> Select[Any]
         func.sum(calls.c.usd).label("known_usd"),
         func.sum(case((calls.c.estimated, calls.c.usd))).label("estimated_usd"),
         func.sum(calls.c.context_usd).label("context_usd"),
-        func.sum(calls.c.uncached_context_usd - calls.c.context_usd).label("cache_saved_usd"),
-        func.sum(_saved_by_tier(tiers)).label("tiers_saved_usd"),
+        _reported(calls.c.cache_write_tokens + calls.c.cache_write_1h_tokens).label("reported_cache_writes"),
+        _reported(calls.c.uncached_context_usd - calls.c.context_usd).label("cache_saved_usd"),
+        _reported(_saved_by_tier(tiers)).label("tiers_saved_usd"),
     )
     return (
         select(*keys, *sums)
         .join_from(runs, calls, calls.c.run_id == runs.c.run_id)
-        .where(*scope.of_runs(), *scope.during(calls.c.started_at))
+        .where(*scope.of_runs(), *scope.during(calls.c.started_at), ~IS_RESERVED)
         .group_by(*keys)
     )
+
+
+def _reported(amount: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Sum without the estimates, whose worst case has every token written to the cache."""
+    return func.sum(case((calls.c.estimated, 0), else_=amount))
 
 
 def _saved_by_tier(tiers: Tiers) -> ColumnElement[Any]:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, case, func, select
 
 from comitia.protocol.payload import Payload
 from comitia.quality.scope import Scope
-from comitia.quality.spend import Cost, Sums, Tiers
+from comitia.quality.spend import Cost, Sums, Tiers, added
 from comitia.store.tables import runs, steps
 
 # Fewer than these could be chance.
@@ -46,7 +46,7 @@ def _idle_caches(cells: Sequence[Sums]) -> Iterator[Waste]:
         by_agent[cell["squad"], cell["agent"]].append(cell)
     for (squad, agent), parts in by_agent.items():
         cost = Cost.of(parts)
-        written = cost.cache_write_tokens + cost.cache_write_1h_tokens
+        written = int(added(parts)["reported_cache_writes"])
         if cost.calls >= LEAST_CALLS and written and not cost.cache_read_tokens:
             yield Waste(
                 kind="cache_never_hits",

@@ -1,7 +1,7 @@
 """What every request passes before a route sees it: its host, its origin, its token and its size."""
 
 import ipaddress
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -105,6 +105,9 @@ async def require_identity(site: Site, request: Request) -> Identity:
     found = await site.store.read(tokens.identify, session, is_session=True) if session else None
     if found is None:
         raise HTTPException(401, "Sign in, or send a token in the header 'Authorization: Bearer TOKEN'.")
+    # Tabs share one session, so a page says whose name it shows.
+    if unquote(request.headers.get("x-signed-in-as", "")) not in ("", found.name):
+        raise HTTPException(401, f"This browser is now signed in as {found.name}, so nothing was done.")
     # Another site's form cannot set a header.
     if request.method not in ("GET", "HEAD") and "x-requested-with" not in request.headers:
         raise HTTPException(403, "A change made with a session needs the header X-Requested-With.")

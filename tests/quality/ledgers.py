@@ -41,15 +41,32 @@ def add_run(db, squad="post", *, ok=True, at=DAY, resumes=None, context=None, **
     return run_id
 
 
-def add_call(db, run_id, agent="writer", model=STANDARD, *, at=DAY, batch=False, **tokens):
+def add_call(
+    db,
+    run_id,
+    agent="writer",
+    model=STANDARD,
+    *,
+    at=DAY,
+    batch=False,
+    unreported=0,
+    is_replied=True,
+    **tokens,
+):
+    """`unreported` attempts come first, each at a worst case of a million tokens written to the cache."""
     price = TIER_PRICES.get(model)
     call = ModelCall.model_construct(
         run=RunRef(run_id=run_id), id=str(next(_numbers)), path=agent, agent=agent, model=model
     ).model_copy(update={"price": price, "batch": batch})
     usage = Usage(calls=1, **{f"{name}_tokens": n for name, n in tokens.items()}).priced(price, batch=batch)
-    ledger.begin_attempt(db, call, 1, usage)
-    reply = ledger.RecordedReply(run_id=run_id, head="h", stop_reason="end_turn", max_tokens=1, usage=usage)
-    ledger.record_reply(db, call, 1, reply)
+    for number in range(1, unreported + 1):
+        ledger.begin_attempt(db, call, number, Usage(cache_write_tokens=1_000_000).priced(price))
+    if is_replied:
+        ledger.begin_attempt(db, call, unreported + 1, usage)
+        reply = ledger.RecordedReply(
+            run_id=run_id, head="h", stop_reason="end_turn", max_tokens=1, usage=usage
+        )
+        ledger.record_reply(db, call, unreported + 1, reply)
     db.execute(tables.calls.update().where(tables.calls.c.call_id == call.id).values(started_at=at))
 
 

@@ -8,6 +8,7 @@ from pytest import approx
 
 from comitia.quality.cost import DIMENSIONS, cost_report
 from comitia.quality.scope import Scope
+from comitia.store.calls import ledger
 from tests.quality.ledgers import DAY, FAST, PREMIUM, STANDARD, add_call, add_review, add_run
 
 MILLION = 1_000_000
@@ -113,6 +114,20 @@ def test_waste_is_pointed_out_and_sound_spending_is_not(db):
             ("expensive_model", "post", "sorter", approx(0.007 - 0.000175)),
             ("review_runs_out", "post", "review", None),
         ]
+
+
+def test_an_attempt_in_flight_is_no_spending_and_a_dead_ones_estimate_is_no_idle_cache(db):
+    run = add_run(db, ok=None)
+    for _ in range(5):
+        add_call(db, run, input=MILLION // 2)
+    add_call(db, run, unreported=1, is_replied=False)
+    assert (cost_report(db).total.usd, ledger.reserved_usage(db, run).usd) == (approx(5), approx(2.5))
+    add_call(db, run, unreported=1, input=MILLION // 2)
+    add_call(db, add_run(db, ok=False), unreported=1, is_replied=False)
+    report = cost_report(db)
+    assert (report.total.usd, report.total.estimated_usd) == (approx(11), approx(5))
+    assert (report.waste, report.total.cache_saved_usd) == ([], 0)
+    assert ledger.reserved_usage(db, run).usd == approx(2.5)
 
 
 def test_the_command_needs_no_server_and_exports_text_as_text(store, cli):

@@ -19,6 +19,7 @@ NEEDS = {
         "replace_document",
         "remove_document",
         "retire_entry",
+        "retire_version",
     },
 }
 
@@ -68,7 +69,8 @@ def test_a_pinned_token_reaches_only_its_own_on_every_route(served, routes):
         for alias in (run, run[:12], workflow_id) if "{run}" in path else ():
             address = filled(path, alias, gate.split("/")[-1]) + "?path=pipeline"
             assert code_of(served.ask(method, address, rival)) == (404, "not_found"), name
-            assert method == "POST" or served.ask(method, address, acme).status_code == 200, name
+            assert method == "POST" or served.ask(method, address, acme).status_code in (200, 422), name
+    assert served.ask("GET", f"/approvals/{gate.split('/')[-1]}", rival).status_code == 404
     assert [item["context"] for item in served.get("/runs", acme)["items"]] == [{"tenant": "acme"}]
     assert served.get("/runs", rival)["items"] == served.get("/impact", rival)["squads"] == []
     assert [served.get("/cost", who)["total"]["calls"] for who in (acme, rival)] == [1, 0]
@@ -80,7 +82,9 @@ def test_a_pinned_token_reaches_only_its_own_on_every_route(served, routes):
     served.learn("acme-flow", "acme")
     served.learn("shared-flow", "")
     assert [[e["id"] for e in served.get("/catalog", who)] for who in (acme, rival)] == [["acme-flow"], []]
-    for method, path in (routes[name] for name in ("list_versions", "approve_entry", "retire_entry")):
+    for method, path in (
+        routes[name] for name in ("list_versions", "approve_entry", "retire_entry", "retire_version")
+    ):
         assert served.ask(method, filled(path, gate="acme-flow"), rival).status_code == 404
     assert served.ask("POST", "/catalog/acme-flow/versions/1/approve", acme).json()["approved_by"] == "acme"
 

@@ -25,7 +25,7 @@ from comitia.squad.references import BrokenReferenceError, fill
 from comitia.squad.typed.adapter import explain
 from comitia.squad.typed.origins import Origin, of_parts, origin_at
 from comitia.store import content, origins, sources
-from comitia.store.records import recording
+from comitia.store.records import listed_items, recording
 from comitia.store.reuse import item_slots, journal
 
 _PAGE_ITEMS = 100
@@ -88,6 +88,8 @@ async def check_edit(services: Services, request: data.EditCheck) -> data.Checke
     subject = await services.unpack(run, request.subject)
     origin = await origin_of(services, run, request.subject)
     try:
+        if isinstance(edit, str) and not edit.strip():
+            raise ValueError("it is empty. Give the whole replacement, or reject.")
         if isinstance(edit, str) and not isinstance(subject, str):
             edit = await asyncio.to_thread(parse_json, edit)
         if request.tool:
@@ -116,6 +118,10 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
         for start in range(_PAGE_ITEMS, len(items), _PAGE_ITEMS):
             content.put_blob(db, run, page_key(start), [len(items), items[start : start + _PAGE_ITEMS]])
 
+    def begin(db: Connection, items: list[Any]) -> None:
+        item_slots.assign(db, run, query.place, items)
+        listed_items.note_list(db, run, query.place, query.value)
+
     if query.start:
         total, page = await services.unpack(run, Value(ref=page_key(query.start)))
     else:
@@ -123,7 +129,7 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
         total, page = len(items), items[:_PAGE_ITEMS]
         if total > _PAGE_ITEMS:
             await services.write_patiently(cut, items)
-        await services.write_patiently(item_slots.assign, run, query.place, items)
+        await services.write_patiently(begin, items)
     packed = [
         (await services.pack(run, item, INLINE_BYTES // 2)).citing(query.value.sources) for item in page
     ]

@@ -160,8 +160,11 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Let a pending or retired entry be used."""
-    from comitia.store.learning import catalog
+    from comitia.store.learning import catalog, entry_gates
 
     with database(writing=True) as db:
         entry = catalog.approve(db, name, decider(by), version=version, squad=squad, scope=tenant)
+        waiting = entry_gates.waiting_for(db, [entry], {})
     output.print_result(entry, f"Approved version {entry.version} of {entry.name}.", as_json=as_json)
+    for run, gate_id in waiting:
+        output.warn(f"A run still waits for it: {output.command('approve', run.run_id, gate_id)}")

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, bindparam, case, func, select, update
+from sqlalchemy import Connection, Row, and_, bindparam, case, exists, func, select, update
 
 from comitia.protocol.calls import ModelCall, Spend
 from comitia.protocol.payload import Payload
@@ -58,6 +58,19 @@ _INSERT = calls.insert()
 TOTALS = (
     case((func.count() == func.count(calls.c.usd), func.coalesce(func.sum(calls.c.usd), 0.0))).label("usd"),
     *(func.coalesce(func.sum(calls.c[name]), 0).label(name) for name in COUNTS),
+)
+
+_OWN_RUN, _RETRY = runs.alias("own_run"), calls.alias("retry")
+# An attempt in flight stands at its worst case, which is a reservation. If it never reports, that becomes
+# spending once the call is tried again or the run ends.
+IS_RESERVED = and_(
+    calls.c.state == "sent",
+    exists().where(_OWN_RUN.c.run_id == calls.c.run_id, _OWN_RUN.c.ended_at.is_(None)),
+    ~exists().where(
+        _RETRY.c.run_id == calls.c.run_id,
+        _RETRY.c.call_id == calls.c.call_id,
+        _RETRY.c.attempt > calls.c.attempt,
+    ),
 )
 
 
@@ -193,16 +206,24 @@ _LINEAGE_USAGE = (
     .group_by(calls.c.agent)
     .order_by(calls.c.agent)
 )
+_LINEAGE_SPENDING = _LINEAGE_USAGE.where(~IS_RESERVED)
 
 
-def lineage_usage(db: Connection, lineage: str, until: datetime | None) -> RunUsage:
-    """Sum the ledger over a lineage's runs: all, or those started by `until`."""
-    total = RunUsage()
-    for row in db.execute(
-        _LINEAGE_USAGE, {"lineage": lineage, "until": until or datetime(9999, 1, 1, tzinfo=UTC)}
-    ):
+def lineage_usage(db: Connection, lineage: str, until: datetime | None, *, reserved: bool = True) -> RunUsage:
+    """Sum the ledger over a lineage's runs: all, or those started by `until`.
+
+    Args:
+        reserved: Count the attempts in flight too, at their worst case.
+    """
+    total, query = RunUsage(), _LINEAGE_USAGE if reserved else _LINEAGE_SPENDING
+    for row in db.execute(query, {"lineage": lineage, "until": until or datetime(9999, 1, 1, tzinfo=UTC)}):
         total = total.charged(row.agent, usage_of(row))
     return total
+
+
+def reserved_usage(db: Connection, run_id: str) -> Usage:
+    """Sum the worst cases of a run's attempts in flight."""
+    return usage_of(db.execute(select(*TOTALS).where(calls.c.run_id == run_id, IS_RESERVED)).one())
 
 
 def inherited_usage(db: Connection, lineage: str) -> RunUsage:
@@ -222,14 +243,14 @@ def inherited_usage(db: Connection, lineage: str) -> RunUsage:
 
 
 def usage_by_run(db: Connection, run_ids: list[str]) -> dict[str, Usage]:
-    """Sum each run's own rows."""
-    query = select(calls.c.run_id, *TOTALS).where(calls.c.run_id.in_(run_ids)).group_by(calls.c.run_id)
-    return {row.run_id: usage_of(row) for row in db.execute(query)}
+    """Sum each run's own spending."""
+    query = select(calls.c.run_id, *TOTALS).where(calls.c.run_id.in_(run_ids), ~IS_RESERVED)
+    return {row.run_id: usage_of(row) for row in db.execute(query.group_by(calls.c.run_id))}
 
 
 def usage_below(db: Connection, run_id: str, paths: Collection[str]) -> dict[str, Usage]:
-    """Sum a run's rows for each of these steps, with all the steps below it."""
-    query = select(calls.c.path, *TOTALS).where(calls.c.run_id == run_id).group_by(calls.c.path)
+    """Sum a run's spending for each of these steps, with all the steps below it."""
+    query = select(calls.c.path, *TOTALS).where(calls.c.run_id == run_id, ~IS_RESERVED).group_by(calls.c.path)
     # Plain rows, since a long list has thousands and whoever watches it asks often.
     below: dict[str, list[Row[Any]]] = {}
     for row in db.execute(query):

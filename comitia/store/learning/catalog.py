@@ -56,6 +56,11 @@ def list_entries(
     return [entry for entry in found if retired or entry.status != "retired"]
 
 
+def list_versions(db: Connection, *, squad: str | None = None) -> list[Entry]:
+    """Return every version of every entry, oldest first."""
+    return versions_where(db, *_within(squad, None))
+
+
 def versions(db: Connection, name: str, *, squad: str | None = None, scope: str | None = None) -> list[Entry]:
     """Return every version of the entry with this id or name, oldest first.
 

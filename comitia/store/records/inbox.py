@@ -11,7 +11,7 @@ from comitia.protocol.payload import Payload, to_json
 from comitia.protocol.records import GateRecord
 from comitia.store import content
 from comitia.store.records.reading import GateReport, gate_report
-from comitia.store.records.runs import with_context
+from comitia.store.records.runs import manifest, with_context
 from comitia.store.tables import approvals, runs
 
 
@@ -71,6 +71,21 @@ def of_run(db: Connection, run_id: str, gate_id: str | None = None) -> list[Inbo
     """Return a run's gates, decided or not, or just the one with an id."""
     query = _ITEMS.where(approvals.c.run_id == run_id).order_by(*_OLDEST_FIRST)
     return _items(db, db.execute(query if gate_id is None else query.where(approvals.c.id == gate_id)).all())
+
+
+def by_id(db: Connection, gate_id: str, context: Mapping[str, Any]) -> InboxItem | None:
+    """Return the gate with an id, decided or not, of any run that has this context."""
+    query = _ITEMS.where(approvals.c.id == gate_id, *with_context(context))
+    return next(iter(_items(db, db.execute(query.limit(1)).all())), None)
+
+
+def subject_schema(db: Connection, run_id: str, gate_id: str) -> dict[str, Any] | None:
+    """Return the JSON Schema that a gate's subject was checked against, if it was."""
+    data = db.scalar(
+        select(approvals.c.record).where(approvals.c.run_id == run_id, approvals.c.id == gate_id)
+    )
+    shape, facts = data and GateRecord.model_validate(data).subject.shape, manifest(db, run_id)
+    return facts.shapes[shape].json_schema if facts and shape in facts.shapes else None
 
 
 def _items(db: Connection, rows: Any) -> list[InboxItem]:

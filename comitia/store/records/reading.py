@@ -1,5 +1,7 @@
 """Reads a run back in full, with no worker and no server."""
 
+import math
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -94,7 +96,8 @@ def state(db: Connection, run: RunSummary) -> RunState:
         pending_approvals=pending,
         listening=run.status == "waiting_human" and not pending,
         refused=refused(db, run.run_id),
-        usage=ledger.lineage_usage(db, run.lineage, run.created_at),
+        usage=ledger.lineage_usage(db, run.lineage, run.created_at, reserved=False),
+        reserved=ledger.reserved_usage(db, run.run_id) if run.is_open else Usage(),
     )
 
 
@@ -164,11 +167,24 @@ def kind_of_step_at(db: Connection, run_id: str, path: str) -> str | None:
     return kind
 
 
+def children(db: Connection, run_id: str, path: str) -> list[StepState]:
+    """Return the first steps directly below one, without their usage."""
+    query = select(steps.c.state).where(steps.c.run_id == run_id, steps.c.parent == path)
+    found = db.scalars(query.order_by(steps.c.started_at, steps.c.seq).limit(RECENT_STEPS))
+    return [StepState.model_validate({**state, "usage": Usage()}) for state in found]
+
+
 def step_reports(
-    db: Connection, run: RunSummary, *, path: str | None = None, recent: int | None = None
+    db: Connection,
+    run: RunSummary,
+    *,
+    path: str | None = None,
+    recent: int | None = None,
+    not_below: Sequence[str] = (),
 ) -> list[StepReport]:
     """Return steps in the order they began: all, one, or without outputs the open and the `recent` ones."""
-    query = select(steps).where(steps.c.run_id == run.run_id)
+    outside = (~steps.c.path.startswith(f"{above}/", autoescape=True) for above in not_below)
+    query = select(steps).where(steps.c.run_id == run.run_id, *outside)
     if recent:
         finished = query.where(steps.c.ended_at.is_not(None)).order_by(steps.c.seq.desc()).limit(recent)
         rows = [*db.execute(query.where(steps.c.ended_at.is_(None))), *db.execute(finished)]
@@ -184,8 +200,11 @@ def step_reports(
         reports[spender].usage = usage
     if not recent:
         _add_heads(db, run, reports)
+    # The stages that a resume reuses begin and end at one moment, so only their rows' order tells theirs.
+    turns = {row.path: row.seq if row.state.get("reused") else math.inf for row in rows}
     return sorted(
-        reports.values(), key=lambda report: (report.started_at, report.path.count("/"), report.path)
+        reports.values(),
+        key=lambda report: (report.started_at, report.path.count("/"), turns[report.path], report.path),
     )
 
 

@@ -116,6 +116,12 @@ def search(
     return [RunSummary(**row._asdict(), usage=usage.get(row.run_id, Usage())) for row in rows]
 
 
+def later_in_lineage(db: Connection, run: RunSummary) -> list[str]:
+    """Return the ids of the runs that went on from a run, directly or not, oldest first."""
+    later = select(runs.c.run_id).where(runs.c.lineage == run.lineage, runs.c.created_at > run.created_at)
+    return list(db.scalars(later.order_by(runs.c.created_at)))
+
+
 def count_open(db: Connection) -> dict[str, int]:
     """Count the runs that have yet to end, by status."""
     query = select(runs.c.status, func.count()).where(runs.c.status.in_(OPEN_STATUSES))

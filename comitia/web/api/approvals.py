@@ -54,12 +54,30 @@ async def list_approvals(
     )
 
 
+@router.get("/approvals/{id}")
+async def find_approval(site: Here, caller: Viewer, id: GateId) -> InboxItem:
+    """Return an approval by its id alone, as a notification's link gives it."""
+    if not (found := await site.store.read(inbox.by_id, id, caller.context)):
+        raise NotFoundError(f"There is no approval '{id}' that you may see. Check the address.")
+    return found
+
+
 @router.get("/runs/{run}/approvals/{id}")
 async def get_approval(site: Here, run: Run, id: GateId) -> InboxItem:
     """Return an approval, decided or not."""
     if not (found := await site.store.read(inbox.of_run, run.handle.run_id, id)):
         raise NotFoundError(f"The run has no approval '{id}'. Its state lists the pending ones.")
     return found[0]
+
+
+@router.get("/runs/{run}/approvals/{id}/schema")
+async def get_edit_schema(site: Here, run: Run, id: GateId) -> dict[str, Any]:
+    """Return the JSON Schema that an edit must fit. It is empty if this server does not know one."""
+    gate, squad = await get_approval(site, run, id), site.squads.get(run.squad)
+    if gate.tool:
+        tool = squad.code.tools.get(gate.tool) if squad else None
+        return tool.input_schema if tool else {}
+    return await site.store.read(inbox.subject_schema, run.handle.run_id, id) or {}
 
 
 @router.post("/runs/{run}/approvals/{id}")

@@ -9,10 +9,22 @@ from pydantic import Field
 
 from comitia.errors import InputError
 from comitia.formats import safe_name, write_files
-from comitia.memory import Document, DocumentInfo, Graph, Memory, Namespace, Recall, Report, Results
+from comitia.formats.text import one_spelling
+from comitia.memory import (
+    Document,
+    DocumentInfo,
+    Failure,
+    Graph,
+    Memory,
+    Namespace,
+    Recall,
+    Report,
+    Results,
+    Source,
+)
 from comitia.memory.arguments import MAX_NAMESPACES
 from comitia.store.access.tokens import Identity
-from comitia.web.api.access import Here, Operator, Viewer
+from comitia.web.api.access import Here, Offset, Operator, Viewer
 from comitia.web.api.bodies import Body, Upload
 from comitia.web.site import Site
 
@@ -80,9 +92,31 @@ def add_documents(site: Here, caller: Operator, body: NewDocuments) -> Report:
     if contents:
         with TemporaryDirectory() as folder:
             write_files(Path(folder), contents)
-            paths = [Path(folder, name) for name in contents]
-            report.include(memory.add(paths, body.namespace, root=folder, language=body.language))
+            stored = memory.documents(body.namespace)
+            for name in contents:
+                report.include(_add_upload(memory, Path(folder), name, stored, body))
     return report
+
+
+def _add_upload(
+    memory: Memory, root: Path, name: str, stored: list[DocumentInfo], body: NewDocuments
+) -> Report:
+    """Add a file in place of the one that has its name. That may be in a folder, which browsers leave out."""
+    file, name = root / name, one_spelling(name)
+    namesakes = {found.source: found for found in stored if found.source}
+    namesakes = {source: found for source, found in namesakes.items() if source.rpartition("/")[2] == name}
+    if name in namesakes or not namesakes:
+        return memory.add(file, body.namespace, root=root, language=body.language)
+    if len(namesakes) > 1:
+        reason = (
+            f"It could replace any of {', '.join(list(namesakes)[:10])}. Replace one of them, or rename it."
+        )
+        return Report(failed=[Failure(source=name, reason=reason)])
+    [(source, found)] = namesakes.items()
+    upload = Source(path=str(file), name=source, size=file.stat().st_size)
+    # The lines of a JSON Lines file bring their own metadata.
+    metadata = found.metadata if found.id == source else None
+    return memory.add(upload, body.namespace, metadata=metadata, language=body.language)
 
 
 @router.get("/documents")
@@ -92,11 +126,12 @@ def list_documents(
     namespace: NamespaceName,
     after: Annotated[str, Query(max_length=1000)] = "",
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+    offset: Offset = 0,
+    containing: Annotated[str, Query(max_length=1000, description="Part of the id, in any case.")] = "",
 ) -> list[DocumentInfo]:
     """List documents in the order of their ids. For the next page, give the last id as `after`."""
-    return [found for found in _memory(site, caller, namespace).documents(namespace) if found.id > after][
-        :limit
-    ]
+    stored, part = _memory(site, caller, namespace).documents(namespace), one_spelling(containing).casefold()
+    return [found for found in stored if found.id > after and part in found.id.casefold()][offset:][:limit]
 
 
 @router.get("/document")

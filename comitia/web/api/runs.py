@@ -1,5 +1,6 @@
 """Listing, reading and steering runs."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from typing import Annotated, Any
@@ -12,20 +13,23 @@ from sqlalchemy import Connection
 from comitia.errors import NotFoundError, UnavailableError
 from comitia.formats import render_file
 from comitia.protocol.failures import RefusedError
-from comitia.protocol.public import Purpose, Result, RunState, Status, StoredFile
+from comitia.protocol.public import Purpose, Result, RunState, Status, StepState, StoredFile
 from comitia.squad.loading.files import read_squad
 from comitia.squad.node import Node, labels
 from comitia.squad.squad import Squad
 from comitia.store import content
 from comitia.store.calls import ledger
 from comitia.store.calls.ledger import LedgerEntry
-from comitia.store.records import inbox, reading, runs
+from comitia.store.records import inbox, listed_items, reading, runs
 from comitia.store.records.inbox import InboxItem
+from comitia.store.records.listed_items import ItemPage
 from comitia.store.records.reading import RunReport, StatusChange, StepReport, ToolReport
 from comitia.store.records.runs import RunSummary
 from comitia.web.api.access import ContextFilter, Here, Limit, Offset, Operator, Run
 
 router = APIRouter(tags=["Runs"])
+
+StepPath = Annotated[str, Query(max_length=4000)]
 
 
 class RunPage(BaseModel):
@@ -45,7 +49,11 @@ class Upcoming(BaseModel):
 
 
 class RunView(BaseModel):
-    """A run at a glance. Until a worker has opened it, `run` is null."""
+    """A run at a glance. Until a worker has opened it, `run` is null.
+
+    `resumes` has the ids of the runs that went on from it, oldest first. `outline` has the steps that are
+    in no list, since a long list crowds them out of the state.
+    """
 
     state: RunState
     run: RunSummary | None = None
@@ -59,15 +67,18 @@ class RunView(BaseModel):
     approvals: list[InboxItem] = []
     files: list[StoredFile] = []
     result: Result[Any] | None = None
+    resumes: list[str] = []
+    outline: list[StepState] = []
 
 
 class StepView(BaseModel):
-    """One step, with each attempt at a model call, each tool call and each conversation."""
+    """One step, with its model attempts, tool calls, conversations and first children."""
 
     step: StepReport
     calls: list[LedgerEntry]
     tool_calls: list[ToolReport]
     conversations: list[list[dict[str, Any]]]
+    children: list[StepState] = []
 
 
 @router.get("/runs")
@@ -137,6 +148,8 @@ def _view(db: Connection, state: RunState) -> RunView:
         approvals=inbox.of_run(db, run.run_id),
         files=reading.files(db, run.run_id),
         result=reading.result(db, run),
+        resumes=runs.later_in_lineage(db, run),
+        outline=listed_items.steps_outside(db, run, state.steps),
     )
 
 
@@ -148,7 +161,7 @@ def _upcoming(squad: Squad, node: Node, path: str, begun: set[str]) -> Iterator[
 
 
 @router.get("/runs/{run}/step")
-async def get_step(site: Here, run: Run, path: Annotated[str, Query(max_length=4000)]) -> StepView:
+async def get_step(site: Here, run: Run, path: StepPath) -> StepView:
     """Return one step in full."""
     return await site.store.read(_step_view, run.opened(), path)
 
@@ -161,7 +174,16 @@ def _step_view(db: Connection, run: RunSummary, path: str) -> StepView:
         calls=ledger.entries(db, run.run_id, path),
         tool_calls=reading.tool_reports(db, run, path),
         conversations=[reading.transcript(db, run, head) for head in found[0].heads],
+        children=reading.children(db, run.run_id, path),
     )
+
+
+@router.get("/runs/{run}/items")
+async def list_items(
+    site: Here, run: Run, path: StepPath, ok: bool | None = None, limit: Limit = 50, offset: Offset = 0
+) -> ItemPage:
+    """List the items of an `each`, in order, however the run ended. `ok=false` gives those that failed."""
+    return await site.store.read(listed_items.page, run.opened(), path, ok=ok, limit=limit, offset=offset)
 
 
 @router.get("/runs/{run}/transcript")
@@ -201,6 +223,15 @@ async def download_output(site: Here, run: Run) -> Download:
         f"{run.squad}{'-rehearsal' * result.rehearsal}.{'md' if isinstance(result.output, str) else 'json'}"
     )
     return _download(name, render_file(name, result.output))
+
+
+@router.get("/runs/{run}/items.csv", response_class=Download)
+async def download_items(site: Here, run: Run, path: StepPath, ok: bool | None = None) -> Download:
+    """Download the items of an `each` as a table, however the run ended."""
+    found = await site.store.read(listed_items.page, run.opened(), path, ok=ok)
+    rows = [item.model_dump(include={"item", "output", "status", "reason"}) for item in found.items]
+    name = f"{run.squad}{'-rehearsal' * run.opened().rehearsal}-items.csv"
+    return _download(name, await asyncio.to_thread(render_file, name, rows))
 
 
 @router.get("/runs/{run}/files/{name:path}", response_class=Download)

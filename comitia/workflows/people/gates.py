@@ -147,6 +147,8 @@ async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
         escalate_to=list(request.escalate_to),
         answer_model=request.shape.model if request.shape else None,
     )
+    if gate.deadline:
+        gate.on_timeout = "approve" if entry.approves_on_timeout else "expire"
     # A budget gate that was withdrawn with its step is asked again under the same id.
     run.gates.decided.pop(gate_id, None)
     earlier = background.earlier if may_reuse else None
