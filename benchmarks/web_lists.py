@@ -1,9 +1,10 @@
 """How quickly the HTTP API lists runs and approvals from a large store.
 
-python -m benchmarks.web_lists --runs 10000
+python -m benchmarks.web_lists --runs 100000
 """
 
 import argparse
+import random
 import statistics
 import time
 import uuid
@@ -19,16 +20,17 @@ from comitia.stack import free_port
 from comitia.store import tables
 from comitia.store.access import tokens
 from comitia.store.database import Store
+from comitia.store.records.words import words_of
 
 TARGET_MS = 200
 TENANTS = 10
+AT_ONCE = 10_000
+VOCABULARY = [f"{start}{end}" for start in ("order", "refund", "parcel", "invoice") for end in range(500)]
 COPIED = (
     tables.runs,
     tables.run_context,
-    tables.steps,
     tables.approvals,
     tables.calls,
-    tables.status_changes,
 )
 
 
@@ -47,17 +49,24 @@ def real_run(http: httpx.Client, *, approve: bool) -> str:
 
 
 def copy(store: Store, run: str, times: int) -> None:
-    """Store a real run's rows again under new ids, tenants and times."""
-    ids = [str(uuid.uuid4()) for _ in range(times)]
+    """Store a real run's rows again under new ids, tasks of 40 words, tenants and times."""
+    for start in range(0, times, AT_ONCE):
+        copy_some(store, run, range(start, min(start + AT_ONCE, times)))
+
+
+def copy_some(store: Store, run: str, numbers: range) -> None:
+    ids, chance = [str(uuid.uuid4()) for _ in numbers], random.Random(numbers.start)
     with store.writing() as db:
         for table in COPIED:
             for row in db.execute(select(table).where(table.c.run_id == run)).mappings().all():
                 copies = [{**row, "run_id": run_id} for run_id in ids]
-                for number, each in enumerate(copies):
+                for number, each in zip(numbers, copies, strict=True):
                     tenant = str(number % TENANTS)
                     if table is tables.runs:
                         each["created_at"] -= timedelta(minutes=number)
                         each.update(lineage=each["run_id"], context={"tenant": tenant})
+                        each["task"] = " ".join(chance.choices(VOCABULARY, k=40))
+                        each["words"] = words_of(each["task"], each["squad"], "", each["context"])
                     elif table is tables.run_context:
                         each["value"] = tenant
                 db.execute(table.insert(), copies)
@@ -65,7 +74,7 @@ def copy(store: Store, run: str, times: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=10_000, help="a tenth of them wait for approval")
+    parser.add_argument("--runs", type=int, default=100_000, help="a tenth of them wait for approval")
     parser.add_argument("--requests", type=int, default=30)
     options = parser.parse_args()
     with rig() as bench, closing(Store(Settings.load())) as store:
@@ -80,11 +89,24 @@ def main() -> None:
         waiting = options.runs // 10
         copy(store, real_run(http, approve=True), options.runs - waiting - 1)
         copy(store, real_run(http, approve=False), waiting - 1)
+        with store.reading() as db:
+            oldest = db.execute(select(tables.runs).order_by(tables.runs.c.created_at).limit(1)).one()
+        month, day = f"{oldest.created_at:%Y-%m}", f"{oldest.created_at + timedelta(days=1):%Y-%m-%d}"
         cases = {
             "Runs, first page": ("/runs", everyone),
             "Runs, last page": (f"/runs?offset={options.runs - 50}", everyone),
             "Runs that wait": ("/runs?status=waiting_human&squad=launch-post", everyone),
             "Runs, pinned token": ("/runs", pinned),
+            "A common word": ("/runs?q=refund", everyone),
+            "Two rare words": ("/runs?q=order499+parcel498", everyone),
+            "A word in no run": ("/runs?q=refunded", everyone),
+            "A short id": (f"/runs?q={oldest.run_id[-12:]}", everyone),
+            "One customer": ("/runs?context=tenant=3", everyone),
+            "The oldest month": (f"/runs?month={month}&time_zone=Asia/Tokyo", everyone),
+            "Words, customer, date": (f"/runs?q=order499+parcel498&context=tenant=3&since={day}", everyone),
+            "No word, pinned token": ("/runs?q=refunded", pinned),
+            "Runs that are not ok": ("/runs?ok=false", everyone),
+            "An unknown definition": ("/runs?definition=none", everyone),
             "Inbox": ("/approvals", everyone),
             "Inbox, pinned token": ("/approvals", pinned),
         }

@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from comitia.squad.budget import Budget as Budget
     from comitia.squad.call_range import CallRange as CallRange
     from comitia.squad.child_role import ChildRole as ChildRole
+    from comitia.squad.declared import MismatchError as MismatchError
     from comitia.squad.loading.files import load_squad as load_squad
     from comitia.squad.loading.files import load_squads as load_squads
     from comitia.squad.models import Price as Price

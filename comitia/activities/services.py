@@ -26,6 +26,7 @@ from comitia.settings import Settings
 from comitia.squad.code import Code, add_once
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import Deps, Tool
+from comitia.squad.tools.versions import version_of
 from comitia.store import content
 from comitia.store.database import Store
 from comitia.store.transcripts import Transcripts
@@ -122,6 +123,9 @@ class Services:
             members = await self.cleanup.enter_async_context(toolset.open())
             self.toolset_members[name] = [member.name for member in members]
             self._add(Code.of([*members, self._deps_of_tool.get(name)]))
+        for tool in self.code.tools.values():
+            # Now, while its file still holds the code that was imported.
+            version_of(tool)
         self.cleanup.push_async_callback(self._drain)
 
     def in_background(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":

@@ -15,9 +15,7 @@ if TYPE_CHECKING:
     from comitia.squad.budget import Budget
     from comitia.squad.squad import Squad
 
-Run = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run id or its start, or a workflow id for its latest run.")
-]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run id, its start or its end, or a workflow id.")]
 SquadFile = Annotated[Path, typer.Argument(metavar="FILE", help="A squad file.", readable=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Context = Annotated[

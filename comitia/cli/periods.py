@@ -1,6 +1,5 @@
 """The options that say which runs a report covers."""
 
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,38 +12,36 @@ if TYPE_CHECKING:
 
 Since = Annotated[
     str | None,
-    typer.Option("--since", metavar="WHEN", help="A date such as 2027-01-31 (UTC), or an age: 7d."),
+    typer.Option("--since", metavar="WHEN", help="A date such as 2027-01-31, or an age: 7d."),
 ]
 Until = Annotated[str | None, typer.Option("--until", metavar="WHEN", help="Up to, but not including, then.")]
+Month = Annotated[
+    str | None, typer.Option("--month", metavar="MONTH", help="A calendar month: 2027-01, this or last.")
+]
+TimeZone = Annotated[
+    str, typer.Option("--time-zone", metavar="ZONE", help="Of months and dates, such as Europe/Warsaw.")
+]
+Definition = Annotated[
+    str | None, typer.Option("--definition", metavar="DIGEST", help="Only runs of this definition.")
+]
 SquadName = Annotated[str | None, typer.Option("--squad", metavar="NAME", help="Only this squad.")]
 AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
 
-def scope_of(since: str | None, until: str | None, squad: str | None, context: list[str] | None) -> "Scope":
+def scope_of(
+    since: str | None,
+    until: str | None,
+    squad: str | None,
+    context: list[str] | None,
+    month: str | None,
+    time_zone: str,
+) -> "Scope":
     """Read the options."""
+    from comitia.protocol.periods import period_of
     from comitia.quality.scope import Scope
 
-    start, end = _moment("--since", since), _moment("--until", until)
-    if start and end and start >= end:
-        raise InputError("--since is not before --until, so nothing lies between them. Widen the period.")
-    return Scope(since=start, until=end, squad=squad, context=parse_context(context))
-
-
-def _moment(option: str, words: str | None) -> datetime | None:
-    from comitia.squad.base import parse_duration
-
-    if words is None:
-        return None
-    try:
-        if words.strip()[-1:] in set("smhdw"):
-            return datetime.now(UTC) - parse_duration(words.strip())
-        moment = datetime.fromisoformat(words.strip())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"{option} takes a date such as 2027-01-31, a time such as 2027-01-31T09:00+01:00, "
-            f"or an age such as 7d, not '{words}'."
-        ) from None
+    start, end = period_of(since, until, month, time_zone, prefix="--")
+    return Scope(since=start, until=end, squad=squad, context=parse_context(context), time_zone=time_zone)
 
 
 def require_one_format(as_json: bool, as_csv: bool) -> None:

@@ -29,12 +29,21 @@ def read_input(path: str | Path) -> Any:
         InputError: The file is unreadable, malformed, ambiguous, over 50 MB or over 64 levels deep.
     """
     name = "standard input" if str(path) == "-" else str(path)
-    text = decode_text(name, _read(path, name))
+    return parse_input(name, _read(path, name))
+
+
+def parse_input(name: str, data: bytes) -> Any:
+    """Read a JSON value from the content of a file, as `read_input` does."""
+    if len(data) > MAX_INPUT_BYTES:
+        raise InputError(f"{name} is over the limit of {MAX_INPUT_BYTES // 10**6} MB. Split it over runs.")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{name} is a workbook or an archive. Save its table as 'CSV UTF-8'.")
+    text = decode_text(name, data)
     if not text.strip():
         raise InputError(f"{name} is empty. Give JSON, JSON Lines, or CSV with a header row.")
     if text.lstrip().startswith("```"):
         raise InputError(f"{name} is wrapped in a Markdown code fence. Delete the lines that start with ```.")
-    suffix = Path(path).suffix.lower()
+    suffix = Path(name).suffix.lower()
     if suffix in (".csv", ".tsv"):
         return read_table(name, text, usual_delimiter="," if suffix == ".csv" else "\t")
     if suffix in (".jsonl", ".ndjson"):
@@ -56,17 +65,11 @@ def read_input(path: str | Path) -> Any:
 def _read(path: str | Path, name: str) -> bytes:
     try:
         if str(path) == "-":
-            data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
-        else:
-            with Path(path).open("rb") as file:
-                data = file.read(MAX_INPUT_BYTES + 1)
+            return sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+        with Path(path).open("rb") as file:
+            return file.read(MAX_INPUT_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
-    if len(data) > MAX_INPUT_BYTES:
-        raise InputError(f"{name} is over the limit of {MAX_INPUT_BYTES // 10**6} MB. Split it over runs.")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{name} is a workbook or an archive. Save its table as 'CSV UTF-8'.")
-    return data
 
 
 def _is_json(text: str) -> bool:

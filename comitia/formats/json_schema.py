@@ -143,9 +143,14 @@ def _remembered(follow: Keyword) -> Keyword:
         if (errors := referred[pair]) is None:
             raise RecursionError
         # Copies, because the library writes the path into each error on its way up.
-        return (ValidationError(error.message, path=error.path) for error in errors)
+        return map(_copied, errors)
 
     return once
+
+
+def _copied(error: ValidationError) -> ValidationError:
+    facts = {name: getattr(error, name) for name in ("validator", "validator_value", "instance", "schema")}
+    return ValidationError(error.message, path=error.path, context=error.context or (), **facts)
 
 
 def _matches(pattern: str, text: str) -> bool:

@@ -11,6 +11,9 @@ from comitia.errors import InputError
 # Controls but tab and newline, the marks that reorder a line, line separators, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028\u2029\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ACCENT = re.compile("[\u0300-\u036f]")
+# Unicode does not take these letters apart.
+_STROKES = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _LONG_NUMERIC_REFERENCE = re.compile(r"&(?=#[0-9]{100})")
 
 
@@ -57,6 +60,16 @@ def normalized(form: Literal["NFC", "NFD", "NFKC", "NFKD"], text: str) -> str:
     # The two halfwidth sound marks are letters that the compatibility forms turn into marks.
     pieces = regex.split(r"([\p{M}\uff9e\uff9f]{100})", text)
     return "".join(unicodedata.normalize(form, piece) for piece in pieces)
+
+
+def without_accents(text: str) -> str:
+    """Drop the accents from lower-case text."""
+    return text if text.isascii() else _ACCENT.sub("", normalized("NFD", text)).translate(_STROKES)
+
+
+def folded(text: str) -> str:
+    """Spell text as a search compares it, whatever its case, its accents and the width of its letters."""
+    return normalized("NFC", without_accents(normalized("NFKC", one_spelling(text)).casefold()))
 
 
 def unescaped(text: str) -> str:

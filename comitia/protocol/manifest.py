@@ -18,13 +18,18 @@ Event = Literal["approval_requested", "approval_escalated", "run_ended", "run_fa
 
 
 class ToolSpec(Payload):
-    """How a tool is run. Whether a call needs approval is asked of the worker every time."""
+    """How a tool is run. Whether a call needs approval is asked of the worker every time.
+
+    Attributes:
+        version: A hash of each of its parts as the run opened, such as its `arguments` and its `code`.
+    """
 
     name: str
     idempotent: bool = False
     attempts: int = 1
     timeout: float = 300
     max_result_tokens: int | None = None
+    version: dict[str, str] = Field(default_factory=dict)
 
 
 class Shape(Payload):
@@ -83,6 +88,8 @@ class Manifest(Payload):
         keeps_messages: Whether a conversation's messages are stored as such. Version 0.1.0 did not.
         cuts_results: Whether tools' long results are cut. Not in a lineage that version 0.1.0 began, whose
             conversations lack the tool for reading on.
+        as_given: Hashes of the `input` and the `context` as they came, if the squad declares either.
+        definition: A digest of the squad, its prompts, its tools and its models.
     """
 
     run: RunRef
@@ -112,6 +119,8 @@ class Manifest(Payload):
     cuts_results: bool = False
     outage_wait: float = 0
     keeps_messages: bool = False
+    as_given: dict[str, str] = Field(default_factory=dict)
+    definition: str | None = None
 
     @property
     def mode(self) -> Mode:

@@ -4,22 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, select
 
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Purpose
-from comitia.quality.scope import Scope, Tally, TaskRuns, ended_tasks
+from comitia.quality.scope import NO_DEFINITION, Scope, Tally, TaskRuns, ended_tasks
 from comitia.quality.spend import Cost, Sums, Tiers, added, summed
 from comitia.quality.waste import Waste, find_waste
 from comitia.store.tables import calls, runs
 from comitia.store.tables.quality_tables import evaluations
 
-Dimension = Literal["run", "agent", "model", "squad", "day"]
+Dimension = Literal["run", "agent", "model", "squad", "day", "month", "definition"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 
 
 class CostRow(Cost):
-    """The spending of one run, agent, model, squad or day (in UTC), for one purpose.
+    """The spending of one run, agent, model, squad, definition, day or month, for one purpose.
 
     Attributes:
         squad: Given for a run, as are `workflow_id` and `status`.
@@ -39,8 +39,9 @@ class CostReport(Payload):
         rehearsal: The scope is one run, and it was a rehearsal.
         total: Of real work alone.
         apart: What judging, comparisons and memory cost, by purpose.
-        by: Rows for each dimension asked for: the newest runs, days in order, and otherwise dearest first.
+        by: Rows for each dimension asked for: the newest runs, dates in order, and otherwise dearest first.
         more_runs: There are older runs than those in `by`.
+        overall: All that was spent, which is `total` and `apart` together.
     """
 
     scope: Scope
@@ -51,6 +52,7 @@ class CostReport(Payload):
     by: dict[Dimension, list[CostRow]]
     more_runs: bool = False
     waste: list[Waste]
+    overall: Cost = Cost()
 
 
 def cost_report(
@@ -65,13 +67,18 @@ def cost_report(
     scope, tiers = scope or Scope(), tiers or Tiers()
     tasks = ended_tasks(db, scope)
     keys = [runs.c.purpose, runs.c.squad, calls.c.agent, calls.c.model]
-    day = [func.date(calls.c.started_at).label("day")] if "day" in by else []
+    day = [scope.day_of(db, calls.c.started_at).label("day")] if {"day", "month"} & {*by} else []
+    definition = [runs.c.definition] if "definition" in by else []
     # One pass over the ledger serves every figure but the list of runs.
-    cells = _cells(db, summed(scope, tiers, *keys, *day))
+    cells = _cells(db, summed(scope, tiers, *keys, *day, *definition))
+    cells = [
+        {**cell, "month": str(cell.get("day"))[:7], "definition": cell.get("definition") or NO_DEFINITION}
+        for cell in cells
+    ]
     by_purpose = _grouped(cells, "purpose")
     work = by_purpose.pop(("work",), [])
     apart = {purpose: Cost.of(parts) for (purpose,), parts in by_purpose.items()}
-    if scope.lineage and (judging := _judging_of(db, scope, tiers)):
+    if judging := _judging_of(db, scope, tiers) if scope.lineage else []:
         apart["judging"] = Cost.of(judging)
     listed, more_runs = _run_rows(db, scope, tiers, limit) if "run" in by else ([], False)
     tally = Tally.of(tasks)
@@ -84,7 +91,8 @@ def cost_report(
         tasks=tally,
         by={name: listed if name == "run" else _rows(cells, name, tasks) for name in by},
         more_runs=more_runs,
-        waste=find_waste(db, scope, tiers, _without_days(work) if day else work),
+        waste=find_waste(db, scope, tiers, _without_days(work) if day or definition else work),
+        overall=Cost.of([*cells, *judging]),
     )
 
 
@@ -107,7 +115,7 @@ def _without_days(cells: Sequence[Sums]) -> list[Sums]:
 
 def _rows(cells: Sequence[Sums], dimension: Dimension, tasks: list[TaskRuns]) -> list[CostRow]:
     # An agent or a model is set against the tasks of the squads that it worked in.
-    unit = "day" if dimension == "day" else "squad"
+    unit = dimension if dimension in ("day", "month", "definition") else "squad"
     completed = Counter(getattr(task, unit) for task in tasks if task.completed)
     rows = [
         CostRow.of(
@@ -118,7 +126,7 @@ def _rows(cells: Sequence[Sums], dimension: Dimension, tasks: list[TaskRuns]) ->
         )
         for (key, purpose), parts in _grouped(cells, dimension, "purpose").items()
     ]
-    if dimension == "day":
+    if dimension in ("day", "month"):
         return sorted(rows, key=lambda row: (row.key, row.purpose != "work", row.purpose))
     return sorted(rows, key=lambda row: (row.purpose != "work", -row.known_usd, row.key))
 

@@ -1,15 +1,19 @@
 """Which runs a report covers, and the tasks that they make up."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Connection, case, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, literal_column, select
 
 from comitia.protocol.payload import Payload
-from comitia.store.records.runs import with_context
+from comitia.protocol.periods import clock_changes, zone_named
+from comitia.store.records.runs import with_context, with_definition
 from comitia.store.tables import runs
+
+# Stands for the digest of a run that has none, such as one of version 0.1.0.
+NO_DEFINITION = "unknown"
 
 
 class Scope(Payload):
@@ -20,6 +24,8 @@ class Scope(Payload):
         until: The first moment left out.
         context: Values that a run's context must all have.
         lineage: Only this run and its resumes. Otherwise rehearsals are left out.
+        time_zone: The one whose days and months a report is split by.
+        definition: Only runs whose definition's digest starts so.
     """
 
     since: datetime | None = None
@@ -27,11 +33,14 @@ class Scope(Payload):
     squad: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
     lineage: str | None = None
+    time_zone: str = "UTC"
+    definition: str | None = None
 
     def of_runs(self) -> list[ColumnElement[bool]]:
         """Make the conditions on `runs`, all but those of time."""
         which = runs.c.lineage == self.lineage if self.lineage else runs.c.rehearsal.is_(False)
-        return [which, *with_context(self.context), *([runs.c.squad == self.squad] if self.squad else [])]
+        squad = [runs.c.squad == self.squad] if self.squad else []
+        return [which, *with_context(self.context), *squad, *with_definition(self.definition)]
 
     def during(self, moment: ColumnElement[Any]) -> list[ColumnElement[bool]]:
         """Make the conditions that keep a time within the period."""
@@ -39,6 +48,22 @@ class Scope(Payload):
             *([moment >= self.since] if self.since else []),
             *([moment < self.until] if self.until else []),
         ]
+
+    def day_of(self, db: Connection, moment: ColumnElement[Any]) -> ColumnElement[Any]:
+        """Make the expression for the date of a time in the scope's zone. SQLite knows no zones itself."""
+        if (zone := zone_named(self.time_zone)) is UTC:
+            return func.date(moment)
+
+        def shifted_as_at(sample: datetime) -> ColumnElement[Any]:
+            seconds = f"'{(sample.astimezone(zone).utcoffset() or timedelta()).total_seconds():.0f} seconds'"
+            if db.dialect.name == "sqlite":
+                return func.date(moment, literal_column(seconds))
+            return func.date(moment.op("+")(literal_column(f"interval {seconds}")))
+
+        now = datetime.now(UTC)
+        first, last = (db.scalar(select(end(runs.c.created_at))) or now for end in (func.min, func.max))
+        changes = [(moment >= at, shifted_as_at(at)) for at in clock_changes(zone, first, max(last, now))]
+        return case(*changes[::-1], else_=shifted_as_at(first)) if changes else shifted_as_at(first)
 
 
 class TaskRuns(NamedTuple):
@@ -48,6 +73,12 @@ class TaskRuns(NamedTuple):
     squad: str
     completed: bool
     day: str
+    definition: str
+
+    @property
+    def month(self) -> str:
+        """The month in which it ended."""
+        return self.day[:7]
 
 
 class Tally(Payload):
@@ -71,10 +102,14 @@ def ended_tasks(db: Connection, scope: Scope) -> list[TaskRuns]:
             runs.c.lineage,
             func.max(runs.c.squad),
             func.max(case((runs.c.ok, 1), else_=0)),
-            func.date(ended_at),
+            scope.day_of(db, ended_at),
+            func.coalesce(func.max(case((runs.c.ok, runs.c.definition))), NO_DEFINITION),
         )
         .where(runs.c.purpose == "work", *scope.of_runs())
         .group_by(runs.c.lineage)
         .having(func.count() == func.count(runs.c.ended_at), *scope.during(ended_at))
     )
-    return [TaskRuns(lineage, squad, bool(ok), str(day)) for lineage, squad, ok, day in db.execute(query)]
+    return [
+        TaskRuns(lineage, squad, bool(ok), str(day), digest)
+        for lineage, squad, ok, day, digest in db.execute(query)
+    ]

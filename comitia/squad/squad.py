@@ -13,6 +13,7 @@ from comitia.squad.base import Problem, members_in, raise_problems
 from comitia.squad.budget import Budget
 from comitia.squad.checks.soundness import require_sound
 from comitia.squad.code import Code, add_once
+from comitia.squad.declared import DeclaredLike, MismatchError, as_written, read_context, read_input
 from comitia.squad.models import Price, Tier
 from comitia.squad.node import NodeLike
 from comitia.squad.references import From
@@ -36,6 +37,8 @@ class SquadOptions(TypedDict, total=False):
     prices: Mapping[str, Price]
     judging: Judging | None
     replaces: ManualWork | None
+    input: DeclaredLike
+    context: DeclaredLike
 
 
 class Squad(SquadTree):
@@ -51,13 +54,17 @@ class Squad(SquadTree):
         prices: Rates by model id, in place of the worker's.
         judging: How runs are scored, and what share of them is scored without being asked.
         replaces: The manual work that one completed run saves.
+        input: What a run's input must match: a JSON schema, a pydantic model, or a list of one model.
+        context: What a run's context must match: a JSON schema or a pydantic model.
     """
 
     def __init__(self, *, name: str, flow: NodeLike, **options: Unpack[SquadOptions]) -> None:
         """Take agents, teams and tools from the flow itself, or from `agents`, `teams` and `tools`."""
         fields: dict[str, Any] = dict(options)
         given = {key: fields.pop(key, ()) for key in ("tools", "agents", "teams")}
-        members = list(members_in([flow, given, fields.get("output"), fields.get("judging")]))
+        declared = {key: as_written(fields[key]) for key in ("input", "context") if key in fields}
+        fields |= declared
+        members = list(members_in([declared, flow, given, fields.get("output"), fields.get("judging")]))
         agents: dict[str, Agent] = {}
         teams: dict[str, Team] = {}
         for item in members:
@@ -91,6 +98,21 @@ class Squad(SquadTree):
                 member = member.model_copy(update={"name": name})
             named[name] = member
         return named
+
+    def admit(
+        self, input: Any, context: Mapping[str, Any], code: Code | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Return a run's input and context with the types and defaults that the squad declares.
+
+        Raises:
+            MismatchError: They are not as declared.
+        """
+        models = (code or self.code).models
+        final_input, of_input = read_input(self.input, models, input)
+        final_context, of_context = read_context(self.context, models, context)
+        if of_input or of_context:
+            raise MismatchError(self.name, [*of_input, *of_context])
+        return final_input, final_context
 
     def with_code(self, code: Code) -> Self:
         """Return a copy that carries other code."""

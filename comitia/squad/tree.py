@@ -11,6 +11,7 @@ from comitia.squad.base import Definition, Location, Member, Name, Problem, Squa
 from comitia.squad.budget import Budget
 from comitia.squad.child_role import ChildRole
 from comitia.squad.code import Code
+from comitia.squad.declared import Declared
 from comitia.squad.limits import MAX_DEPTH, MAX_NODES
 from comitia.squad.models import Price, Tier
 from comitia.squad.node import Child, Node, NodeLike, Step
@@ -46,6 +47,8 @@ class SquadTree(Definition):
     prices: dict[str, Price] = Field(default_factory=dict)
     judging: Judging | None = None
     replaces: ManualWork | None = None
+    input: Declared = None
+    context: Declared = None
 
     _code: Code = PrivateAttr(default_factory=Code)
 

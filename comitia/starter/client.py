@@ -15,6 +15,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError
 from comitia.errors import InputError, NotFoundError, UnavailableError
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import repaired, to_json
+from comitia.protocol.periods import When, period_of
 from comitia.protocol.public import DEFAULT_TASK_QUEUE, WORKFLOW_TYPES, Purpose, Result, RunInput
 from comitia.protocol.summary import plain_summary
 from comitia.protocol.values import SHOWN_BYTES
@@ -141,6 +142,9 @@ class Client:
                 f"The task is over {MAX_TASK_BYTES:,} bytes. Pass long text as the input or a file."
             )
         data, input_file = _as_json(options.get("input"), "input"), None
+        context = _as_json(dict(options.get("context") or {}), "context")
+        if isinstance(squad, Squad) and (squad.input is not None or squad.context is not None):
+            await asyncio.to_thread(squad.admit, data, context)
         if len(text := to_json(data).encode()) > SHOWN_BYTES:
             data, input_file = None, await asyncio.to_thread(self.store.artifacts.put, "input.json", text)
         try:
@@ -152,7 +156,7 @@ class Client:
                 files=await asyncio.to_thread(
                     uploaded, self.store.artifacts, squad, options.get("files", ())
                 ),
-                context=_as_json(dict(options.get("context") or {}), "context"),
+                context=context,
                 budget=options.get("budget"),
                 model=options.get("model"),
                 rehearse=options.get("rehearse", False),
@@ -264,7 +268,7 @@ class Client:
         return RunHandle(self.store, self.connection, described.raw_info.first_run_id, workflow_id, output)
 
     async def handle(self, run: str, *, output: Any = None) -> RunHandle[Any]:
-        """Find a run by its id, the start of its id, or a workflow id for its latest run."""
+        """Find a run by its id, its short id, the start of its id, or a workflow id for its latest run."""
         try:
             found = await self.store.read(runs.find, run)
         except NotFoundError as missing:
@@ -295,10 +299,28 @@ class Client:
         purpose: Sequence[str] = (),
         limit: int = 50,
         offset: int = 0,
+        search: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        month: str | None = None,
+        time_zone: str = "UTC",
+        ok: bool | None = None,
+        definition: str | None = None,
     ) -> Sequence[RunSummary]:
-        """List runs, newest first, correcting any that Temporal has ended or lost."""
+        """List runs, newest first, correcting any that Temporal has ended or lost.
 
-        async def search() -> Sequence[RunSummary]:
+        Args:
+            search: Words that must all occur in a run's task, names, context, files' names or input.
+            since: The first moment at which a run may have started: a time, a date, or an age such as `7d`.
+            until: The first moment left out.
+            month: Such as `2027-01`, in place of `since` and `until`.
+            time_zone: Of the month, and of dates and times that name none.
+            ok: Only runs that ended well; or with False, those that ended in any other way.
+            definition: The digest of a definition, or its start.
+        """
+        period = period_of(since, until, month, time_zone)
+
+        async def listed() -> Sequence[RunSummary]:
             return await self.store.read(
                 runs.search,
                 status=status,
@@ -307,9 +329,13 @@ class Client:
                 purpose=purpose,
                 limit=limit,
                 offset=offset,
+                words=search,
+                period=period,
+                ok=ok,
+                definition=definition,
             )
 
-        found = await search()
+        found = await listed()
         try:
             if any(run.is_open for run in found):
                 await self.connection.get()
@@ -319,7 +345,7 @@ class Client:
             RunHandle[Any](self.store, self.connection, r.run_id, r.workflow_id) for r in found if r.is_open
         ]
         return (
-            await search() if any(await asyncio.gather(*(run.reconcile() for run in still_open))) else found
+            await listed() if any(await asyncio.gather(*(run.reconcile() for run in still_open))) else found
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection as Database
 
 from comitia.errors import InputError
+from comitia.protocol.payload import unordered_digest
 from comitia.protocol.public import RunInput
 from comitia.protocol.wire import decode_untrusted
 from comitia.starter.connection import Connection, explained
@@ -40,7 +41,15 @@ async def differences(
     if theirs is None and (queued := await first_request(connection, run)):
         theirs = await store.read(_asked, store, queued)
     ours = await store.read(_asked, store, request)
-    return [name for name, part in ours.items() if _spelled(part) != _spelled((theirs or {}).get(name))]
+    # A squad's declaration may have changed what was recorded, and the request is as it came.
+    as_given = (theirs or {}).get("as_given", {})
+    return [
+        name
+        for name, part in ours.items()
+        if name != "as_given"
+        and _spelled(part) != _spelled((theirs or {}).get(name))
+        and unordered_digest(part) != as_given.get(name)
+    ]
 
 
 def _spelled(part: Any) -> str:
@@ -72,4 +81,5 @@ def _recorded(db: Database, run_id: str) -> dict[str, Any] | None:
         "files": {file.name: file.sha256 for file in manifest.files},
         "context": manifest.context,
         "rehearse": manifest.rehearse,
+        "as_given": manifest.as_given,
     }

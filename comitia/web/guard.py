@@ -115,7 +115,8 @@ async def require_identity(site: Site, request: Request) -> Identity:
 
 
 def _limited(request: Request, receive: Receive) -> Receive:
-    limit = MAX_UPLOAD_BYTES if request.scope["path"] in _UPLOADS else MAX_BODY_BYTES
+    path = request.scope["path"]
+    limit = MAX_UPLOAD_BYTES if path in _UPLOADS or path.startswith("/api/squads/") else MAX_BODY_BYTES
     too_large = HTTPException(413, f"The request is over {limit:,} bytes, the most here. Send less at once.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large

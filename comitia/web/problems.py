@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from comitia.errors import ComitiaError, InputError, MissingExtraError, NotFoundError, UnavailableError
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import repaired
+from comitia.squad.declared import MismatchError
 
 log = logging.getLogger("comitia")
 
@@ -44,11 +45,19 @@ _STOCK_MESSAGES = {
 }
 
 
+class FieldProblem(BaseModel):
+    """A mistake in a run's input or context, with the keys and the indexes from 0 that lead to it."""
+
+    location: list[str | int]
+    message: str
+
+
 class ProblemDetails(BaseModel):
     """`code` is for programs; `message` names the cause and the remedy."""
 
     code: str
     message: str
+    problems: list[FieldProblem] = []
 
 
 class ErrorBody(BaseModel):
@@ -70,6 +79,10 @@ def response_for(error: Exception) -> JSONResponse:
         return problem(error.status_code, _STOCK_MESSAGES.get(error.detail, error.detail), error.headers)
     if isinstance(error, RequestValidationError):
         return problem(422, " ".join(map(_sentence, error.errors()[:5])))
+    if isinstance(error, MismatchError):
+        problems = [{"location": each.location, "message": each.message} for each in error.problems]
+        details = {"code": CODES[422], "message": str(error), "problems": problems}
+        return JSONResponse({"error": repaired(details)}, 422)
     if isinstance(error, ComitiaError):
         return problem(next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 409), str(error))
     log.error("A request failed", exc_info=error)

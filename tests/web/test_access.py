@@ -12,6 +12,7 @@ NEEDS = {
     "approver": {"decide", "answer_question", "approve_entry"},
     "operator": {
         "start_run",
+        "check_start",
         "resume_run",
         "cancel_run",
         "send_message",
@@ -35,7 +36,7 @@ def routes(served):
 
 
 def filled(path, run="none", gate="none"):
-    return path.format(run=run, id=gate, name="memo.html", version=1)
+    return path.format(run=run, id=gate, name="memo.html", squad="memo", version=1)
 
 
 def code_of(response):

@@ -17,7 +17,7 @@ from comitia.protocol.failures import Fault, fault
 from comitia.protocol.files import Attachment
 from comitia.protocol.lifecycle import OPEN_RUN, OpenRequest
 from comitia.protocol.manifest import Manifest, Shape, ToolSpec, shape_key
-from comitia.protocol.payload import from_json, repaired, to_json
+from comitia.protocol.payload import from_json, repaired, to_json, unordered_digest
 from comitia.protocol.public import MAX_CONTEXT_BYTES, WORKFLOW_TYPES, RunInput
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import INLINE_TOOL_BYTES
@@ -28,11 +28,14 @@ from comitia.squad.loading.files import read_squad
 from comitia.squad.models import US_FACTOR, Price
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import api_name
+from comitia.squad.tools.versions import version_of
 from comitia.store import ownership
 from comitia.store.calls import ledger
 from comitia.store.records import chat, reading, reconciling, recording, runs
 from comitia.store.records.runs import RunSummary
 from comitia.store.reuse import journal
+
+_DEFINITION_DIGITS = 12
 
 
 @implements(OPEN_RUN)
@@ -68,6 +71,7 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
     manifest.keeps_messages = True
     manifest.searchable = services.is_searchable
     await _describe_code(services, squad, manifest)
+    manifest.definition = _definition(squad, manifest)
     if request.files:
         manifest.files = await _uploads(services, request, squad, manifest)
     manifest.hooks = [hook for rule in HOOK_RULES if (hook := rule(services, squad, manifest))]
@@ -118,12 +122,17 @@ async def _fresh(services: Services, ref: RunRef, request: RunInput, squad: Squa
             data = await asyncio.to_thread(from_json, uploaded)
         except ValueError as error:
             raise InputError(f"'input_file' is not JSON ({error}). Send other files in 'files'.") from None
+    context, as_given = request.context, {}
+    if squad.input is not None or squad.context is not None:
+        as_given = {"input": unordered_digest(data), "context": unordered_digest(context)}
+        data, context = await asyncio.to_thread(squad.admit, data, context, services.code)
     return Manifest(
         run=ref,
+        as_given=as_given,
         squad=squad.to_data(),
         task=await services.pack(ref, request.task),
         input=await services.pack(ref, data),
-        context=request.context,
+        context=context,
         budget=squad.budget.overridden_by(request.budget),
         rehearse=request.rehearse,
         purpose=request.purpose,
@@ -201,6 +210,19 @@ def _models_of(agent: Agent, manifest: Manifest) -> list[str]:
     return [manifest.model] if manifest.model else [*([agent.model] if agent.model else tiers), *fallback]
 
 
+def _definition(squad: Squad, manifest: Manifest) -> str:
+    """Hash all that a deploy can change. What one run was given, its budget included, is no part of it."""
+    return unordered_digest(
+        manifest.squad,
+        {
+            name: [manifest.prompts[name].fingerprint, _models_of(a, manifest)]
+            for name, a in squad.agents.items()
+        },
+        {name: tool.version for name, tool in manifest.tools.items()},
+        {name: shape.json_schema for name, shape in manifest.shapes.items()},
+    )[:_DEFINITION_DIGITS]
+
+
 async def _prices(services: Services, squad: Squad, manifest: Manifest) -> dict[str, Price]:
     # The fast tier also summarises, and rewrites queries.
     users = {manifest.model or manifest.tiers["fast"]: manifest.budget.usd is not None}
@@ -252,6 +274,7 @@ async def _describe_code(services: Services, squad: Squad, manifest: Manifest) -
             "attempts": tool.attempts,
             "timeout": tool.timeout.total_seconds(),
             "max_result_tokens": tool.max_result_tokens if manifest.cuts_results else None,
+            "version": version_of(tool),
         }
         manifest.tools[name] = ToolSpec.model_validate({"name": name, **rules})
         if name in steps and tool.output_schema:

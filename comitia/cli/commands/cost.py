@@ -12,6 +12,7 @@ from comitia.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from comitia.quality.cost import CostReport, CostRow, Dimension
+    from comitia.quality.scope import Scope
     from comitia.quality.spend import Cost
 
 _SHOWN_RUNS = 20
@@ -21,12 +22,19 @@ def cost(
     run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="One run, with its resumes.")] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option("--by", metavar="WHAT", help="run, agent, model, squad or day; by default agent,run."),
+        typer.Option(
+            "--by",
+            metavar="WHAT",
+            help="run, agent, model, squad, definition, day or month; by default agent,run.",
+        ),
     ] = None,
     since: periods.Since = None,
     until: periods.Until = None,
+    month: periods.Month = None,
+    time_zone: periods.TimeZone = "UTC",
     squad: periods.SquadName = None,
     context: options.Context = None,
+    definition: periods.Definition = None,
     limit: Annotated[
         int | None, typer.Option(min=1, max=10_000, help="The most runs to list: 20, or all in an export.")
     ] = None,
@@ -42,7 +50,8 @@ def cost(
     periods.require_one_format(as_json, as_csv)
     # Two kinds of row in one sheet would be summed twice.
     dimensions = _dimensions(by or ["agent" if as_csv and run else "run" if as_csv else "agent,run"])
-    scope, settings = periods.scope_of(since, until, squad, context), Settings.load()
+    scope, settings = periods.scope_of(since, until, squad, context, month, time_zone), Settings.load()
+    scope.definition = definition
     with database() as db:
         scope.lineage = runs.find(db, run).lineage if run else None
         limit = limit or (None if as_json or as_csv else _SHOWN_RUNS)
@@ -79,10 +88,20 @@ def _saving(subject: str, usd: float | None) -> list[str]:
     return [f"{subject} {'saved' if usd > 0 else 'added'} {money(abs(usd))}."] if usd else []
 
 
+def _period(scope: "Scope") -> str:
+    from comitia.protocol.periods import zone_named
+
+    zone, ends = zone_named(scope.time_zone), {"from": scope.since, "until": scope.until}
+    said = " ".join(f"{word} {at.astimezone(zone):%Y-%m-%d %H:%M}" for word, at in ends.items() if at)
+    return said and f"Spending {said} ({scope.time_zone})."
+
+
 def _print(report: "CostReport") -> None:
     total, tasks = report.total, report.tasks
     if report.rehearsal:
         say("This run was a rehearsal, which calls no model and costs nothing.")
+    if period := _period(report.scope):
+        say(f"{period}\n")
     if not any(report.by.values()):
         say("No model calls are recorded here. Rehearsals do not count.")
         return
@@ -108,6 +127,8 @@ def _print(report: "CostReport") -> None:
         say("A model's price was unknown. Give it for later runs in COMITIA_PRICES or the squad's `prices`.")
     for purpose, apart in report.apart.items():
         say(f"Apart from that, {purpose}: {_spent(apart)} for {count(apart.calls, 'call')}.")
+    if report.apart:
+        say(f"In all: {_spent(report.overall)} for {count(report.overall.calls, 'call')}.", "bold")
     for waste in report.waste:
         worth = f" (about {money(waste.usd)})" if waste.usd else ""
         say(f"Waste in {waste.squad}{worth}: {waste.message}", "yellow")

@@ -1,14 +1,14 @@
 """`comitia list`, `status` and `show`. They read the store, and need no worker or server."""
 
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
-from comitia.cli import options, output
+from comitia.cli import options, output, periods
 from comitia.cli.resources import with_client
 from comitia.errors import InputError, did_you_mean
 
-# A narrower terminal leaves out the task, and then the workflow id.
+# A narrower terminal gets short ids and no workflow ids, and then no tasks.
 _WIDE, _ROOMY = 150, 110
 
 
@@ -25,24 +25,39 @@ def list_runs(
     context: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only runs with this in their context.")
     ] = None,
+    search: Annotated[
+        str | None,
+        typer.Option(metavar="WORDS", help="Only runs with these in their task, context or input."),
+    ] = None,
+    since: periods.Since = None,
+    until: periods.Until = None,
+    month: periods.Month = None,
+    time_zone: periods.TimeZone = "UTC",
+    ok: Annotated[
+        bool | None, typer.Option("--ok/--not-ok", help="Only runs that ended well, or in any other way.")
+    ] = None,
+    definition: periods.Definition = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many at most.")] = 50,
     as_json: options.AsJson = False,
 ) -> None:
     """List runs, newest first."""
     from comitia.cli import views
+    from comitia.protocol.periods import period_of
     from comitia.protocol.public import Status
 
     wanted = [word.strip() for s in statuses or () for word in s.split(",")]
     values = options.parse_context(context)
     for word in set(wanted) - set(get_args(Status)):
         raise InputError(f"'{word}' is not a status. {did_you_mean(word, get_args(Status))}")
-
-    found = with_client(lambda client: client.list(status=wanted, squad=squad, context=values, limit=limit))
+    period = period_of(since, until, month, time_zone, prefix="--")
+    filters: dict[str, Any] = {"status": wanted, "squad": squad, "context": values, "search": search}
+    filters |= {"definition": definition, **period._asdict()}
+    found = with_client(lambda client: client.list(**filters, ok=ok, limit=limit))
     if as_json:
         output.print_json(found)
         return
     if not found:
-        is_filtered = wanted or squad or values
+        is_filtered = any(filters.values()) or ok is not None
         output.say("No run matches." if is_filtered else "No runs yet. Start one: comitia run FILE TASK")
         return
     width = output.console().width
@@ -50,7 +65,7 @@ def list_runs(
     headers += ["TASK"] * (width >= _ROOMY) + ["WORKFLOW ID"] * (width >= _WIDE)
     rows = [
         (
-            run.run_id,
+            run.run_id if width >= _WIDE else run.short_id,
             run.squad,
             views.status_of(run),
             output.text("rehearsal", "magenta") if run.rehearsal else output.money(run.usage.usd),

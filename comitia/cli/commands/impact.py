@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 def impact(
     since: periods.Since = None,
     until: periods.Until = None,
+    month: periods.Month = None,
+    time_zone: periods.TimeZone = "UTC",
     squad: periods.SquadName = None,
     context: options.Context = None,
     as_json: options.AsJson = False,
@@ -23,7 +25,7 @@ def impact(
     from comitia.quality.impact import impact_report
 
     periods.require_one_format(as_json, as_csv)
-    scope = periods.scope_of(since, until, squad, context)
+    scope = periods.scope_of(since, until, squad, context, month, time_zone)
     with database() as db:
         report = impact_report(db, scope)
     if as_json:

@@ -37,16 +37,24 @@ def _load(file: Path, model: str | None, price: str | None) -> "Squad":
 
 
 def _given(
-    task: str, input: Path | None, files: list[Path] | None, context: list[str] | None, budget: str | None
+    squad: "Squad",
+    task: str,
+    input: Path | None,
+    files: list[Path] | None,
+    context: list[str] | None,
+    budget: str | None,
 ) -> "StartOptions":
     from comitia.formats import read_input
 
     if not task.strip():
         raise InputError("The task is blank. Say what the squad is to do.")
+    data, values = read_input(input) if input else None, options.parse_context(context)
+    # Before a server or a worker is started for it.
+    squad.admit(data, values)
     return {
-        "input": read_input(input) if input else None,
+        "input": data,
         "files": files or [],
-        "context": options.parse_context(context),
+        "context": values,
         "budget": options.parse_budget(budget),
     }
 
@@ -79,7 +87,7 @@ def run(
     At a terminal it asks for approvals in place. Elsewhere it leaves the run waiting, with exit code 4.
     """
     squad = _load(file, model, price)
-    given = _given(task, input, files, context, budget)
+    given = _given(squad, task, input, files, context, budget)
     from comitia.cli import run_control, views
     from comitia.starter.needs import require_key
     from comitia.worker import on_demand
@@ -127,7 +135,7 @@ def start(
     """
 
     squad = _load(file, model, price)
-    given = _given(task, input, files, context, budget)
+    given = _given(squad, task, input, files, context, budget)
     from comitia.cli import run_control, views
     from comitia.settings import Settings
     from comitia.stack import kept_up, running_server

@@ -17,6 +17,7 @@ from comitia.errors import InputError
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from comitia.store.database import Store
     from comitia.web import Site
 
 DEFAULT_PORT = 8400
@@ -48,6 +49,7 @@ def serve(
     from comitia.squad.loading.files import load_squads
     from comitia.starter import connect
     from comitia.starter.needs import has_key
+    from comitia.store.access import sites
     from comitia.web import Site, listen, run_server
     from comitia.worker.on_demand import worker_on
 
@@ -75,7 +77,10 @@ def serve(
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, site.stopping.set)
             code = await client.store.write(_own_link) if link else None
-            _announce(site, host, listener.getsockname()[1], code, as_json=as_json)
+            url = site.public_url or _address(host, listener.getsockname()[1])
+            await client.store.write(sites.note_started, url)
+            stack.push_async_callback(_note_stopped, client.store, url)
+            _announce(site, host, url, code, as_json=as_json)
             await run_server(site, listener)
 
     asyncio.run(serve_until_stopped())
@@ -90,11 +95,24 @@ def _own_link(db: "Connection") -> str:
     return tokens.own_link(db, "operator")
 
 
-def _announce(site: "Site", host: str, port: int, code: str | None, *, as_json: bool) -> None:
+def _address(host: str, port: int) -> str:
+    shown = "localhost" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
+    return f"http://{shown}:{port}"
+
+
+async def _note_stopped(store: "Store", url: str) -> None:
+    from sqlalchemy.exc import DBAPIError
+
+    from comitia.store.access import sites
+
+    # A store that is down must not keep the server from stopping cleanly.
+    with suppress(DBAPIError):
+        await store.write(sites.note_stopped, url)
+
+
+def _announce(site: "Site", host: str, url: str, code: str | None, *, as_json: bool) -> None:
     from comitia.web.site import sign_in_link
 
-    shown = "localhost" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
-    url = site.public_url or f"http://{shown}:{port}"
     link = sign_in_link(url, code) if code else None
     if host not in ("127.0.0.1", "::1", "localhost") and not url.startswith("https:"):
         warn("Other machines may reach this server, and tokens travel unencrypted. Put HTTPS in front of it.")

@@ -40,11 +40,11 @@ def issue(
 @commands.command()
 def link(name: Name, public_url: PublicUrl = None, as_json: options.AsJson = False) -> None:
     """Print a link that signs a token's holder in once, within an hour."""
-    from comitia.store.access import tokens
+    from comitia.store.access import sites, tokens
     from comitia.web.site import origin_of, sign_in_link
 
-    url = origin_of(public_url or f"http://127.0.0.1:{DEFAULT_PORT}")
     with database(writing=True) as db:
+        url = origin_of(public_url or sites.latest(db) or f"http://127.0.0.1:{DEFAULT_PORT}")
         address = sign_in_link(url, tokens.new_link(db, name))
     print_result({"name": name, "sign_in": address}, address, as_json=as_json)
 

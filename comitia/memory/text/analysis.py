@@ -9,6 +9,7 @@ import Stemmer  # type: ignore[import-not-found]
 
 from comitia.errors import InputError, did_you_mean
 from comitia.formats.text import normalized
+from comitia.formats.text import without_accents as fold
 from comitia.memory.text.stop_words import STOP_WORDS
 
 NO_LANGUAGE = "none"
@@ -22,11 +23,8 @@ _TOKEN = regex.compile(rf"([{_UNSPACED}]+)|({_WORD}(?:[-/_.~]{_WORD})*(?:\+\+|#)
 _ASCII_TOKEN = re.compile(r"()([a-z0-9]+(?:[-/_.~][a-z0-9]+)*(?:\+\+|#)?)")
 _PART = regex.compile(_WORD, regex.V1)
 _CODE_SIGN = regex.compile(r"[\d_~+#]")
-_ACCENT = regex.compile("[\u0300-\u036f]")
 _DASH = regex.compile("[\u2010-\u2013\u2212]")
 _INVISIBLE = regex.compile("[\u00ad\u200b-\u200d\u2060]")
-# Unicode does not take these letters apart.
-_STROKES = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 
 # The spellings under which one word is indexed.
 Term = tuple[str, ...]
@@ -43,13 +41,6 @@ def check_language(language: str) -> str:
             f"'{NO_LANGUAGE}' matches whole words in any language."
         )
     return name
-
-
-def fold(word: str) -> str:
-    """Drop the accents from a lower-case word."""
-    if word.isascii():
-        return word
-    return _ACCENT.sub("", normalized("NFD", word)).translate(_STROKES)
 
 
 def _tokens(text: str) -> list[tuple[str, str]]:

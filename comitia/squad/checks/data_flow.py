@@ -53,11 +53,13 @@ class Outputs:
         return shape_of(output)
 
 
-def reference_problems(squad: SquadTree, outputs: Outputs) -> list[Problem]:
+def reference_problems(
+    squad: SquadTree, outputs: Outputs, input: StaticShape, context: StaticShape
+) -> list[Problem]:
     """Find references that cannot work, and cases that a route can never take."""
-    flow = _Flow(squad, outputs)
+    flow = _Flow(squad, outputs, context)
     with suppress(_EnoughFoundError):
-        flow.output_of(squad.flow, ("flow",), UNKNOWN, {}, False)
+        flow.output_of(squad.flow, ("flow",), input, {}, False)
         flow.fill(squad.archive, ("archive",), UNKNOWN, None)
     return flow.problems
 
@@ -67,9 +69,9 @@ class _EnoughFoundError(Exception):
 
 
 class _Flow:
-    def __init__(self, squad: SquadTree, outputs: Outputs) -> None:
+    def __init__(self, squad: SquadTree, outputs: Outputs, context: StaticShape) -> None:
         self.problems: list[Problem] = []
-        self._squad, self._outputs = squad, outputs
+        self._squad, self._outputs, self._context = squad, outputs, context
         self._ids = {node.id for node, _ in written_nodes(squad) if node.id}
         self._latest: dict[int, StaticShape] = {}
         self._size = 0
@@ -90,7 +92,7 @@ class _Flow:
         if isinstance(template, From) or is_reference(template):
             expression = template.expression if isinstance(template, From) else template["from"]
             self._count(len(expression), at)
-            follower = ExpressionChecker(input, steps, self._ids)
+            follower = ExpressionChecker(input, steps, self._ids, self._context)
             shape = follower.follow(expression)
             self.problems += [Problem(mistake, at) for mistake in follower.mistakes]
             return shape

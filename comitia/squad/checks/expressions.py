@@ -22,12 +22,16 @@ class ExpressionChecker:
     """Gives the shape of expressions in one scope, and collects their `mistakes`."""
 
     def __init__(
-        self, input: StaticShape, steps: Mapping[str, StaticShape] | None, all_ids: Collection[str]
+        self,
+        input: StaticShape,
+        steps: Mapping[str, StaticShape] | None,
+        all_ids: Collection[str],
+        context: StaticShape = UNKNOWN,
     ) -> None:
         self.mistakes: list[str] = []
         self._steps = StaticShape("object", steps)
         self._root = StaticShape(
-            "object", {"task": TEXT, "input": input, "context": UNKNOWN, "steps": self._steps}
+            "object", {"task": TEXT, "input": input, "context": context, "steps": self._steps}
         )
         self._all_ids = all_ids
         self._expression = ""

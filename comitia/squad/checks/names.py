@@ -9,6 +9,7 @@ from comitia.errors import did_you_mean
 from comitia.squad.agent import Agent
 from comitia.squad.base import Location, Problem
 from comitia.squad.code import Code
+from comitia.squad.declared import model_named
 from comitia.squad.node import NamedNode, Offer
 from comitia.squad.people import ASK_PERSON_TOOL
 from comitia.squad.references import is_reference
@@ -75,6 +76,11 @@ def output_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Pr
         (agent.output, ("agents", name, "output")) for name, agent in squad.agents.items()
     ]
     outputs += [(node.declared_output(), (*at, node.kind, "output")) for node, at in written_nodes(squad)]
+    for field, declared in (("input", squad.input), ("context", squad.context)):
+        outputs.append((declared if isinstance(declared, dict) else model_named(declared), (field,)))
+    is_list = isinstance(squad.context, tuple)
+    if is_list or (isinstance(squad.context, dict) and squad.context.get("type", "object") != "object"):
+        yield Problem("A context is a mapping of names to values. Declare its type as object.", ("context",))
     for output, at in [*outputs, (squad.output, ("output",))]:
         if isinstance(output, dict):
             yield from schema_problems(output, at)
@@ -87,7 +93,7 @@ def output_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Pr
             hint = (
                 did_you_mean(output, code.models) if code.models else "Define it in tools.py, with pydantic."
             )
-            yield Problem(f"Unknown output model '{output}'. {hint}", at)
+            yield Problem(f"Unknown {at[-1]} model '{output}'. {hint}", at)
 
 
 def _argument_problems(node: NamedNode, at: Location, tool: Tool[..., object]) -> Iterator[Problem]:

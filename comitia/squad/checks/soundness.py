@@ -9,8 +9,10 @@ from comitia.squad.checks.data_flow import Outputs, reference_problems
 from comitia.squad.checks.names import name_problems, output_problems
 from comitia.squad.checks.placement import last_of, placement_problems, role_problems
 from comitia.squad.code import Code
+from comitia.squad.declared import schema_of
 from comitia.squad.limits import MAX_PROBLEMS
 from comitia.squad.node import Node, Step
+from comitia.squad.shapes import shape_of
 from comitia.squad.tree import SquadTree, below, require_bounded, written_nodes
 from comitia.squad.web_search import readings, search_allowance
 
@@ -62,14 +64,18 @@ def _problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Problem]
         if mistake := _remembering_mistake(agent):
             yield Problem(mistake, ("agents", name, "remember"))
     yield from placement_problems(squad)
-    unsound = set()
+    unsound, is_declared_soundly = set(), True
     for problem in output_problems(squad, code, complete):
         if problem.location[0] == "agents":
             unsound.add(str(problem.location[1]))
+        is_declared_soundly &= problem.location[0] not in ("input", "context")
         yield problem
     outputs = Outputs(squad, code, unsound)
     yield from role_problems(squad, outputs)
-    yield from reference_problems(squad, outputs)
+    declared = (squad.input, squad.context) if is_declared_soundly else (None, None)
+    yield from reference_problems(
+        squad, outputs, *(shape_of(schema_of(each, code.models)) for each in declared)
+    )
 
 
 def find_warnings(squad: SquadTree, code: Code | None = None) -> list[Problem]:

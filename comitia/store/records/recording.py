@@ -16,6 +16,7 @@ from comitia.protocol.values import Value, as_text
 from comitia.store import ownership, tables
 from comitia.store.calls import ledger, tool_calls
 from comitia.store.database import insert_new, insert_or_replace
+from comitia.store.records.words import words_of
 from comitia.store.reuse import acts
 from comitia.store.tables import approvals, replies, run_details, runs, status_changes, steps
 
@@ -71,6 +72,15 @@ def open_run(db: Connection, opening: OpenRequest, manifest: Manifest, task: str
         "budget": manifest.budget.model_dump(),
         "context": manifest.context,
         "created_at": created_at,
+        "definition": manifest.definition,
+        "words": words_of(
+            task,
+            manifest.squad["name"],
+            opening.workflow_id,
+            manifest.context,
+            [file.name for file in manifest.files],
+            manifest.input.preview or manifest.input.data,
+        ),
         **holder._asdict(),
     }
     insert_new(db, runs, row)

@@ -1,24 +1,34 @@
 """Finds and lists runs."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from pydantic import computed_field
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from comitia.errors import InputError, NotFoundError
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.payload import Payload
+from comitia.protocol.periods import Period
 from comitia.protocol.public import OPEN_STATUSES, Failure, Purpose, Status, StopReason
 from comitia.protocol.records import RunRef
 from comitia.protocol.usage import Usage
+from comitia.protocol.values import as_text
 from comitia.squad.budget import Budget
 from comitia.store.calls import ledger
 from comitia.store.database import insert_or_replace
 from comitia.store.records.recording import indexed_text
+from comitia.store.records.words import with_words
 from comitia.store.tables import queue_notes, run_context, run_details, runs
 
 _SHORTEST_PREFIX = 8
+# A run id starts with the time, which runs of one minute share, and ends in twelve random digits.
+_SHORT_ID_DIGITS = 12
+_ID_END = re.compile("[0-9a-f]{8,12}")
+_OFFERED_RUNS, _OFFERED_VALUES, _LONGEST_OFFERED = 2000, 200, 200
 
 
 class RunSummary(Payload):
@@ -27,6 +37,7 @@ class RunSummary(Payload):
     Attributes:
         task: Its first 500 characters.
         usage: In lists, this run's own, without that of the runs it resumes.
+        definition: A digest of its squad, prompts, tools and models. Runs of version 0.1.0 have none.
     """
 
     run_id: str
@@ -48,6 +59,13 @@ class RunSummary(Payload):
     created_at: datetime
     ended_at: datetime | None
     usage: Usage = Usage()
+    definition: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def short_id(self) -> str:
+        """The end of the run's id, which names the run wherever the whole id does."""
+        return self.run_id[-_SHORT_ID_DIGITS:]
 
     @property
     def is_open(self) -> bool:
@@ -67,15 +85,24 @@ def get(db: Connection, run_id: str) -> RunSummary | None:
 
 
 def find(db: Connection, name: str) -> RunSummary:
-    """Return the run that a run id, a workflow id (for its latest run) or the start of a run id names."""
+    """Return the run that a run id, its start or its end, or a workflow id for its latest run names."""
     if run := get(db, name):
         return run
     latest = select(runs).order_by(runs.c.created_at.desc())
     rows = db.execute(latest.where(runs.c.workflow_id == name).limit(1)).all()
     if not rows and len(name) >= _SHORTEST_PREFIX:
         rows = db.execute(latest.where(runs.c.run_id.startswith(name, autoescape=True)).limit(2)).all()
+    if not rows and _ID_END.fullmatch(name):
+        # The ids alone, which their index gives without reading any row.
+        ids = db.scalars(select(runs.c.run_id).where(runs.c.run_id.endswith(name))).all()
+        rows = db.execute(latest.where(runs.c.run_id.in_(ids))).all()
     if len(rows) > 1:
-        raise InputError(f"More than one run's id starts with '{name}'. Give more of it.")
+        shown = " and ".join(row.run_id[-_SHORT_ID_DIGITS:] for row in rows[:2])
+        end = "starts" if rows[0].run_id.startswith(name) else "ends"
+        raise InputError(
+            f"More than one run's id {end} with '{name}', such as the runs {shown}. "
+            "Give more of it, or one of those short ids."
+        )
     if not rows:
         raise NotFoundError(f"There is no run '{name}' in this store. `comitia list` shows the runs.")
     return RunSummary.model_validate(rows[0]._asdict())
@@ -92,6 +119,11 @@ def with_context(context: Mapping[str, Any] | None) -> list[ColumnElement[bool]]
     ]
 
 
+def with_definition(start: str | None) -> list[ColumnElement[bool]]:
+    """Make the condition that keeps runs whose definition's digest starts so."""
+    return [runs.c.definition.startswith(start, autoescape=True)] if start else []
+
+
 def search(
     db: Connection,
     *,
@@ -102,12 +134,24 @@ def search(
     context: Mapping[str, Any] | None = None,
     limit: int = 50,
     offset: int = 0,
+    words: str | None = None,
+    period: Period | None = None,
+    ok: bool | None = None,
+    stop_reason: Sequence[str] = (),
+    definition: str | None = None,
 ) -> list[RunSummary]:
     """List runs, newest first."""
-    query = select(runs).where(*with_context(context))
-    for column, allowed in ((runs.c.status, status), (runs.c.purpose, purpose)):
+    query = select(runs).where(*with_context(context), *with_words(words), *with_definition(definition))
+    since, until = period or (None, None)
+    query = query.where(runs.c.created_at >= since) if since else query
+    query = query.where(runs.c.created_at < until) if until else query
+    for column, allowed in (
+        (runs.c.status, status),
+        (runs.c.purpose, purpose),
+        (runs.c.stop_reason, stop_reason),
+    ):
         query = query.where(column.in_(allowed)) if allowed else query
-    for column, wanted in ((runs.c.squad, squad), (runs.c.lineage, lineage)):
+    for column, wanted in ((runs.c.squad, squad), (runs.c.lineage, lineage), (runs.c.ok, ok)):
         query = query if wanted is None else query.where(column == wanted)
     rows = db.execute(
         query.order_by(runs.c.created_at.desc(), runs.c.run_id).limit(limit).offset(offset)
@@ -120,6 +164,27 @@ def later_in_lineage(db: Connection, run: RunSummary) -> list[str]:
     """Return the ids of the runs that went on from a run, directly or not, oldest first."""
     later = select(runs.c.run_id).where(runs.c.lineage == run.lineage, runs.c.created_at > run.created_at)
     return list(db.scalars(later.order_by(runs.c.created_at)))
+
+
+class RunFilters(Payload):
+    """The squads and context values of the latest runs, for a person to choose a filter from."""
+
+    squads: list[str]
+    context: dict[str, list[str]]
+
+
+def filters(db: Connection, context: Mapping[str, Any] | None = None) -> RunFilters:
+    """Return what the latest runs with this context can be filtered by."""
+    query = select(runs.c.squad, runs.c.context).where(*with_context(context))
+    rows = db.execute(query.order_by(runs.c.created_at.desc()).limit(_OFFERED_RUNS)).all()
+    values: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, value in (pair for row in rows for pair in row.context.items()):
+        if not isinstance(value, dict | list) and len(text := as_text(value)) <= _LONGEST_OFFERED:
+            values[name][text] = None
+    offered = {
+        name: sorted(list(values[name])[:_OFFERED_VALUES]) for name in sorted(values)[:_OFFERED_VALUES]
+    }
+    return RunFilters(squads=sorted({row.squad for row in rows}), context=offered)
 
 
 def count_open(db: Connection) -> dict[str, int]:

@@ -75,7 +75,7 @@ def _handle(site: Site, run: RunSummary | api_starts.Start) -> RunHandle[Any]:
 async def _visible(
     site: Here,
     caller: Viewer,
-    run: Annotated[str, Path(max_length=1000, description="A run id, or a workflow id for its latest run.")],
+    run: Annotated[str, Path(max_length=1000, description="A run id, a short id, or a workflow id.")],
 ) -> VisibleRun:
     row, start = await site.store.read(_find, run)
     if row and start and start.run_id != row.run_id:

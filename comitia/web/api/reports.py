@@ -1,10 +1,8 @@
 """Cost, impact and scores."""
 
-from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
-from pydantic import AfterValidator
 
 from comitia.protocol.scores import Evaluation
 from comitia.quality.cost import CostReport, Dimension, cost_report
@@ -13,26 +11,19 @@ from comitia.quality.scope import Scope
 from comitia.quality.spend import Tiers
 from comitia.store.quality import scores
 from comitia.web.api.access import ContextFilter, Here, Limit, Run
+from comitia.web.api.periods import During, TimeZone
 
 router = APIRouter(tags=["Reports"])
 
 
-def _in_range(moment: datetime) -> datetime:
-    if not 1970 <= moment.year < 9999:
-        raise ValueError("Give a year from 1970 to 9998")
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-Moment = Annotated[datetime, AfterValidator(_in_range)]
-
-
 async def _scope(
     context: ContextFilter,
-    since: Annotated[Moment | None, Query(description="The first moment included; UTC by default.")] = None,
-    until: Annotated[Moment | None, Query(description="The first moment left out.")] = None,
+    period: During,
+    time_zone: TimeZone = "UTC",
     squad: Annotated[str | None, Query(max_length=200)] = None,
+    definition: Annotated[str | None, Query(max_length=64)] = None,
 ) -> Scope:
-    return Scope(since=since, until=until, squad=squad, context=context)
+    return Scope(**period._asdict(), squad=squad, context=context, time_zone=time_zone, definition=definition)
 
 
 Covered = Annotated[Scope, Depends(_scope)]
@@ -42,7 +33,7 @@ Covered = Annotated[Scope, Depends(_scope)]
 async def get_cost(
     site: Here,
     scope: Covered,
-    by: Annotated[list[Dimension] | None, Query(max_length=5)] = None,
+    by: Annotated[list[Dimension] | None, Query(max_length=10)] = None,
     limit: Limit = 50,
 ) -> CostReport:
     """Report spending, by default by day and squad. `limit` is the most runs to list."""

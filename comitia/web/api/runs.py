@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from comitia.errors import NotFoundError, UnavailableError
 from comitia.formats import render_file
 from comitia.protocol.failures import RefusedError
-from comitia.protocol.public import Purpose, Result, RunState, Status, StepState, StoredFile
+from comitia.protocol.public import Purpose, Result, RunState, Status, StepState, StopReason, StoredFile
 from comitia.squad.loading.files import read_squad
 from comitia.squad.node import Node, labels
 from comitia.squad.squad import Squad
@@ -24,8 +24,9 @@ from comitia.store.records import inbox, listed_items, reading, runs
 from comitia.store.records.inbox import InboxItem
 from comitia.store.records.listed_items import ItemPage
 from comitia.store.records.reading import RunReport, StatusChange, StepReport, ToolReport
-from comitia.store.records.runs import RunSummary
+from comitia.store.records.runs import RunFilters, RunSummary
 from comitia.web.api.access import ContextFilter, Here, Limit, Offset, Operator, Run
+from comitia.web.api.periods import During
 
 router = APIRouter(tags=["Runs"])
 
@@ -85,9 +86,17 @@ class StepView(BaseModel):
 async def list_runs(
     site: Here,
     context: ContextFilter,
+    period: During,
     status: Annotated[list[Status] | None, Query(max_length=10)] = None,
     purpose: Annotated[list[Purpose] | None, Query(max_length=10)] = None,
     squad: Annotated[str | None, Query(max_length=200)] = None,
+    q: Annotated[str | None, Query(max_length=1000, description="Words that must all occur.")] = None,
+    ok: Annotated[bool | None, Query(description="With false, runs that ended in any way but well.")] = None,
+    stop_reason: Annotated[list[StopReason] | None, Query(max_length=20)] = None,
+    lineage: Annotated[
+        str | None, Query(max_length=200, description="A first run, with its resumes.")
+    ] = None,
+    definition: Annotated[str | None, Query(max_length=64)] = None,
     limit: Limit = 50,
     offset: Offset = 0,
 ) -> RunPage:
@@ -98,10 +107,22 @@ async def list_runs(
         purpose=purpose or (),
         squad=squad,
         context=context,
+        words=q,
+        period=period,
+        ok=ok,
+        stop_reason=stop_reason or (),
+        lineage=lineage,
+        definition=definition,
         limit=limit + 1,
         offset=offset,
     )
     return RunPage(items=found[:limit], next_offset=offset + limit if len(found) > limit else None)
+
+
+@router.get("/run-filters")
+async def get_run_filters(site: Here, context: ContextFilter) -> RunFilters:
+    """List the squads and the context values of the latest 2,000 runs."""
+    return await site.store.read(runs.filters, context)
 
 
 @router.get("/runs/{run}")

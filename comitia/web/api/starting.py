@@ -9,11 +9,13 @@ from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel, Field
 
 from comitia.errors import InputError
+from comitia.formats.inputs import parse_input
 from comitia.protocol import keys
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import digest, to_json
 from comitia.protocol.public import MAX_CONTEXT_BYTES, MAX_FILES
 from comitia.squad.budget import Budget
+from comitia.squad.declared import schema_of
 from comitia.squad.draw import draw_text
 from comitia.squad.estimate import call_range
 from comitia.starter import RunHandle
@@ -29,6 +31,7 @@ router = APIRouter(tags=["Runs"])
 
 OPENING_SECONDS = 3.0
 _MAX_CONTEXT_VALUES = 200
+_PREVIEWED_ITEMS = 20
 
 
 class SquadInfo(BaseModel):
@@ -41,6 +44,8 @@ class SquadInfo(BaseModel):
     tree: str
     least_calls: int
     most_calls: int | None
+    input: dict[str, Any] | None = Field(None, description="The JSON schema that it declares for its input.")
+    context: dict[str, Any] | None = Field(None, description="The same, for its context.")
 
 
 class Squads(BaseModel):
@@ -50,14 +55,34 @@ class Squads(BaseModel):
     rehearsals_only: bool
 
 
-class NewRun(Body):
+class Given(Body):
+    """A run's input and context. `input_file` is a CSV, TSV, JSON or JSON Lines file in place of `input`."""
+
+    input: Any = None
+    input_file: Upload | None = None
+    context: dict[Annotated[str, Field(max_length=200)], Any] = Field({}, max_length=_MAX_CONTEXT_VALUES)
+
+    def read_input(self) -> Any:
+        """Return the input, from its file if it came as one."""
+        if self.input_file and self.input is not None:
+            raise InputError("'input' and 'input_file' are two ways to give one input. Keep one.")
+        return parse_input(self.input_file.name, self.input_file.content()) if self.input_file else self.input
+
+
+class Checked(BaseModel):
+    """An input and a context as a run would get them. Of a list, `input` has the first of its `items`."""
+
+    input: Any
+    items: int | None
+    context: dict[str, Any]
+
+
+class NewRun(Given):
     """A run of a squad that the server serves. `budget` overrides the squad's, cap by cap."""
 
     squad: str = Field(max_length=200)
     task: str = Field(pattern=r"\S")
-    input: Any = None
     files: list[Upload] = Field([], max_length=MAX_FILES)
-    context: dict[Annotated[str, Field(max_length=200)], Any] = Field({}, max_length=_MAX_CONTEXT_VALUES)
     budget: Budget | None = None
     rehearse: bool = False
 
@@ -88,10 +113,22 @@ async def list_squads(site: Here, _: Viewer) -> Squads:
             tree=draw_text(squad),
             least_calls=call_range(squad)[0],
             most_calls=call_range(squad)[1],
+            input=schema_of(squad.input, squad.code.models),
+            context=schema_of(squad.context, squad.code.models),
         )
         for _, squad in sorted(site.squads.items())
     ]
     return Squads(items=items, rehearsals_only=site.rehearsals_only)
+
+
+@router.post("/squads/{squad}/check")
+async def check_start(site: Here, caller: Operator, squad: str, body: Given) -> Checked:
+    """Read an input and a context as a run of this squad would, and start nothing."""
+    given = await asyncio.to_thread(body.read_input), with_pins(caller, body.context)
+    data, context = await asyncio.to_thread(site.squad(squad).admit, *given)
+    if isinstance(data, list):
+        return Checked(input=data[:_PREVIEWED_ITEMS], items=len(data), context=context)
+    return Checked(input=data, items=None, context=context)
 
 
 @router.post("/runs", status_code=201, responses={200: {"model": Started, "description": "Started before"}})
@@ -112,17 +149,21 @@ async def start_run(
         )
     # One tenant's key must never find, or block, another's run.
     workflow_id = idempotency_key and keys.api_start_id(caller.context, idempotency_key)
-    fingerprint = digest(json.loads(json.dumps(body.model_dump(mode="json"), sort_keys=True)))
+    # Keys that were used before a field existed must still find their runs.
+    asked = body.model_dump(mode="json", exclude=set() if body.input_file else {"input_file"})
+    fingerprint = digest(json.loads(json.dumps(asked, sort_keys=True)))
     start = await site.store.read(api_starts.find, workflow_id) if workflow_id else None
     response.status_code = 200
     if start is None:
+        data = await asyncio.to_thread(body.read_input)
+        await asyncio.to_thread(squad.admit, data, context)
         files = [(file.name, file.content()) for file in body.files]
         for file in files:
             await asyncio.to_thread(require_readable, squad, *file)
         run = await site.client.start(
             squad.name,
             body.task,
-            input=body.input,
+            input=data,
             files=files,
             context=context,
             budget=body.budget,
