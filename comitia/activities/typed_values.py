@@ -11,7 +11,7 @@ from comitia.formats.json_schema import check_against
 from comitia.protocol.manifest import Shape
 from comitia.protocol.payload import repaired
 from comitia.protocol.records import RunRef
-from comitia.protocol.values import Value
+from comitia.protocol.values import INLINE_BYTES, Value
 from comitia.squad.typed.adapter import Typed, Valid, explain, typed_as
 from comitia.squad.typed.dumps import texts_in
 from comitia.squad.typed.origins import Origin
@@ -24,9 +24,11 @@ async def origin_of(services: Services, run: RunRef, value: Value) -> Origin | N
     return await services.store.read(origins.read, run.lineage, value) if value.whole_origin else None
 
 
-async def pack_with_origin(services: Services, run: RunRef, data: Any, origin: Origin | None) -> Value:
+async def pack_with_origin(
+    services: Services, run: RunRef, data: Any, origin: Origin | None, limit: int = INLINE_BYTES
+) -> Value:
     """Return JSON as a value that points to its origin."""
-    value = await services.pack(run, repaired(data))
+    value = await services.pack(run, repaired(data), limit)
     return await services.write_patiently(origins.attach, run, value, origin) if origin else value
 
 

@@ -51,6 +51,7 @@ _SECTIONS: dict[str, dict[str, Any]] = {
         "list": history.list_runs,
         "status": history.status,
         "show": history.show,
+        "export": history.export,
         "cost": cost.cost,
         "eval": evaluate.evaluate,
         "compare": compare.compare,

@@ -71,6 +71,31 @@ def parse_context(pairs: Iterable[str] | None) -> dict[str, Any]:
     return context
 
 
+def read_outputs(pairs: Iterable[str] | None) -> dict[str, Any]:
+    """Read `--set` options. A file of data is read as `--input` reads it, and any other as text."""
+    from comitia.formats import decode_text, read_input
+
+    outputs: dict[str, Any] = {}
+    for pair in pairs or ():
+        step, _, name = pair.partition("=")
+        if not (step and name):
+            raise InputError(f"--set takes STEP=FILE, as in --set writer=draft.md, not '{pair}'.")
+        if step in outputs:
+            raise InputError(f"--set gives '{step}' twice. Keep one.")
+        path = Path(name).expanduser()
+        try:
+            is_data = path.suffix.lower() in (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+            outputs[step] = read_input(path) if is_data else _as_typed(decode_text(name, path.read_bytes()))
+        except OSError as error:
+            raise InputError(f"Cannot read {name}: {error.strerror}. --set takes a file's path.") from None
+    return outputs
+
+
+def _as_typed(text: str) -> str:
+    """Undo what an editor adds. With it, a file that holds a step's own output would count as a change."""
+    return text.replace("\r\n", "\n").removesuffix("\n")
+
+
 def parse_budget(caps: str | None, option: str = "--budget") -> "Budget | None":
     """Read caps such as `usd=2,calls=10`."""
     if caps is None:

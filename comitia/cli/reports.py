@@ -20,7 +20,7 @@ from comitia.protocol.messages import (
 )
 from comitia.protocol.public import Result, RunState
 from comitia.starter import RunHandle
-from comitia.store.records.reading import GateReport, RunReport, StepReport
+from comitia.store.records.reading import GateReport, RunReport, StepReport, ToolReport
 
 _INPUT_CHARACTERS = 300
 
@@ -31,7 +31,9 @@ def print_run(report: RunReport, state: RunState) -> None:
     output.say(views.heading(state))
     output.say(f"Run {run.run_id}, workflow id {run.workflow_id}, trace id {run.trace_id}", "dim")
     if run.parent_run_id:
-        output.say(f"It resumes {run.parent_run_id}, whose spending it counts.", "dim")
+        output.say(views.parentage(run), "dim")
+    if run.definition:
+        output.say(f"Definition {run.definition}", "dim")
     _section("Task", report.task)
     _section("Input", None if report.input is None else output.one_line(report.input, _INPUT_CHARACTERS))
     _section("Context", run.context or None)
@@ -39,6 +41,9 @@ def print_run(report: RunReport, state: RunState) -> None:
     output.say("\nSteps", "bold")
     output.show(views.tree(report.steps))
     _section("Conversation", "\n".join(map(_message_line, report.messages)))
+    _section(
+        "Tools that would have run", "\n".join(map(stand_in_line, report.tool_calls)) if run.dry else None
+    )
     _section("Approvals", "\n".join(line for gate in report.approvals for line in _gate_lines(gate)))
     _section("Refused", "\n".join(f"{output.clock(r.at)}  {r.signal}: {r.reason}" for r in report.refused))
     _section("Spending", views.spending(state.usage, state.budget))
@@ -72,6 +77,12 @@ def _message_line(message: ChatMessage) -> str:
     who = message.agent or message.by or message.role
     status = f" ({message.status})" if message.role == "user" and message.status != "answered" else ""
     return f"{message.number}  {who}{status}: {output.one_line(message.text, 1000)}"
+
+
+def stand_in_line(call: ToolReport) -> str:
+    """Say what a dry run would have called, and what it was given instead."""
+    given = "its recorded result" if call.stand_in == "recorded" else "a placeholder"
+    return f"{call.path}: {call.tool} {output.one_line(call.arguments, 200)} got {given}"
 
 
 def _gate_lines(gate: GateReport) -> Iterator[str]:
@@ -108,8 +119,8 @@ def narrowed(report: RunReport, step: str) -> RunReport:
 
 def print_steps(report: RunReport) -> None:
     """Print each step with its conversations, calls and output."""
-    if report.run.rehearsal:
-        output.say(f"({views.REHEARSAL})", "magenta")
+    if report.run.rehearsal or report.run.dry:
+        output.say(f"({views.REHEARSAL if report.run.rehearsal else views.DRY_RUN})", "magenta")
     for step in report.steps:
         output.say(views.step_line(step))
         _print_step(report, step)
@@ -130,7 +141,10 @@ def _print_step(report: RunReport, step: StepReport) -> None:
     ]
     _section("Model calls", "\n".join(calls))
     for tool in (tool for tool in report.tool_calls if tool.path == step.path):
-        _section(f"Tool {tool.tool} ({tool.state})", {"arguments": tool.arguments, "result": tool.result})
+        _section(
+            f"Tool {tool.tool} ({tool.stand_in or tool.state})",
+            {"arguments": tool.arguments, "result": tool.result},
+        )
     for gate in (gate for gate in report.approvals if gate.path == step.path):
         _section("Approval", "\n".join(_gate_lines(gate)))
         _section("Subject", gate.subject)

@@ -205,6 +205,8 @@ def _note_ending(state: RunState, result: Result[Any]) -> None:
     output.note()
     for source in result.sources:
         output.note(f"Source: {source}", "dim")
+    if result.dry:
+        output.note("This was a dry run: no tool acted, and the real run is as it was.", "magenta")
     if result.unverified:
         output.warn("This is unverified: a review ran out of rounds without accepting it.")
     if result.stop_reason == "budget_exceeded":

@@ -18,6 +18,7 @@ from comitia.squad.budget import Budget
 from comitia.store.records.runs import RunSummary
 
 REHEARSAL = "rehearsal: placeholder replies, no tool runs"
+DRY_RUN = "dry run: no tool acts"
 
 _MARKS = {
     "running": ("…", "cyan"),
@@ -49,9 +50,17 @@ def spending(usage: Usage, budget: Budget) -> str:
 
 
 def heading(state: RunState) -> Text:
-    """Write a run's squad and status, and say if it is a rehearsal."""
+    """Write a run's squad and status, and say if it is a rehearsal or a dry run."""
     line = Text.assemble(text(state.squad or state.workflow_id, "bold"), "  ", status_of(state))
-    return line + text(f"  ({REHEARSAL})", "magenta") if state.rehearsal else line
+    label = REHEARSAL if state.rehearsal else DRY_RUN if state.dry else None
+    return line + text(f"  ({label})", "magenta") if label else line
+
+
+def parentage(run: RunState | RunSummary) -> str:
+    """Say which run a resume goes on from."""
+    if run.dry:
+        return f"It is a dry run from {run.parent_run_id}, and changes no real run."
+    return f"It resumes {run.parent_run_id}, whose spending it counts."
 
 
 def overview(state: RunState, *, height: int | None = None, is_live: bool = False) -> RenderableType:
@@ -130,7 +139,7 @@ def _cost(step: StepState) -> str:
 
 def _remarks(step: StepState) -> str:
     details = step.details
-    remarks: list[Any] = ["reused" if step.reused else None]
+    remarks: list[Any] = ["output set" if details.get("replaced") else "reused" if step.reused else None]
     remarks.append(step.error.kind if step.error else step.stop_reason if step.status == "stopped" else None)
     if "total" in details and "finished" in details:
         remarks.append(f"{details['finished']:,} of {details['total']:,}")
@@ -207,7 +216,7 @@ def print_state(state: RunState, extra: Sequence[object] = ()) -> None:
     output.show(overview(state))
     output.say(f"Run {state.run_id}, workflow id {state.workflow_id}", "dim")
     if state.parent_run_id:
-        output.say(f"It resumes {state.parent_run_id}, whose spending it counts.", "dim")
+        output.say(parentage(state), "dim")
     if state.error:
         output.say(f"{state.error.kind}: {state.error.message}", "red")
     for refusal in state.refused:

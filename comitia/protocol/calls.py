@@ -280,6 +280,7 @@ class ToolRequest(RunRequest):
         pretend: Give a placeholder and run nothing: `always`, or only if the call is `gated`.
         attach: An earlier history may have this call in flight. Wait for that first.
         max_result_tokens: How much of the result's text an agent is shown at once.
+        occurrence: How many such calls the step has made, this one included.
     """
 
     key: str
@@ -301,6 +302,7 @@ class ToolRequest(RunRequest):
     layout: str = ""
     attach: bool = False
     max_result_tokens: int | None = None
+    occurrence: int = 1
 
     @property
     def call_key(self) -> str:
@@ -319,6 +321,7 @@ class ReadRequest(RunRequest):
 
 # What came of an earlier execution: it raised a `ToolError`, or nobody knows whether it acted.
 EarlierExecution = Literal["declined", "unknown"]
+StandIn = Literal["recorded", "placeholder"]
 
 
 class ToolResult(Payload):
@@ -330,6 +333,7 @@ class ToolResult(Payload):
         ran_before: With `needs_approval`, an earlier execution has used up its approval.
         shown: What an agent is shown, if the result has files or was cut.
         decisions: The approvals under which the call ran, for its agent to read their comments.
+        stand_in: In a dry run, what was given in place of running the tool.
     """
 
     status: Literal["done", "error", "unknown", "needs_approval"] = "done"
@@ -343,6 +347,7 @@ class ToolResult(Payload):
     ran_before: EarlierExecution | None = None
     shown: Value | None = None
     decisions: list[DecisionRecord] = Field(default_factory=list)
+    stand_in: StandIn | None = None
 
 
 def outcome_unknown(tool: str, raised: str | None = None) -> str:

@@ -79,6 +79,16 @@ def long_result(name: str) -> str:
     return digest("long result", name)
 
 
+def recorded_call(call_key: str) -> str:
+    """Name a dry run's copy of what one tool call of the real run gave."""
+    return digest("recorded call", call_key)
+
+
+def recorded_calls(tool: str, arguments: Any) -> str:
+    """Name a dry run's copy of all that a tool gave the real run for some arguments."""
+    return unordered_digest("recorded calls", tool, arguments)
+
+
 def catalog_entry_id(squad: str, scope: str, name: str) -> str:
     """Name an entry of a catalog."""
     return digest(squad, scope, name)[:10]

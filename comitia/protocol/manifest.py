@@ -90,6 +90,7 @@ class Manifest(Payload):
             conversations lack the tool for reading on.
         as_given: Hashes of the `input` and the `context` as they came, if the squad declares either.
         definition: A digest of the squad, its prompts, its tools and its models.
+        replaced: By path, the outputs that resumes have set in place of steps' own.
     """
 
     run: RunRef
@@ -121,6 +122,7 @@ class Manifest(Payload):
     keeps_messages: bool = False
     as_given: dict[str, str] = Field(default_factory=dict)
     definition: str | None = None
+    replaced: dict[str, Value] = Field(default_factory=dict)
 
     @property
     def mode(self) -> Mode:

@@ -45,7 +45,7 @@ GateStatus = Literal[
     "pending", "approved", "rejected", "revised", "expired", "skipped", "withdrawn", "answered"
 ]
 DECIDED_STATUSES = ("approved", "rejected", "revised", "answered")
-Purpose = Literal["work", "comparison", "judging", "memory"]
+Purpose = Literal["work", "comparison", "judging", "memory", "what_if"]
 
 T = TypeVar("T")
 
@@ -95,6 +95,9 @@ class RunInput(Strict):
             gated tool acts, nor any tool after a skipped approval.
         resume: The run to continue. Its task, input, files and context are kept.
         from_step: With `resume`, a step to do afresh.
+        outputs: With `resume`, by a step's path or its end, the output to take in place of that step's own.
+        outputs_file: An uploaded JSON file, in place of `outputs` too large for Temporal.
+        dry: With `resume`, let no tool act. The run has the purpose `what_if`, and so have its resumes.
         store: The id of the store that the caller uses, which the worker must share.
         message_id: In a conversation, the id of the task as its first message.
     """
@@ -113,6 +116,9 @@ class RunInput(Strict):
     from_step: str | None = None
     store: str | None = None
     message_id: str | None = Field(None, min_length=1, max_length=200)
+    outputs: dict[str, Any] = Field(default_factory=dict)
+    outputs_file: StoredFile | None = None
+    dry: bool = Field(False, strict=True)
 
     @model_validator(mode="after")
     def _says_what_to_do(self) -> Self:
@@ -120,6 +126,8 @@ class RunInput(Strict):
             missing := [name for name in ("squad", "task") if getattr(self, name) is None]
         ):
             raise ValueError(f"'{missing[0]}' is required, as in " + '{"squad": "NAME", "task": "TEXT"}.')
+        if not self.resume and (self.dry or self.outputs or self.outputs_file):
+            raise ValueError("'dry' and 'outputs' change a resume. Add 'resume', or use 'rehearse'.")
         return self
 
 
@@ -294,6 +302,7 @@ class RunState(Payload):
         waiting_for: The models that its steps wait for, each of which says so in its `details`.
         reserved: The worst case of the attempts in flight, which is not in `usage`. Only the recorded
             state has it.
+        dry: It is a what-if, in which no tool acts.
     """
 
     run_id: str
@@ -315,6 +324,7 @@ class RunState(Payload):
     unlisted_approvals: int = 0
     waiting_for: list[Outage] = Field(default_factory=list)
     reserved: Usage = Usage()
+    dry: bool = False
 
     @model_validator(mode="after")
     def _gather_outages(self) -> Self:
@@ -334,6 +344,7 @@ class Result(Payload, Generic[T]):
 
     Attributes:
         sources: The web pages that were cited in the output, or in the work that it was made from.
+        dry: It was a what-if, in which no tool acted.
     """
 
     run_id: str
@@ -346,6 +357,7 @@ class Result(Payload, Generic[T]):
     rehearsal: bool = False
     trace_id: str = ""
     sources: list[Source] = Field(default_factory=list)
+    dry: bool = False
 
 
 def trace_id_of(run_id: str) -> str:

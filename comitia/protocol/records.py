@@ -21,17 +21,33 @@ class RunRef(Payload):
         root_id: The first run in a chain of resumes, if this is not it.
         store: The id of the store that holds the run.
         history_id: Of the Temporal history that asks. An activity fills it in, and it never travels.
+        forked_from: In a dry run, the real lineage of which its own began as a copy.
     """
 
     run_id: str
     root_id: str | None = None
     store: str = ""
     history_id: str | None = Field(None, exclude=True)
+    forked_from: str | None = None
 
     @property
     def lineage(self) -> str:
         """What a run and its resumes share: stored values, recorded calls and idempotency keys."""
         return self.root_id or self.run_id
+
+    @property
+    def key_lineage(self) -> str:
+        """What keys are made from. A dry run takes the real lineage's, and so finds what that recorded."""
+        return self.forked_from or self.lineage
+
+    @property
+    def key_suffix(self) -> str:
+        """Ends the keys of a dry run's calls, so that no real run can find one."""
+        return f"-{self.lineage[-12:]}" if self.forked_from else ""
+
+    def shared_key(self, key: str) -> str:
+        """Return a call's key as the real lineage has it."""
+        return key.removesuffix(self.key_suffix)
 
     @property
     def trace_id(self) -> str:

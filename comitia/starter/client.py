@@ -16,7 +16,7 @@ from comitia.errors import InputError, NotFoundError, UnavailableError
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import repaired, to_json
 from comitia.protocol.periods import When, period_of
-from comitia.protocol.public import DEFAULT_TASK_QUEUE, WORKFLOW_TYPES, Purpose, Result, RunInput
+from comitia.protocol.public import DEFAULT_TASK_QUEUE, WORKFLOW_TYPES, Purpose, Result, RunInput, StoredFile
 from comitia.protocol.summary import plain_summary
 from comitia.protocol.values import SHOWN_BYTES
 from comitia.protocol.wire import encode
@@ -31,7 +31,8 @@ from comitia.starter.uploads import Upload, uploaded
 from comitia.store import ownership
 from comitia.store.access import api_starts
 from comitia.store.database import Store
-from comitia.store.records import runs
+from comitia.store.records import definitions, runs
+from comitia.store.records.definitions import DefinitionSummary
 from comitia.store.records.runs import RunSummary
 
 if TYPE_CHECKING:
@@ -141,12 +142,11 @@ class Client:
             raise InputError(
                 f"The task is over {MAX_TASK_BYTES:,} bytes. Pass long text as the input or a file."
             )
-        data, input_file = _as_json(options.get("input"), "input"), None
+        data = _as_json(options.get("input"), "input")
         context = _as_json(dict(options.get("context") or {}), "context")
         if isinstance(squad, Squad) and (squad.input is not None or squad.context is not None):
             await asyncio.to_thread(squad.admit, data, context)
-        if len(text := to_json(data).encode()) > SHOWN_BYTES:
-            data, input_file = None, await asyncio.to_thread(self.store.artifacts.put, "input.json", text)
+        data, input_file = await self._carried(data, "input.json")
         try:
             return RunInput(
                 squad=repaired(squad.to_data()) if isinstance(squad, Squad) else squad,
@@ -167,6 +167,12 @@ class Client:
         except ValidationError as error:
             raise InputError("\n".join(map(str, problems_of(error)))) from None
 
+    async def _carried(self, data: Any, name: str) -> tuple[Any, StoredFile | None]:
+        """Return JSON to send through Temporal, or if it is too large for that, the file that holds it."""
+        if len(text := to_json(data).encode()) <= SHOWN_BYTES:
+            return data, None
+        return None, await asyncio.to_thread(self.store.artifacts.put, name, text)
+
     async def resume(
         self,
         run: str,
@@ -176,6 +182,8 @@ class Client:
         from_step: str | None = None,
         model: str | None = None,
         task_queue: str | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        dry: bool = False,
     ) -> RunHandle[Any]:
         """Continue a run that has ended, as a new run that reuses all it finished and counts its spending.
 
@@ -183,14 +191,23 @@ class Client:
             budget: New caps for the earlier runs and this one together.
             squad: An edited squad. Only what changed is paid for.
             from_step: A step's path, or the end of one, to do afresh.
+            outputs: By a step's path or the end of one, the output to take in place of that step's own.
+            dry: Let no tool act, and leave the real run as it is. The dry run has a budget of its own.
         """
         parent = await (await self.handle(run)).summary()
-        if rival := await self.store.read(ownership.open_run_of, parent.lineage):
+        # A dry run has a lineage of its own, so it waits for no run but the one that it begins from.
+        is_fork = dry and not parent.dry
+        rival = await self.store.read(ownership.open_run_of, parent.lineage)
+        if rival and (rival == parent.run_id or not is_fork):
             owner = await self.handle(rival)
             await owner.reconcile(assume_lost=True)
             if (still := await self.store.read(runs.find, rival)).is_open:
                 raise InputError(f"Run {rival} is still open ({still.status}). Wait for it, or cancel it.")
+        inline, outputs_file = await self._carried(_as_json(dict(outputs or {}), "output"), "outputs.json")
         request = RunInput(
+            outputs=inline or {},
+            outputs_file=outputs_file,
+            dry=dry,
             resume=parent.run_id,
             squad=repaired(squad.to_data()) if isinstance(squad, Squad) else squad,
             budget=budget,
@@ -198,8 +215,13 @@ class Client:
             model=model,
             store=self.store.id,
         )
+        queue = task_queue or parent.task_queue
+        summary = f"{'Dry run' if dry or parent.dry else 'Resume'} of {parent.squad}: {parent.task}"
+        if is_fork:
+            # The workflow id must go on naming the real run.
+            own_id = f"{parent.workflow_id[:200]}-dry-{secrets.token_hex(4)}"
+            return await self._launch(request, "Squad", own_id, queue, summary=summary)
         await (await self.handle(parent.run_id)).closed()
-        queue, summary = task_queue or parent.task_queue, f"Resume of {parent.squad}: {parent.task}"
         handle = await self._launch(request, "Squad", parent.workflow_id, queue, summary=summary)
         if handle.is_new:
             return handle
@@ -347,6 +369,10 @@ class Client:
         return (
             await listed() if any(await asyncio.gather(*(run.reconcile() for run in still_open))) else found
         )
+
+    async def definitions(self, *, squad: str | None = None, limit: int = 50) -> Sequence[DefinitionSummary]:
+        """Count the runs of each definition, the latest in use first."""
+        return await self.store.read(definitions.summaries, squad=squad, limit=limit)
 
 
 def _as_json(value: Any, name: str) -> Any:

@@ -39,7 +39,7 @@ from comitia.starter.replies import ReplyEvent, answer_from, reply_events
 from comitia.starter.run_workflow import RunWorkflow
 from comitia.starter.streaming import Feed, TextWanted
 from comitia.store.database import Store
-from comitia.store.records import chat, inbox, reading, runs
+from comitia.store.records import chat, exports, inbox, reading, runs
 from comitia.store.records.reading import RunReport
 from comitia.store.records.reconciling import Standing, WorkflowEnding
 from comitia.store.records.runs import RunSummary
@@ -383,6 +383,11 @@ class RunHandle(Generic[T]):
     async def report(self) -> RunReport:
         """Return all that is recorded: steps, conversations, calls and approvals."""
         return await self._store.read(reading.report, await self.summary())
+
+    async def export(self) -> bytes:
+        """Return the ended run as the content of one JSON file, which `comitia.testing` can replay."""
+        export = await self._store.read(exports.take, self._store.artifacts, await self.summary())
+        return await asyncio.to_thread(lambda: export.model_dump_json(indent=1).encode())
 
     async def read_file(self, name: str) -> bytes:
         """Return a file that the run saved."""

@@ -1,6 +1,7 @@
 """Runs squads in a test, on a real Temporal server and against a scripted model."""
 
 import asyncio
+import os
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -15,7 +16,10 @@ from comitia.settings import Settings
 from comitia.squad.squad import Squad
 from comitia.starter import Client
 from comitia.starter.client import StartOptions
+from comitia.store.records.reading import RunReport
+from comitia.testing import replays
 from comitia.testing.model import ScriptedModel
+from comitia.testing.replays import Replay
 from comitia.worker import serve
 
 
@@ -87,3 +91,30 @@ class Harness:
                 return await run.result()
 
         return asyncio.run(run_to_end())
+
+    def replay(
+        self, path: str | os.PathLike[str], squad: Squad | None = None, *, exact: bool = True
+    ) -> Replay:
+        """Replay a file that `comitia export` wrote, from a plain test function. No tool runs.
+
+        Args:
+            squad: Today's squad, with its tools. By default, the definition that the run had.
+            exact: Fail if the replay goes otherwise than the run did. Without it, script replies for
+                whatever is asked anew, and read the `differences`.
+
+        Raises:
+            AssertionError: The replay went otherwise.
+        """
+        export, earlier = replays.read_export(path), len(self.model.requests)
+        # Without its `@deps` function, which would open the tools' real connections.
+        code = [item for item in squad.code.objects() if item is not squad.code.deps] if squad else []
+
+        async def replay_to_end() -> RunReport:
+            async with self.serve(tools=code) as client:
+                return await replays.resumed(client, export, squad)
+
+        report = asyncio.run(replay_to_end())
+        found = replays.differences(export, report, self.model.requests[earlier:])
+        if found and exact:
+            raise AssertionError("\n- ".join([f"The replay of {path} went otherwise:", *found[:20]]))
+        return Replay(report, export.result, found)

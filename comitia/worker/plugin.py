@@ -38,6 +38,7 @@ from comitia.stack.dev_server import SEARCH_ATTRIBUTES
 from comitia.store.database import Store
 from comitia.telemetry import tracing
 from comitia.telemetry.metrics import serving_metrics
+from comitia.worker.changed_code import warn_of_changed_code
 from comitia.workflows.registry import WORKFLOWS
 
 
@@ -103,6 +104,7 @@ class ComitiaPlugin(SimplePlugin):
             settings = self.services.settings
             self.services.heartbeats = Heartbeats.of(settings, is_embedded=_beats_freely(worker, settings))
             await _warn_of_other_stores(worker, self.services.store)
+            await warn_of_changed_code(self.services, worker.task_queue)
             await next(worker)
 
     @asynccontextmanager

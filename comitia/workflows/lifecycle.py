@@ -141,6 +141,7 @@ async def close_run(run: Run) -> Result[object]:
     )
     result = await run.call_locally(CLOSE_RUN, closing)
     run.spending.usage, result.rehearsal = result.usage, run.manifest.rehearse
+    result.dry = run.manifest.mode.is_dry
     run.show_status(status)
     await run.announce("run_ended")
     # Whoever cancels a run or rejects its work knows already.

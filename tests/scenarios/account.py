@@ -2,7 +2,7 @@
 
 import json
 
-from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Start
+from tests.scenarios.log import Act, Ask, Blow, Call, Decision, DryEnd, DryStart, End, Start
 
 
 def account_of(story):
@@ -13,7 +13,8 @@ def account_of(story):
         *_outline(life.tree, 1),
     ]
     runs = {
-        start.run: number for number, start in enumerate((e for e in story.events if isinstance(e, Start)), 1)
+        start.run: number
+        for number, start in enumerate((e for e in story.events if isinstance(e, Start | DryStart)), 1)
     }
     for event in story.events:
         lines.append(
@@ -37,6 +38,10 @@ def _told(event, life):
             )
             redo = f" from {event.redo}" if event.redo else ""
             return f"STARTS with {life.caps_in(event.chapter)}{redo}{edits}"
+        case DryStart():
+            return f"STARTS DRY, as {life.chapters[event.chapter].what_if}"
+        case DryEnd():
+            return f"ENDS DRY {event.status}: {event.errors}"
         case Call():
             tokens = sum(count for count in event.usage.values() if isinstance(count, int))
             answer = event.fault or (event.word if event.is_answered else "the client left")

@@ -7,7 +7,7 @@ from datetime import timedelta
 from temporalio.worker import Replayer
 
 from comitia import ComitiaPlugin, Usage
-from tests.scenarios.log import Breach
+from tests.scenarios.log import Breach, DryStart
 from tests.scenarios.oracle.money import bill_of
 
 
@@ -29,7 +29,8 @@ async def audit(world, runs, watches, replays):
 
 
 def _problems_in(reports, ledger, world):
-    calls = world.model.calls()
+    dry = {event.run for event in world.log if isinstance(event, DryStart)}
+    calls = [call for call in world.model.calls() if call.run not in dry]
     for name in reports[-1].run.budget.caps:
         cap = max(report.run.budget.caps[name] for report in reports)
         if round(getattr(ledger, name), 8) > cap:

@@ -47,6 +47,21 @@ class Edit:
 
 
 @dataclass(frozen=True)
+class WhatIf:
+    """A dry resume.
+
+    Attributes:
+        redo: The node to name in `--from`.
+        replaced: The node to name in `--set`.
+        is_edited: It tries the squad that the next start will have.
+    """
+
+    redo: str | None = None
+    replaced: str | None = None
+    is_edited: bool = False
+
+
+@dataclass(frozen=True)
 class Chapter:
     """One start: of the first run, or of a resume.
 
@@ -54,6 +69,7 @@ class Chapter:
         scale: Its caps, as a multiple of the first run's.
         redo: The node to name in `--from`.
         has_rival: A second resume is queued beside it, under another workflow id.
+        what_if: Tried once it has ended.
     """
 
     scale: int = 1
@@ -61,6 +77,7 @@ class Chapter:
     redo: str | None = None
     has_rival: bool = False
     mishaps: tuple[Mishap, ...] = ()
+    what_if: WhatIf | None = None
 
 
 @dataclass(frozen=True)
@@ -179,7 +196,20 @@ def draw_life(seed):
     life = Life(seed, name, tree, budget, (Chapter(mishaps=_mishaps(rng, leaning)),), temper, settings)
     for _ in range(rng.choice(leaning.resumes)):
         life = replace(life, chapters=(*life.chapters, _resume(rng, leaning, life)))
+    life = _with_what_ifs(random.Random(f"what if {seed}"), life)
     return _with_outage(rng, life) if rng.random() < 0.2 else life
+
+
+def _with_what_ifs(rng, life):
+    def node_or_none():
+        return rng.choice([node.id for node in life.tree.walk()]) if rng.random() < 0.5 else None
+
+    drawn = [WhatIf(node_or_none(), node_or_none(), rng.random() < 0.5) for _ in life.chapters]
+    chapters = (
+        replace(chapter, what_if=what_if) if rng.random() < 0.2 else chapter
+        for chapter, what_if in zip(life.chapters, drawn, strict=True)
+    )
+    return replace(life, chapters=tuple(chapters))
 
 
 def _with_outage(rng, life):

@@ -116,6 +116,23 @@ class End(Event):
     recorded_acts: frozenset = frozenset()
 
 
+@dataclass(kw_only=True, eq=False)
+class DryStart(Event):
+    """The operator resumed the last run of a chapter dry."""
+
+    chapter: int = 0
+    redo: str | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class DryEnd(Event):
+    """The operator saw a dry run end, or gave up on it. `errors` are its own and its steps', by kind."""
+
+    status: str = "completed"
+    is_labelled: bool = True
+    errors: dict = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Breach:
     """A check that failed, and why."""

@@ -19,6 +19,7 @@ from tests.scenarios.lives import Life
 from tests.scenarios.log import Act, Ask, Blow, Breach, Call, Decision, End, Start, run_key
 from tests.scenarios.oracle import judge
 from tests.scenarios.people import moves_at
+from tests.scenarios.what_ifs import try_what_if
 from tests.scenarios.world import World
 
 # A run that shows no sign of life for this long has stalled. It allows for a very busy machine.
@@ -66,6 +67,8 @@ async def _play_chapters(world, breaches, replays):
         if not runs:
             break
         breaches += await books.audit(world, runs, watches, replays)
+        if life.chapters[number].what_if:
+            await try_what_if(world, number, *next(reversed(runs.items())), _path_of)
 
 
 async def _start(world, number, runs):

@@ -41,7 +41,7 @@ def _cuts(life):
             ):
                 yield replace(life, tree=tree.with_node(child.id, None))
     for number, chapter in enumerate(chapters):
-        for cut in ({"mishaps": ()}, {"edits": ()}, {"redo": None}, {"has_rival": False}):
+        for cut in ({"mishaps": ()}, {"edits": ()}, {"redo": None}, {"has_rival": False}, {"what_if": None}):
             yield replace(
                 life, chapters=(*chapters[:number], replace(chapter, **cut), *chapters[number + 1 :])
             )

@@ -14,6 +14,7 @@ NEEDS = {
         "start_run",
         "check_start",
         "resume_run",
+        "export_run",
         "cancel_run",
         "send_message",
         "add_documents",

@@ -35,3 +35,17 @@ def test_a_squad_starts_on_a_csv_and_its_run_is_found(served):
 
 def test_a_link_leads_to_the_port_in_use(served):
     assert served.command("token", "link", "viewer").stdout.startswith(f"{served.url}/#/sign-in/")
+
+
+def test_a_what_if_and_an_export_over_http(served):
+    run = served.begin("orders", input=[{"sku": "a", "quantity": 1}], context={"customer": "what-if"})
+    served.ended(run)
+    wrong = served.ask("POST", f"/runs/{run}/resume", json={"outputs": {"pcker": "Boxed"}})
+    assert wrong.status_code == 422 and "does not name one step" in wrong.text
+    body = {"dry": True, "outputs": {"packer": "Boxed"}}
+    dry = served.ask("POST", f"/runs/{run}/resume", json=body).raise_for_status().json()["run_id"]
+    assert served.ended(dry)["dry"] and served.get(f"/runs/{dry}/result")["output"][0]["output"] == "Boxed"
+    assert "dry-run" in served.ask("GET", f"/runs/{dry}/output").headers["content-disposition"]
+    assert served.get(f"/runs/{run}/export")["result"]["output"][0]["output"] == "Noted."
+    [group] = served.get("/definitions", context="customer=what-if")
+    assert (group["squad"], group["runs"]) == ("orders", 2)

@@ -8,6 +8,7 @@ from temporalio import activity
 
 from comitia.activities.registration import current_run, history_id, implements, reconcile_run
 from comitia.activities.runs.hooks import HOOK_RULES
+from comitia.activities.runs.replacements import replace_outputs
 from comitia.activities.runs.uploads import attachments
 from comitia.activities.services import Services, log
 from comitia.claude.prices import price_of
@@ -31,9 +32,8 @@ from comitia.squad.tools.tool import api_name
 from comitia.squad.tools.versions import version_of
 from comitia.store import ownership
 from comitia.store.calls import ledger
-from comitia.store.records import chat, reading, reconciling, recording, runs
+from comitia.store.records import chat, named_steps, reconciling, recording, runs
 from comitia.store.records.runs import RunSummary
-from comitia.store.reuse import journal
 
 _DEFINITION_DIGITS = 12
 
@@ -51,7 +51,11 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
         )
     parent = await services.store.read(_parent, request) if request.resume else None
     # Whoever starts a resume from Temporal's CLI has no client to notice that the last run was terminated.
-    if parent and (rival := await services.store.read(ownership.open_run_of, parent[0].lineage)):
+    if (
+        parent
+        and not _forks(request, parent[0])
+        and (rival := await services.store.read(ownership.open_run_of, parent[0].lineage))
+    ):
         await reconcile_run(services, rival)
     squad = await asyncio.to_thread(_squad, services, request, parent and parent[1])
     _require_kind(squad, opening.kind)
@@ -72,6 +76,8 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
     manifest.searchable = services.is_searchable
     await _describe_code(services, squad, manifest)
     manifest.definition = _definition(squad, manifest)
+    if parent and (request.outputs or request.outputs_file):
+        await replace_outputs(services, request, manifest, parent[0].lineage)
     if request.files:
         manifest.files = await _uploads(services, request, squad, manifest)
     manifest.hooks = [hook for rule in HOOK_RULES if (hook := rule(services, squad, manifest))]
@@ -168,36 +174,45 @@ def _parent(db: Connection, request: RunInput) -> tuple[RunSummary, Manifest]:
     return parent, manifest
 
 
+def _forks(request: RunInput, parent: RunSummary) -> bool:
+    """Tell whether a resume begins a dry lineage. Any resume of a dry run stays in that run's own."""
+    return request.dry and not parent.dry
+
+
 def _continued(
     db: Connection, ref: RunRef, request: RunInput, squad: Squad, parent: RunSummary, earlier: Manifest
 ) -> Manifest:
-    ref.root_id = parent.lineage
+    is_fork = _forks(request, parent)
+    if is_fork and parent.is_open:
+        raise InputError(f"Run {parent.run_id} is still open. Wait for it, or cancel it, before you resume.")
+    ref.root_id = None if is_fork else parent.lineage
+    ref.forked_from = parent.lineage if is_fork else earlier.run.forked_from
     was_edited = squad.budget != Budget.model_validate(earlier.squad.get("budget", {}))
     # Default caps apply only for want of any, so a cap given now replaces them.
     is_default = parent.budget.caps == DEFAULT_CAPS
     budget = squad.budget if was_edited or is_default else parent.budget
-    salts = dict(earlier.salts)
+    salts, replaced = dict(earlier.salts), earlier.replaced
     if request.from_step:
-        relatives = runs.search(db, lineage=parent.lineage)
-        paths = {path for run in relatives for path in reading.step_paths(db, run.run_id)}
-        named = [path for path in paths if f"/{path}".endswith(f"/{request.from_step}")]
-        if len(named) != 1:
-            hint = (
-                did_you_mean(request.from_step, named or paths)
-                if not named
-                else f"Choose from: {', '.join(sorted(named)[:20])}."
-            )
-            raise InputError(f"'{request.from_step}' does not name one step of the run. {hint}")
-        salts[journal.keyed_as(db, parent.lineage, named[0])] = ref.run_id
+        start = named_steps.find(db, parent.lineage, [request.from_step])[0].identity
+        salts[start] = ref.run_id
+        # A step is not done afresh while an output is set for it, for a step in it or for one around it.
+        replaced = {
+            at: output
+            for at, output in replaced.items()
+            if not (f"{at}/".startswith(f"{start}/") or start.startswith(f"{at}/"))
+        }
     kept: dict[str, Any] = earlier.model_dump(
         include={"task", "input", "files", "context", "rehearse", "purpose", "model", "cuts_results"}
     )
+    if is_fork:
+        kept["purpose"] = "what_if"
     return Manifest(
         **kept,
         run=ref,
         squad=squad.to_data(),
         budget=budget.overridden_by(request.budget),
-        usage=ledger.inherited_usage(db, parent.lineage),
+        usage=ledger.inherited_usage(db, ref.lineage),
+        replaced=replaced,
         parent_run_id=parent.run_id,
         salts=salts,
         tiers={},

@@ -8,11 +8,11 @@ from sqlalchemy import Connection
 
 from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
+from comitia.activities.tools import dry_calls
 from comitia.activities.tools.arguments import bound_arguments, subject_of
 from comitia.activities.tools.execution import Execution, error_result
 from comitia.activities.tools.run_files import RunFiles
 from comitia.errors import did_you_mean
-from comitia.formats.placeholders import placeholder
 from comitia.protocol import keys
 from comitia.protocol.calls import CALL_TOOL, EarlierExecution, ToolRequest, ToolResult, outcome_unknown
 from comitia.protocol.failures import Fault, fault
@@ -74,19 +74,23 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
                 update={"decisions": await services.store.read(journal.approvals_at, *gate)}
             )
         return settled
+    is_dry = call.run.forked_from is not None
+    if is_dry and (recorded := await services.write_patiently(dry_calls.answer_as_before, call)):
+        return recorded
     ran_before = _ran_before(tool, earlier)
     try:
         bound = await bound_arguments(services, tool, call, arguments)
     except ValueError as error:
-        if call.pretend == "always":
-            return _pretended(tool, call)
+        # A placeholder need not fit. A model's own arguments do, and it is told so as in a real run.
+        if call.pretend == "always" and not (is_dry and call.for_agent):
+            return await _instead(services, tool, call, arguments)
         return error_result(f"The arguments of '{tool.name}' are invalid: {explain(error)}")
     final, values = repaired(bound.shown), bound.values
     try:
         is_gated = not call.approved and await tool.needs_approval(values, context)
     except Exception as error:
         if call.pretend == "always":
-            return _pretended(tool, call)
+            return await _instead(services, tool, call, final)
         log.exception("The approval condition of %s failed", tool.name)
         return error_result(f"'{tool.name}' was not run, because its approval condition failed: {error!r}")
     if is_gated:
@@ -100,15 +104,24 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
         return ToolResult.model_validate(
             {"status": "needs_approval", "value": await subject_of(services, tool, call.run, bound), **rules}
         )
-    if call.pretend == "always" or (call.pretend == "gated" and tool.approval):
-        return _pretended(tool, call)
+    if is_dry or call.pretend == "always" or (call.pretend == "gated" and tool.approval):
+        return await _instead(services, tool, call, final)
     if ran_before == "unknown" and not call.repeat:
         return ToolResult(status="unknown", value=Value(data=outcome_unknown(tool.name)))
     act = call.model_copy(update={"key": context.idempotency_key})
     return await Execution(services, tool, act, final, values, context, earlier).result()
 
 
+async def _instead(services: Services, tool: Tool[..., Any], call: ToolRequest, arguments: Any) -> ToolResult:
+    """Answer a call whose tool may not run."""
+    if call.run.forked_from:
+        return await services.write_patiently(dry_calls.answer, tool, call, arguments)
+    return dry_calls.pretended(tool, call)
+
+
 def _idempotency_key(db: Connection, call: ToolRequest, arguments: Any) -> str:
+    if call.run.forked_from:
+        return call.key
     if call.approved or not call.site:
         # The attempt that asked for the approval has claimed the act, under the arguments as first given.
         return acts.held_by(db, call.key) or call.key
@@ -142,11 +155,3 @@ def _ran_before(tool: Tool[..., Any], earlier: ToolCallRecord | None) -> Earlier
     # Version 0.1.0 recorded any exception as a failure, and put its type before all but a ToolError's text.
     is_declined = earlier.result.did_nothing or not _RAISED.match(str(earlier.result.value.data))
     return "declined" if is_declined else "unknown"
-
-
-def _pretended(tool: Tool[..., Any], call: ToolRequest) -> ToolResult:
-    schema = call.shape.json_schema if call.shape else tool.output_schema
-    is_text = schema is None or schema.get("type") == "string"
-    return ToolResult(
-        value=Value(data=f"[Not run: {tool.name} would act here.]" if is_text else placeholder(schema))
-    )

@@ -144,7 +144,9 @@ async def read_items(services: Services, query: data.ItemsQuery) -> data.Items:
     return data.Items(
         total=total,
         items=await services.write_patiently(attach) if origin else packed,
-        slots=await services.store.read(item_slots.changed, run, query.place, numbers) if run.root_id else {},
+        slots=await services.store.read(item_slots.changed, run, query.place, numbers)
+        if run.root_id or run.forked_from
+        else {},
     )
 
 

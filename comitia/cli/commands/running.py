@@ -181,6 +181,13 @@ def resume(
     from_step: Annotated[
         str | None, typer.Option("--from", metavar="STEP", help="A step's path, or its end, to do afresh.")
     ] = None,
+    replaced: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="STEP=FILE", help="Take a step's output from a file, and go on."),
+    ] = None,
+    dry: Annotated[
+        bool, typer.Option("--dry", help="Let no tool act, and leave the real run as it is.")
+    ] = False,
     model: options.Model = None,
     price: options.Price = None,
     out: options.Out = None,
@@ -192,11 +199,11 @@ def resume(
     A run that has ended goes on as a new one, whose budget counts what the earlier ones spent. One that is
     still open, after Ctrl-C or a crash, is simply served and followed.
     """
-    caps = options.parse_budget(budget)
+    caps, outputs = options.parse_budget(budget), options.read_outputs(replaced)
     edited = _load(squad_file, model, price) if squad_file else None
     from temporalio.service import RPCError
 
-    from comitia.cli import run_control
+    from comitia.cli import run_control, views
     from comitia.squad.loading.files import read_squad
     from comitia.starter.needs import require_key
     from comitia.store.records import reconciling, runs
@@ -204,7 +211,7 @@ def resume(
 
     async def act(control: "RunControl") -> None:
         client, earlier = control.client, await control.reconciled(run, assume_lost=True)
-        is_changed = any((budget, squad_file, from_step, model, price))
+        is_changed = any((budget, squad_file, from_step, model, price, outputs, dry and not earlier.dry))
         if earlier.is_open:
             if is_changed:
                 raise InputError(
@@ -237,9 +244,17 @@ def resume(
                 serving = on_demand.own_queue(client, files, *loaded)
             queue = await control.held.enter_async_context(serving)
         handle = await client.resume(
-            earlier.run_id, budget=caps, squad=squad, from_step=from_step, model=model, task_queue=queue
+            earlier.run_id,
+            budget=caps,
+            squad=squad,
+            from_step=from_step,
+            model=model,
+            task_queue=queue,
+            outputs=outputs,
+            dry=dry,
         )
-        output.note(f"Run {handle.run_id} resumes {earlier.run_id}", "dim")
+        label = f" ({views.DRY_RUN})" if dry or earlier.dry else ""
+        output.note(f"Run {handle.run_id} resumes {earlier.run_id}{label}", "dim")
         control.follow(handle)
 
     run_control.run_and_report(act, as_json=as_json, out=out, by=by)

@@ -188,7 +188,10 @@ def origin_of(db: Connection, run: RunRef, call_id: str, reply: RecordedReply) -
     is_late = (calls.c.ended_at > started) & ~calls.c.batch
     query = select(calls.c.model, is_late).where(*_OF_CALL, calls.c.head == reply.head)
     # Two models can write the very same reply, and the first to be recorded stands.
-    row = db.execute(query.order_by(calls.c.ended_at), {"run": reply.run_id, "call": call_id}).first()
+    query = query.order_by(calls.c.ended_at)
+    row = db.execute(query, {"run": reply.run_id, "call": call_id}).first()
+    if row is None and run.forked_from:
+        row = db.execute(query, {"run": reply.run_id, "call": run.shared_key(call_id)}).first()
     return (row[0], bool(row[1])) if row else None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import Connection, func, select
 
+from comitia.protocol.calls import StandIn
 from comitia.protocol.chat import ChatMessage
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Gate, Refusal, Result, RunState, Source, Status, StepState, StoredFile
@@ -48,7 +49,7 @@ class GateReport(Gate):
 
 
 class ToolReport(Payload):
-    """A tool call with its arguments and result."""
+    """A tool call with its arguments and result. In a dry run, `stand_in` says where that came from."""
 
     idempotency_key: str
     path: str
@@ -60,6 +61,7 @@ class ToolReport(Payload):
     is_error: bool = False
     started_at: datetime
     ended_at: datetime | None
+    stand_in: StandIn | None = None
 
 
 class RunReport(Payload):
@@ -92,6 +94,7 @@ def state(db: Connection, run: RunSummary) -> RunState:
             name: getattr(run, name)
             for name in RunState.model_fields.keys() & RunSummary.model_fields.keys() - {"usage"}
         },
+        dry=run.dry,
         steps=[StepState(**step.__dict__) for step in step_reports(db, run, recent=RECENT_STEPS)],
         pending_approvals=pending,
         listening=run.status == "waiting_human" and not pending,
@@ -114,6 +117,7 @@ def result(db: Connection, run: RunSummary) -> Result[Any] | None:
         stop_reason=outcome.stop_reason,
         unverified=outcome.unverified,
         rehearsal=run.rehearsal,
+        dry=run.dry,
         output=content.unpack(db, run.lineage, outcome.output),
         files=files(db, run.run_id),
         sources=sources.read(db, run.lineage, outcome.output.all_sources),
@@ -249,6 +253,7 @@ def tool_reports(db: Connection, run: RunSummary, path: str | None = None) -> li
             arguments=content.unpack(db, run.lineage, call.arguments),
             result=content.unpack(db, run.lineage, call.result.value) if call.result else None,
             is_error=bool(call.result and call.result.status != "done"),
+            stand_in=call.result.stand_in if call.result else None,
         )
         for call in tool_calls.of_run(db, run.run_id, path)
     ]

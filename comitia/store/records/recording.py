@@ -17,7 +17,7 @@ from comitia.store import ownership, tables
 from comitia.store.calls import ledger, tool_calls
 from comitia.store.database import insert_new, insert_or_replace
 from comitia.store.records.words import words_of
-from comitia.store.reuse import acts
+from comitia.store.reuse import acts, forks
 from comitia.store.tables import approvals, replies, run_details, runs, status_changes, steps
 
 _TASK_CHARACTERS = 500
@@ -53,7 +53,8 @@ def open_run(db: Connection, opening: OpenRequest, manifest: Manifest, task: str
         NotOwnerError: Another history has opened this run.
     """
     run, created_at = manifest.run, opening.at
-    if manifest.parent_run_id:
+    is_fork = run.forked_from is not None and run.root_id is None
+    if manifest.parent_run_id and not is_fork:
         # Usage is summed over the runs that began no later, so a resume must be its lineage's latest.
         created_at = max(created_at, ownership.take_lineage(db, run) + timedelta(microseconds=1))
         manifest.usage = ledger.inherited_usage(db, run.lineage)
@@ -94,10 +95,14 @@ def open_run(db: Connection, opening: OpenRequest, manifest: Manifest, task: str
     insert_new(db, status_changes, [{**_of(run), **change, "at": opening.at} for change in changes])
     _write_files(db, run, "input", list(manifest.files))
     _hold_shown(db, run, manifest.files)
+    if is_fork:
+        forks.fork(db, run)
     if manifest.parent_run_id:
         # A step reused from the journal does not save its files again.
         kept = select(tables.files).join(runs, runs.c.run_id == tables.files.c.run_id)
-        oldest_first = kept.where(runs.c.lineage == run.lineage).order_by(runs.c.created_at)
+        oldest_first = kept.where(runs.c.lineage == (run.forked_from if is_fork else run.lineage)).order_by(
+            runs.c.created_at
+        )
         latest = {(row.role, row.name): row._asdict() for row in db.execute(oldest_first)}
         insert_new(db, tables.files, [{**row, **_of(run)} for row in latest.values()])
     return manifest

@@ -67,6 +67,12 @@ class RunSummary(Payload):
         """The end of the run's id, which names the run wherever the whole id does."""
         return self.run_id[-_SHORT_ID_DIGITS:]
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def dry(self) -> bool:
+        """Whether the run is a what-if, in which no tool acts."""
+        return self.purpose == "what_if"
+
     @property
     def is_open(self) -> bool:
         """Whether the run has yet to end."""
@@ -124,35 +130,37 @@ def with_definition(start: str | None) -> list[ColumnElement[bool]]:
     return [runs.c.definition.startswith(start, autoescape=True)] if start else []
 
 
-def search(
-    db: Connection,
+def matching(
     *,
     status: Sequence[str] = (),
     squad: str | None = None,
     purpose: Sequence[str] = (),
     lineage: str | None = None,
     context: Mapping[str, Any] | None = None,
-    limit: int = 50,
-    offset: int = 0,
     words: str | None = None,
     period: Period | None = None,
     ok: bool | None = None,
     stop_reason: Sequence[str] = (),
     definition: str | None = None,
-) -> list[RunSummary]:
-    """List runs, newest first."""
-    query = select(runs).where(*with_context(context), *with_words(words), *with_definition(definition))
+) -> list[ColumnElement[bool]]:
+    """Make the conditions that keep the runs which pass all these filters."""
     since, until = period or (None, None)
-    query = query.where(runs.c.created_at >= since) if since else query
-    query = query.where(runs.c.created_at < until) if until else query
-    for column, allowed in (
-        (runs.c.status, status),
-        (runs.c.purpose, purpose),
-        (runs.c.stop_reason, stop_reason),
-    ):
-        query = query.where(column.in_(allowed)) if allowed else query
-    for column, wanted in ((runs.c.squad, squad), (runs.c.lineage, lineage), (runs.c.ok, ok)):
-        query = query if wanted is None else query.where(column == wanted)
+    among = ((runs.c.status, status), (runs.c.purpose, purpose), (runs.c.stop_reason, stop_reason))
+    equal = ((runs.c.squad, squad), (runs.c.lineage, lineage), (runs.c.ok, ok))
+    return [
+        *with_context(context),
+        *with_definition(definition),
+        *([runs.c.created_at >= since] if since else []),
+        *([runs.c.created_at < until] if until else []),
+        *(column.in_(allowed) for column, allowed in among if allowed),
+        *(column == wanted for column, wanted in equal if wanted is not None),
+        *with_words(words),
+    ]
+
+
+def search(db: Connection, *, limit: int = 50, offset: int = 0, **filters: Any) -> list[RunSummary]:
+    """List runs, newest first. The filters are those of `matching`."""
+    query = select(runs).where(*matching(**filters))
     rows = db.execute(
         query.order_by(runs.c.created_at.desc(), runs.c.run_id).limit(limit).offset(offset)
     ).all()

@@ -1,4 +1,4 @@
-"""What earlier work can be reused. Keys hash in the lineage, so no other run's entry can match."""
+"""What earlier work can be reused. Keys hash in the lineage, which only its dry runs share."""
 
 from datetime import datetime
 
@@ -13,6 +13,16 @@ from comitia.protocol.records import GateRecord, Outcome, RunRef
 from comitia.store.tables import approvals, runs, steps
 
 
+def _relatives(db: Connection, run: RunRef) -> set[str]:
+    """Return the runs whose work a run may reuse. A real run sees no dry one."""
+    kin = runs.c.lineage == run.lineage
+    if run.forked_from:
+        # What later runs record is not in the dry run's copy.
+        forked_at = select(runs.c.created_at).where(runs.c.run_id == run.lineage)
+        kin |= (runs.c.lineage == run.forked_from) & (runs.c.ended_at < db.scalar(forked_at))
+    return set(db.scalars(select(runs.c.run_id).where(kin)))
+
+
 def finished(db: Connection, run: RunRef, keys: list[str]) -> JournalEntries:
     """Return the outcomes entered under these keys, a page at a time.
 
@@ -20,9 +30,11 @@ def finished(db: Connection, run: RunRef, keys: list[str]) -> JournalEntries:
     approval of the same thing. The step is then run again from its recorded calls.
     """
     entries, size = JournalEntries(), 0
-    columns = (steps.c.journal_key, steps.c.outcome, steps.c.path, steps.c.ended_at)
+    columns = (steps.c.journal_key, steps.c.outcome, steps.c.path, steps.c.ended_at, steps.c.run_id)
     rows = db.execute(select(*columns).where(steps.c.journal_key.in_(keys)).order_by(steps.c.ended_at)).all()
-    rejected = _last_rejections(db, run, min(row.ended_at for row in rows)) if rows else {}
+    relatives = _relatives(db, run) if rows else set()
+    rows = [row for row in rows if row.run_id in relatives]
+    rejected = _last_rejections(db, relatives, min(row.ended_at for row in rows)) if rows else {}
     for key, row in {row.journal_key: row for row in rows}.items():
         if rejected.get(row.path, row.ended_at) > row.ended_at:
             continue
@@ -34,10 +46,10 @@ def finished(db: Connection, run: RunRef, keys: list[str]) -> JournalEntries:
     return entries
 
 
-def _last_rejections(db: Connection, run: RunRef, after: datetime) -> dict[str, datetime]:
+def _last_rejections(db: Connection, relatives: set[str], after: datetime) -> dict[str, datetime]:
     """Return, by path, when a gate at or below it was last rejected."""
     query = select(approvals.c.record["gate"]["path"].as_string(), approvals.c.closed_at).where(
-        approvals.c.run_id.in_(select(runs.c.run_id).where(runs.c.lineage == run.lineage)),
+        approvals.c.run_id.in_(relatives),
         approvals.c.status == "rejected",
         approvals.c.closed_at > after,
     )
@@ -56,14 +68,15 @@ def decided(db: Connection, gate: GateQuery) -> tuple[GateRecord | None, bool]:
 
     A rejection counts whatever the gate's prompt and rule were, so that editing them cannot undo it.
     """
-    relatives = db.scalars(select(runs.c.run_id).where(runs.c.lineage == gate.run.lineage))
+    relatives = _relatives(db, gate.run)
     same_place = [(run_id, gate_id(run_id, gate.path)) for run_id in relatives]
-    query = select(approvals.c.record).where(
+    query = select(approvals.c.run_id, approvals.c.record).where(
         or_(approvals.c.journal_key == gate.key, tuple_(approvals.c.run_id, approvals.c.id).in_(same_place)),
         approvals.c.status.in_(("approved", "rejected", "revised", "expired", "answered")),
     )
     earlier, is_rejected = None, False
-    for record in map(GateRecord.model_validate, db.scalars(query.order_by(approvals.c.requested_at))):
+    rows = db.execute(query.order_by(approvals.c.requested_at))
+    for record in (GateRecord.model_validate(row.record) for row in rows if row.run_id in relatives):
         earlier = record if record.key == gate.key else earlier
         by_person = record.gate.status != "expired" and record.gate.decisions[-1].by != BY_TIMEOUT
         if by_person and (record.key == gate.key or record.subject.fingerprint == gate.subject.fingerprint):
@@ -80,13 +93,6 @@ def approvals_at(db: Connection, run_id: str, path: str) -> list[DecisionRecord]
     )
     record = db.scalar(query)
     return GateRecord.model_validate(record).gate.decisions if record else []
-
-
-def keyed_as(db: Connection, lineage: str, path: str) -> str:
-    """Return the path from which the lineage's latest step at this path made its keys."""
-    ours = steps.c.run_id.in_(select(runs.c.run_id).where(runs.c.lineage == lineage))
-    latest = select(steps.c.state).where(ours, steps.c.path == path).order_by(steps.c.started_at.desc())
-    return str((db.scalar(latest.limit(1)) or {}).get("keyed_as", path))
 
 
 def item_rows(db: Connection, run_id: str, path: str) -> dict[int, tuple[Outcome | None, str | None]]:

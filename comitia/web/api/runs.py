@@ -20,7 +20,8 @@ from comitia.squad.squad import Squad
 from comitia.store import content
 from comitia.store.calls import ledger
 from comitia.store.calls.ledger import LedgerEntry
-from comitia.store.records import inbox, listed_items, reading, runs
+from comitia.store.records import definitions, inbox, listed_items, reading, runs
+from comitia.store.records.definitions import DefinitionSummary
 from comitia.store.records.inbox import InboxItem
 from comitia.store.records.listed_items import ItemPage
 from comitia.store.records.reading import RunReport, StatusChange, StepReport, ToolReport
@@ -117,6 +118,20 @@ async def list_runs(
         offset=offset,
     )
     return RunPage(items=found[:limit], next_offset=offset + limit if len(found) > limit else None)
+
+
+@router.get("/definitions")
+async def list_definitions(
+    site: Here,
+    context: ContextFilter,
+    period: During,
+    squad: Annotated[str | None, Query(max_length=200)] = None,
+    limit: Limit = 50,
+) -> list[DefinitionSummary]:
+    """Count the runs of each definition, the latest in use first."""
+    return await site.store.read(
+        definitions.summaries, context=context, period=period, squad=squad, limit=limit
+    )
 
 
 @router.get("/run-filters")
@@ -240,9 +255,8 @@ def _download(name: str, data: bytes) -> Download:
 async def download_output(site: Here, run: Run) -> Download:
     """Download a completed run's output: text as Markdown, and anything else as JSON."""
     result = await get_result(site, run)
-    name = (
-        f"{run.squad}{'-rehearsal' * result.rehearsal}.{'md' if isinstance(result.output, str) else 'json'}"
-    )
+    label = "-rehearsal" * result.rehearsal + "-dry-run" * result.dry
+    name = f"{run.squad}{label}.{'md' if isinstance(result.output, str) else 'json'}"
     return _download(name, render_file(name, result.output))
 
 
@@ -251,8 +265,14 @@ async def download_items(site: Here, run: Run, path: StepPath, ok: bool | None =
     """Download the items of an `each` as a table, however the run ended."""
     found = await site.store.read(listed_items.page, run.opened(), path, ok=ok)
     rows = [item.model_dump(include={"item", "output", "status", "reason"}) for item in found.items]
-    name = f"{run.squad}{'-rehearsal' * run.opened().rehearsal}-items.csv"
+    name = f"{run.squad}{'-rehearsal' * run.opened().rehearsal}{'-dry-run' * run.opened().dry}-items.csv"
     return _download(name, await asyncio.to_thread(render_file, name, rows))
+
+
+@router.get("/runs/{run}/export", response_class=Download)
+async def export_run(_: Operator, run: Run) -> Download:
+    """Download an ended run as one file, which `comitia.testing` replays as a test."""
+    return _download(f"{run.squad}-{run.opened().short_id}.json", await run.handle.export())
 
 
 @router.get("/runs/{run}/files/{name:path}", response_class=Download)

@@ -88,10 +88,12 @@ class NewRun(Given):
 
 
 class Resume(Body):
-    """New caps for the earlier runs and this one together, and a step to do afresh."""
+    """New caps for the earlier runs and this one together, a step to do afresh, and a what-if."""
 
     budget: Budget | None = None
     from_step: str | None = Field(None, max_length=2000)
+    outputs: dict[str, Any] = Field({}, description="By step, the output to take in place of its own.")
+    dry: bool = Field(False, description="Let no tool act, and leave the real run as it is.")
 
 
 class Started(BaseModel):
@@ -186,7 +188,9 @@ async def resume_run(site: Here, caller: Operator, run: Run, body: Resume | None
     """Continue a run that has ended, as a new run that reuses all that it finished."""
     parent, body = run.opened(), body or Resume()
     async with site.workers.serving(parent, "models", must_answer=False) as served:
-        resumed = await site.client.resume(parent.run_id, budget=body.budget, from_step=body.from_step)
+        resumed = await site.client.resume(
+            parent.run_id, budget=body.budget, from_step=body.from_step, outputs=body.outputs, dry=body.dry
+        )
         served.add(resumed.run_id)
         start = await _noted(site, resumed, parent.squad, parent.context, caller.name)
         await _until_opened(site, start)

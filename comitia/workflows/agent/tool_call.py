@@ -41,6 +41,7 @@ def tool_call(
         "place": place.identity,
         "site": step_key(run.ref.lineage, place.site, run.journal.salt_from_above(place.identity)),
         "layout": place.layout,
+        "occurrence": occurrence,
     }
     return ToolRequest.model_validate(
         {**keys, "path": step.path, "tool": tool, "arguments": arguments, **options}
@@ -74,7 +75,7 @@ async def use_tool(step: StepContext, call: ToolRequest, name: str) -> ToolResul
         editable=result.required == 1,
         is_reusable=result.ran_before is None,
         keeps_refusals=call.for_agent,
-        act=call.key,
+        act=step.run.ref.shared_key(call.key),
     )
     record = await ask_person(step, f"{name}/gate", question)
     if record.gate.status == "expired":

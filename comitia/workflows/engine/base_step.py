@@ -39,10 +39,9 @@ class BaseStep:
 
     def key(self, *asked: Any) -> str:
         """Hash something that this step asks for, so that a resume finds the answer under the same key."""
-        identity = self.place.identity
-        return keys.step_key(
-            self.run.ref.lineage, identity, self.run.journal.salt_from_above(identity), *asked
-        )
+        identity, ref = self.place.identity, self.run.ref
+        salts = self.run.journal.salt_from_above(identity)
+        return keys.step_key(ref.key_lineage, identity, salts, *asked) + ref.key_suffix
 
     def forget(self, prefix: str) -> None:
         """Drop what is kept under a name or a child's path. A long loop does so as it moves on."""

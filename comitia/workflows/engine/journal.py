@@ -44,13 +44,18 @@ class Journal:
         """
         salt = self.salt(place.identity)
         return step_key(
-            self._manifest.run.lineage,
+            self._manifest.run.key_lineage,
             place.path,
             salt,
             self.definition(node),
             brief.fingerprint,
             *place.slots,
+            *self._replaced_within(place.identity),
         )
+
+    def _replaced_within(self, path: str) -> list[tuple[str, str]]:
+        replaced = self._manifest.replaced.items()
+        return sorted((at, output.fingerprint) for at, output in replaced if f"{at}/".startswith(f"{path}/"))
 
     def definition(self, node: Node) -> str:
         """Hash a node, with the agents, teams and models below it."""

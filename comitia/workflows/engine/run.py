@@ -143,6 +143,7 @@ class Run(Runtime):
             squad=self.squad_name,
             status=self.status,
             rehearsal=self.is_open and self.manifest.rehearse,
+            dry=self.is_open and self.manifest.mode.is_dry,
             listening=self.messages.is_listening,
             ok=self.outcome.ok if self.outcome else None,
             stop_reason=self.outcome.stop_reason if self.outcome else None,

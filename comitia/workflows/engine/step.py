@@ -19,6 +19,7 @@ from comitia.workflows.engine.checkpoint import OpenStep, StepEnding
 from comitia.workflows.engine.place import Listing, Place
 from comitia.workflows.engine.references import resolve, resolve_condition
 from comitia.workflows.engine.refusals import PastRefusalError, RefusalGuard
+from comitia.workflows.engine.replacements import replaced_outcome
 from comitia.workflows.engine.run import Run
 from comitia.workflows.engine.runtime import CancelScope, current_scope
 from comitia.workflows.engine.stops import AbandonedError, OverBudgetError, StepFailedError
@@ -200,7 +201,11 @@ async def _perform(
 
         if (found := await step.once("journal", StepEnding, look_up)).outcome:
             entry.state.reused = True
+            if step.place.identity in run.manifest.replaced:
+                step.note(replaced=True)
             return found
+    if (replacement := run.manifest.replaced.get(step.place.identity)) is not None:
+        return await _delivered(step, node, replaced_outcome(step, node, replacement))
     if node.when and not await resolve_condition(step, node.when):
         return StepEnding(
             outcome=Outcome(output=step.brief.input, unverified=step.brief.unverified), skipped=True
@@ -212,7 +217,10 @@ async def _perform(
     if step.brief.role:
         step.brief = replace(step.brief, is_intermediate=True)
     outcome = await work(step, node)
-    outcome = step.refusals.overruling(outcome) or outcome
+    return await _delivered(step, node, step.refusals.overruling(outcome) or outcome)
+
+
+async def _delivered(step: StepContext, node: Node, outcome: Outcome) -> StepEnding:
     # What a tool or a person makes of a cited input rests on the same pages.
     output = (await step.pack(outcome.output)).citing(step.brief.input.all_sources)
     outcome = outcome.model_copy(update={"output": output})

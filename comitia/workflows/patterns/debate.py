@@ -95,4 +95,4 @@ def _rebuttal_notes(step: StepContext, name: str, answers: dict[str, Value]) -> 
 
 def _shuffled(step: StepContext, names: Iterable[str], reader: str) -> list[str]:
     """Order names differently in each run, and the same in its resumes, which then pay for nothing twice."""
-    return sorted(names, key=lambda name: digest(step.run.ref.lineage, step.place.identity, reader, name))
+    return sorted(names, key=lambda name: digest(step.run.ref.key_lineage, step.place.identity, reader, name))

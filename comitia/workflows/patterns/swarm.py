@@ -38,7 +38,7 @@ async def chat_with_agent(step: StepContext, node: Chat) -> Outcome:
 async def swarm(step: StepContext, node: Swarm) -> Outcome:
     """Give the last reply, or the output that an agent has ended the conversation with."""
     chat = await step.once("talk", SwarmState, lambda: _begin(step, node))
-    if not (node.interactive and step.mode.has_people):
+    if not (node.interactive and step.mode.has_sender):
         return await _answer_once(step, node.model_copy(update={"ended_by": ()}), chat)
     while chat.outcome is None:
         if exchange := chat.exchange or await _next_exchange(step, node, chat):
@@ -83,7 +83,7 @@ async def _begin(step: StepContext, node: Swarm) -> SwarmState:
 
 
 async def _opening_number(step: StepContext, node: Swarm) -> int | None:
-    if not (node.interactive and step.mode.has_people and step.manifest.keeps_messages):
+    if not (node.interactive and step.mode.has_sender and step.manifest.keeps_messages):
         return None
     if step.path == step.squad.flow.label and not step.manifest.parent_run_id:
         return 1
@@ -93,7 +93,7 @@ async def _opening_number(step: StepContext, node: Swarm) -> int | None:
 def _journal_key(step: StepContext) -> str:
     identity = step.place.identity
     return keys.step_key(
-        step.run.ref.lineage, identity, step.run.journal.salt(identity), step.brief.fingerprint
+        step.run.ref.key_lineage, identity, step.run.journal.salt(identity), step.brief.fingerprint
     )
 
 

@@ -118,7 +118,7 @@ async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
     rules += [request.choices, schema] if request.kind == "question" else []
     identity = request.identity or request.path
     key = keys.step_key(
-        run.ref.lineage, identity, run.journal.salt(identity), rules, request.subject.fingerprint
+        run.ref.key_lineage, identity, run.journal.salt(identity), rules, request.subject.fingerprint
     )
     may_reuse = request.is_reusable and run.manifest.parent_run_id is not None
     await run.proceed()
@@ -152,7 +152,9 @@ async def _open(run: Run, gate_id: str, request: GateRequest) -> None:
     # A budget gate that was withdrawn with its step is asked again under the same id.
     run.gates.decided.pop(gate_id, None)
     earlier = background.earlier if may_reuse else None
-    if earlier and _is_reused(request, earlier, background.is_rejected):
+    # A dry run asks nobody, so there the same subject meets the same no.
+    is_refused = run.manifest.mode.is_dry and earlier and earlier.gate.status in ("rejected", "expired")
+    if earlier and (is_refused or _is_reused(request, earlier, background.is_rejected)):
         gate.decisions, entry.record.edit = earlier.gate.decisions, earlier.edit
         entry.record.answer = earlier.answer
         close(run, entry, earlier.gate.status)

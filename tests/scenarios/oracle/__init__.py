@@ -4,7 +4,7 @@ A check is a function from the `Evidence` to sentences, each of which says how a
 """
 
 from tests.scenarios.log import Breach
-from tests.scenarios.oracle import acts, money, refusals, runs
+from tests.scenarios.oracle import acts, dry_runs, money, refusals, runs
 from tests.scenarios.oracle.evidence import Evidence
 
 CHECKS = {
@@ -17,6 +17,10 @@ CHECKS = {
     "refused work is withheld": refusals.leaked_work,
     "no call is paid for twice": money.repeated_calls,
     "the cap holds": money.passed_caps,
+    "no tool acts in a dry run": dry_runs.dry_acts,
+    "no real run builds on a dry one": dry_runs.leaks_from_dry_runs,
+    "a dry run pays only for what is new, within its cap": dry_runs.dry_spending,
+    "a dry run ends by itself, with its label": dry_runs.unsound_dry_runs,
     "nothing acts after the end": runs.late_acts,
     "only one rival opens": runs.rivals_at_once,
     "every run ends": runs.unended_runs,

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from itertools import pairwise
 
-from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Start
+from tests.scenarios.log import Act, Ask, Blow, Call, Decision, DryStart, End, Start
 from tests.scenarios.nodes import id_in
 
 # By kind, the slots whose node may run several times, and those whose runs may overlap or be cut short.
@@ -33,7 +33,11 @@ _OVERLAPPING = (
 class Evidence:
     def __init__(self, life, events):
         self.life = life
-        self.events = sorted(events, key=lambda event: event.at)
+        events = sorted(events, key=lambda event: event.at)
+        dry = {event.run for event in events if isinstance(event, DryStart)}
+        # Every promise about real runs must hold as if no dry run had been made.
+        self.events = [event for event in events if event.run not in dry]
+        self.dry_events = [event for event in events if event.run in dry]
         self.starts = {start.run: start for start in self.all(Start)}
         self._trees = [life.tree_in(number) for number in range(len(life.chapters))]
 
