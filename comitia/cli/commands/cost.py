@@ -126,9 +126,8 @@ def _print(report: "CostReport") -> None:
     if total.usd is None:
         say("A model's price was unknown. Give it for later runs in COMITIA_PRICES or the squad's `prices`.")
     for purpose, apart in report.apart.items():
-        say(
-            f"Apart from that, {_PURPOSES.get(purpose, purpose)}: {_spent(apart)} for {count(apart.calls, 'call')}."
-        )
+        kind = "dry runs" if purpose == "what_if" else purpose
+        say(f"Apart from that, {kind}: {_spent(apart)} for {count(apart.calls, 'call')}.")
     if report.apart:
         say(f"In all: {_spent(report.overall)} for {count(report.overall.calls, 'call')}.", "bold")
     for waste in report.waste:
