@@ -29,7 +29,7 @@ def test_runs_are_found_by_words_customer_and_date_and_named_by_short_ids(store,
         chinese = add_task(db, "请退还水壶", "acme", at=datetime(2027, 1, 31, 23, 30, tzinfo=UTC))
         twins = [f"019b0000-0000-7000-8000-{end}" for end in ("aaaa12345678", "bbbb12345678")]
         for twin in twins:
-            add_run(db, run_id=twin, at=DAY - timedelta(days=100))
+            add_run(db, run_id=twin, lineage=twin, at=DAY - timedelta(days=100))
 
     def found(*options):
         return [run["run_id"] for run in cli("list", "--json", *options)]

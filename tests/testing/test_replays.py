@@ -38,7 +38,7 @@ def desk(instructions="Refund.", *last):
     clerk = Agent("clerk", instructions, tools=[refund])
     stages = last or (Approval("Publish?"), Step(publish, save="answer.md"))
     return squad(
-        Pipeline(Debate(agents("pro con"), judge=agents("judge")[0]), clerk, *stages), deps=connection
+        Pipeline(Debate(*agents("pro con"), judge=agents("judge")[0]), clerk, *stages), deps=connection
     )
 
 

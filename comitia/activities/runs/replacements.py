@@ -106,5 +106,8 @@ async def _fitted(services: Services, manifest: Manifest, lineage: str, step: Na
 
     if data is None or (isinstance(data, str) and not data.strip()):
         raise ValueError("it is empty. Give the whole output.")
-    own = f"{step.kind}:{step.name}"
-    return await fit(step.output, data, own if own in manifest.shapes else step.output.shape)
+    own, old = f"{step.kind}:{step.name}", step.output
+    if step.kind == "parallel" and old.parts is None and not old.shape and isinstance(data, dict):
+        # It failed, or its output was stored whole. Later steps may still refer to each of its branches.
+        old = Value(parts=dict.fromkeys(data, Value()))
+    return await fit(old, data, own if own in manifest.shapes else old.shape)

@@ -140,7 +140,7 @@ async def test_a_set_output_is_checked_and_stays_until_its_step_is_done_afresh(c
             ({"rival": ["a"]}, "the step gave text, and this is a list"),
             ({"rival": " "}, "it is empty"),
             ({"parallel": {"order": {"total": 1}}}, "exactly these fields: order, rival"),
-            ({"parallel": {}, "rival": "x"}, "Set one of them"),
+            ({"rival": "x", "parallel": {}}, "Set one of them"),
             ({"closr": "x"}, "does not name one step"),
         ]:
             with pytest.raises(RunFailedError, match=said):
