@@ -62,7 +62,9 @@ class Squad(SquadTree):
         """Take agents, teams and tools from the flow itself, or from `agents`, `teams` and `tools`."""
         fields: dict[str, Any] = dict(options)
         given = {key: fields.pop(key, ()) for key in ("tools", "agents", "teams")}
-        declared = {key: as_written(fields[key]) for key in ("input", "context") if key in fields}
+        declared: dict[str, Any] = {
+            key: as_written(fields[key]) for key in ("input", "context") if key in fields
+        }
         fields |= declared
         members = list(members_in([declared, flow, given, fields.get("output"), fields.get("judging")]))
         agents: dict[str, Agent] = {}

@@ -32,7 +32,7 @@ class DefinitionSummary(Payload):
     last_run_at: datetime
 
 
-def summaries(db: Connection, *, limit: int = 50, **filters: Any) -> list[DefinitionSummary]:
+def summaries(db: Connection, /, *, limit: int = 50, **filters: Any) -> list[DefinitionSummary]:
     """Count the runs that `runs.search` would find for each definition, the latest in use first."""
 
     def counted(condition: ColumnElement[bool]) -> ColumnElement[int]:

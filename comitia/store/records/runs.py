@@ -158,7 +158,7 @@ def matching(
     ]
 
 
-def search(db: Connection, *, limit: int = 50, offset: int = 0, **filters: Any) -> list[RunSummary]:
+def search(db: Connection, /, *, limit: int = 50, offset: int = 0, **filters: Any) -> list[RunSummary]:
     """List runs, newest first. The filters are those of `matching`."""
     query = select(runs).where(*matching(**filters))
     rows = db.execute(

@@ -19,7 +19,7 @@ def upgrade() -> None:
 
 
 def _add_words() -> None:
-    texts = map(sa.column, ("run_id", "workflow_id", "squad", "task", "words"))
+    texts = [sa.column(name, sa.Text()) for name in ("run_id", "workflow_id", "squad", "task", "words")]
     db, runs = op.get_bind(), sa.table("runs", *texts, sa.column("context", sa.JSON()))
     fill = sa.update(runs).where(runs.c.run_id == sa.bindparam("run"))
     page, last = sa.select(runs).order_by(runs.c.run_id).limit(_AT_ONCE), ""
