@@ -54,7 +54,9 @@ def export(comitia, model, tmp_path):
         async with production.serve(flow) as client:
             started = await client.start(flow, "Refund order 7", files=[("order.txt", b"Seven")], **options)
             async for gate in started.approvals():
-                await started.approve(gate.id, by="ana", edit={"amount": 40} if gate.tool else "Zażółć")
+                await started.approve(
+                    gate.id, by="ana", comment="Be brief.", edit={"amount": 40} if gate.tool else "Zażółć"
+                )
             await started.closed()
             (tmp_path / "run.json").write_bytes(await started.export())
         ACTS.clear()

@@ -68,7 +68,7 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
         await being_recorded.wait()
         earlier = await services.store.read(tool_calls.find, context.idempotency_key)
     if settled := _settled(tool, call, earlier):
-        if earlier and tool.approval and call.for_agent and not call.approved:
+        if earlier and tool.approval and call.for_agent and not (call.approved or settled.stand_in):
             gate = (earlier.run_id, call.gate_path(earlier.path))
             return settled.model_copy(
                 update={"decisions": await services.store.read(journal.approvals_at, *gate)}

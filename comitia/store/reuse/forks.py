@@ -17,7 +17,7 @@ from comitia.protocol.records import RunRef
 from comitia.protocol.values import Value
 from comitia.store import content
 from comitia.store.database import insert_new
-from comitia.store.tables import acts, blobs, messages, replies, runs, tool_calls
+from comitia.store.tables import acts, approvals, blobs, messages, replies, runs, tool_calls
 from comitia.store.tables.learning_tables import lookups
 
 
@@ -51,11 +51,22 @@ def _tool_results(db: Connection, lineage: str) -> dict[str, Any]:
     call_keys = {row.idempotency_key: row.call_key for row in db.execute(holders)}
     relatives = select(runs.c.run_id).where(runs.c.lineage == lineage)
     finished = select(tool_calls).where(tool_calls.c.run_id.in_(relatives), tool_calls.c.state == "finished")
+    gates = select(approvals.c.record).where(
+        approvals.c.run_id.in_(relatives), approvals.c.status == "approved"
+    )
+    # An agent has read its approvers' comments, and its later calls follow from them.
+    decisions = {
+        record.get("act"): record["gate"]["decisions"]
+        for record in db.scalars(gates.order_by(approvals.c.closed_at))
+    }
     index: dict[str, Any] = defaultdict(list)
     for call in db.execute(finished.order_by(tool_calls.c.started_at)).all():
         # Version 0.1.0 recorded no acts, and a call's key was its idempotency key.
         call_key = call_keys.get(call.idempotency_key, call.idempotency_key)
-        index[keys.recorded_call(call_key)] = [call.arguments, call.result]
+        index[keys.recorded_call(call_key)] = [
+            call.arguments,
+            {**call.result, "decisions": decisions.get(call_key, [])},
+        ]
         arguments = content.unpack(db, lineage, Value.model_validate(call.arguments))
         index[keys.recorded_calls(call.tool, arguments)].append(
             {"run_id": call.run_id, "path": call.path, "result": call.result}

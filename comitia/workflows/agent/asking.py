@@ -40,6 +40,7 @@ _DEFINITION = {
         "required": ["question"],
     },
 }
+_NOBODY = "Nobody is there to answer."
 _GO_ON = "Do not make an answer up. Go on without it, and say what is missing."
 _MALFORMED = (
     'Not asked. Give {"question": "..."} as text, with any "choices" as a list of up to '
@@ -65,8 +66,9 @@ def asking_offers(step: StepContext, agent: Agent) -> list[PatternTool]:
 
 
 async def _ask(step: StepContext, rule: Asking, use: ToolUse, position: str) -> Part:
-    if not step.mode.has_people:
-        return error_result(f"Nobody is there to answer. {_GO_ON}")
+    # A dry run goes on to the gate, which may find the real run's answer.
+    if not (step.mode.has_people or step.mode.is_dry):
+        return error_result(f"{_NOBODY} {_GO_ON}")
     asked, turn = step.keep("questions", AskedQuestions), position.partition(".")[0]
     refused_in, told = asked.unanswered.get(use.arguments.fingerprint, (turn, ""))
     if refused_in != turn:
@@ -103,6 +105,6 @@ def _choices(given: Any) -> list[str] | None:
 
 def _why_unanswered(gate: Gate) -> str:
     if gate.status != "rejected":
-        return "Nobody answered in time."
+        return _NOBODY if gate.status == "skipped" else "Nobody answered in time."
     decision = gate.decisions[-1]
     return f"{decision.by} declined to answer. {decision.comment or ''}".strip()
