@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from comitia.protocol.public import DecisionRecord as DecisionRecord
     from comitia.protocol.public import Failure as Failure
     from comitia.protocol.public import Gate as Gate
+    from comitia.protocol.public import Intervention as Intervention
     from comitia.protocol.public import Outage as Outage
     from comitia.protocol.public import Refusal as Refusal
     from comitia.protocol.public import Result as Result
@@ -100,6 +101,7 @@ if TYPE_CHECKING:
     from comitia.starter.events import CallEvent as CallEvent
     from comitia.starter.events import EndEvent as EndEvent
     from comitia.starter.events import GateEvent as GateEvent
+    from comitia.starter.events import InterventionEvent as InterventionEvent
     from comitia.starter.events import MessageEvent as MessageEvent
     from comitia.starter.events import RefusalEvent as RefusalEvent
     from comitia.starter.events import StatusEvent as StatusEvent

@@ -22,7 +22,7 @@ _SHARED_SYSTEM = (
 _OUR_TAGS = (
     "task|input|source|feedback|previous_output|revision_request|instructions|"
     "conversation|message|latest_message|shared_state|handoff|summary|rival_answer|"
-    "goal|catalog|archived|plan|finished_tasks|failed_tasks|cited_pages"
+    "goal|catalog|archived|plan|finished_tasks|failed_tasks|cited_pages|person_note"
 )
 # This one searches directly, and every model and platform takes it.
 _SEARCH = "web_search_20250305"
@@ -30,6 +30,9 @@ _SEARCH_THROUGH_CODE = "web_search_20260318"
 # These write their notes between tool calls as thinking blocks.
 NOTES_AS_THINKING = re.compile(r"claude-(opus|sonnet|fable|mythos)-(5-[1-9]|[6-9])(?!\d)")
 _SHOWN_SOURCES = 50
+# A stored conversation is searched for this, to tell which notes it holds.
+_NOTE_START = re.compile(r'<person_note from="[^"]*+" number="(\d++)">')
+_ABOUT_A_NOTE = "A person who oversees this work sent that note. Follow it wherever it bears on your part."
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,12 @@ class Conversation:
         """Whether it offers the search tool of version 0.1.0."""
         return any(tool.get("type") == _SEARCH_THROUGH_CODE for tool in self.opening["tools"])
 
+    @property
+    def last_note(self) -> int:
+        """The number of the last person's note that it holds, or 0."""
+        texts = (text for message in self.messages if message.role == "user" for text in message.texts)
+        return max((int(found[1]) for text in texts if (found := _NOTE_START.match(text))), default=0)
+
     def aliases_of(self, tool: str) -> Aliases:
         """Return the real names behind a tool that a model has called."""
         return Aliases(**self.opening.get("aliases", {}).get(tool, {"tool": tool}))
@@ -70,7 +79,11 @@ def conversation_for(
         prompt: The whole JSON of the setup's prompt, if the call has a setup.
         sources: The web pages behind each part.
     """
-    blocks = [block for given in zip(call.parts, values, sources, strict=True) for block in _blocks(*given)]
+    heard = Conversation(earlier, []).last_note if any(part.note for part in call.parts) else 0
+    turn = [
+        given for given in zip(call.parts, values, sources, strict=True) if not 0 < given[0].note <= heard
+    ]
+    blocks = [block for given in turn for block in _blocks(*given)]
     new = []
     if call.setup:
         opening = _opening(Prompt.model_validate(prompt), call.setup, call)
@@ -127,6 +140,9 @@ def _cited(sources: list[Source]) -> str:
 
 
 def _blocks(part: Part, value: Any, sources: list[Source]) -> list[RawBlock]:
+    if part.note:
+        note = framed("person_note", value, part.source).replace('">', f'" number="{part.note}">', 1)
+        return [{"type": "text", "text": f"{note}\n{_ABOUT_A_NOTE}"}]
     blocks = [_file_block(file) for file in part.files]
     if not part.file:
         text = framed(part.label, as_text(value), part.source) if part.label else as_text(value)

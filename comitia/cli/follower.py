@@ -169,15 +169,18 @@ class Follower:
         return next(fresh, None) if self._asks else None
 
     def _is_my_turn(self, state: RunState) -> bool:
-        return self._is_chatting and state.listening
+        return self._is_chatting and state.listening and not state.paused
 
     async def _wants_attention(self, state: RunState) -> bool:
         if not state.is_open or self._unasked(state):
             return True
-        if state.status != "waiting_human" or any(map(self._is_outdated, state.pending_approvals)):
+        is_waiting = state.status == "waiting_human" or state.paused
+        if not is_waiting or any(map(self._is_outdated, state.pending_approvals)):
             return False
         # Other branches go on beside a gate, and would stall if this command's worker left now.
-        return not state.waiting_for and await self._is_idle() and await self._look() == state
+        return (
+            (state.paused or not state.waiting_for) and await self._is_idle() and await self._look() == state
+        )
 
     def _is_outdated(self, gate: Gate) -> bool:
         mine = self._answered.get(gate.id)

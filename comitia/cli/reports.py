@@ -45,6 +45,8 @@ def print_run(report: RunReport, state: RunState) -> None:
         "Tools that would have run", "\n".join(map(stand_in_line, report.tool_calls)) if run.dry else None
     )
     _section("Approvals", "\n".join(line for gate in report.approvals for line in _gate_lines(gate)))
+    steered = (f"{output.clock(done.at)}  {views.intervention_line(done)}" for done in report.interventions)
+    _section("Steering", "\n".join(steered))
     _section("Refused", "\n".join(f"{output.clock(r.at)}  {r.signal}: {r.reason}" for r in report.refused))
     _section("Spending", views.spending(state.usage, state.budget))
     if state.usage.by_agent:

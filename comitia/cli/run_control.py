@@ -37,6 +37,7 @@ class RunControl:
 
     Attributes:
         held: Workers, which stop when the command has finished following.
+        follows: Stay with the run to its end or its next wait. Otherwise leave once the command has acted.
     """
 
     client: Client
@@ -44,6 +45,7 @@ class RunControl:
     asks: bool
     by: str | None
     follower: Follower | None = None
+    follows: bool = True
 
     async def find(self, name: str) -> RunSummary:
         """Find a run without starting a server, so that a mistake is reported at once."""
@@ -124,6 +126,8 @@ async def _drive(action: CommandAction, asks: bool, out: Path | None, by: str | 
                 try:
                     await action(control)
                     assert control.follower
+                    if not control.follows:
+                        return await control.follower.run.recorded_state()
                     return await control.follower.follow()
                 except asyncio.CancelledError:
                     if was_interrupted.is_set():
@@ -193,6 +197,8 @@ def finish(ending: CommandEnding, *, as_json: bool, out: Path | None = None) -> 
 
 def _print_waiting(ending: CommandEnding, extra: tuple[object, ...]) -> None:
     if gate_dialogue.is_possible():
+        if ending.state.paused:
+            output.say(f"The run was paused by {ending.state.paused_by}.")
         output.say("The run waits for you, even across a restart.")
         views.print_next_commands(ending.state, extra)
         return

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from comitia.cli import output
 from comitia.cli.output import count, money, text
-from comitia.protocol.public import Gate, Outage, RunState, StepState
+from comitia.protocol.public import Gate, Intervention, Outage, RunState, StepState
 from comitia.protocol.usage import Usage
 from comitia.squad.budget import Budget
 from comitia.store.records.runs import RunSummary
@@ -52,6 +52,7 @@ def spending(usage: Usage, budget: Budget) -> str:
 def heading(state: RunState) -> Text:
     """Write a run's squad and status, and say if it is a rehearsal or a dry run."""
     line = Text.assemble(text(state.squad or state.workflow_id, "bold"), "  ", status_of(state))
+    line += text(f"  (paused by {output.one_line(state.paused_by)})" if state.paused else "", "yellow")
     label = REHEARSAL if state.rehearsal else DRY_RUN if state.dry else None
     return line + text(f"  ({label})", "magenta") if label else line
 
@@ -208,7 +209,17 @@ def next_commands(state: RunState, extra: Sequence[object] = ()) -> list[str]:
         commands.append(output.command("reject", state.run_id, gate.id))
     if state.listening:
         commands.append(output.command("say", state.run_id, "your message"))
+    if state.paused:
+        commands.append(output.command("unpause", state.run_id, *extra))
     return commands
+
+
+def intervention_line(done: Intervention) -> str:
+    """Say who steered or paused a run, and how."""
+    if done.action != "steer":
+        return f"{done.action.capitalize()}d by {output.one_line(done.by)}"
+    who = output.one_line(f"{done.by}, for {done.step}" if done.step else done.by, 300)
+    return f"Note {done.number} from {who}: {output.one_line(done.text, 1000)}"
 
 
 def print_state(state: RunState, extra: Sequence[object] = ()) -> None:
@@ -219,6 +230,8 @@ def print_state(state: RunState, extra: Sequence[object] = ()) -> None:
         output.say(parentage(state), "dim")
     if state.error:
         output.say(f"{state.error.kind}: {state.error.message}", "red")
+    for note in state.notes:
+        output.say(intervention_line(note))
     for refusal in state.refused:
         output.say(f"Refused '{refusal.signal}': {refusal.reason}", "yellow")
     for gate in state.pending_approvals:

@@ -63,6 +63,7 @@ class Part(Payload):
         answers: The id of the tool call whose result this is.
         stable: Other requests start with everything up to here, so it is worth caching.
         is_aside: It is no part of the call's id, so a reply that was recorded without it still serves.
+        note: The number of the person's note that this is.
     """
 
     value: Value = Value()
@@ -73,6 +74,7 @@ class Part(Payload):
     file: Attachment | None = None
     stable: bool = False
     is_aside: bool = False
+    note: int = 0
 
     @property
     def files(self) -> list[Attachment]:
@@ -105,6 +107,7 @@ class ModelCall(RunRequest):
         rereads: Reserve for the API's reading the conversation again after each search, as 0.1.0 did not.
         outage_wait: Seconds to wait for a model that is unavailable. With 0, every failure uses an attempt.
         waiting_since: When the call first found it so.
+        heard: The number of the last note that the conversation is known to hold, if it takes people's notes.
     """
 
     id: str
@@ -133,6 +136,7 @@ class ModelCall(RunRequest):
     rereads: bool = False
     outage_wait: float = 0
     waiting_since: datetime | None = None
+    heard: int | None = None
 
     @property
     def call_key(self) -> str:
@@ -197,6 +201,8 @@ class ModelReply(Payload):
         is_late: An earlier run asked for it, and it came after this run took over the count of calls.
         sources: References to the web pages behind the conversation, with this reply's.
         refusal: Why the model refused, if the API says.
+        heard: The number of the last note in the conversation, if the call carried any. A recorded reply may
+            have been written without them.
     """
 
     head: str
@@ -211,6 +217,7 @@ class ModelReply(Payload):
     is_late: bool = False
     sources: list[str] = Field(default_factory=list)
     refusal: str | None = None
+    heard: int = 0
 
 
 class OutageReport(Payload):

@@ -7,7 +7,7 @@ from pydantic import Field
 from comitia.protocol.files import Attachment
 from comitia.protocol.modes import Mode
 from comitia.protocol.payload import Payload, digest
-from comitia.protocol.public import Purpose
+from comitia.protocol.public import Intervention, Purpose
 from comitia.protocol.records import RunRef
 from comitia.protocol.usage import RunUsage
 from comitia.protocol.values import Value
@@ -91,6 +91,7 @@ class Manifest(Payload):
         as_given: Hashes of the `input` and the `context` as they came, if the squad declares either.
         definition: A digest of the squad, its prompts, its tools and its models.
         replaced: By path, the outputs that resumes have set in place of steps' own.
+        notes: What people told the agents of the runs before this one.
     """
 
     run: RunRef
@@ -123,6 +124,7 @@ class Manifest(Payload):
     as_given: dict[str, str] = Field(default_factory=dict)
     definition: str | None = None
     replaced: dict[str, Value] = Field(default_factory=dict)
+    notes: list[Intervention] = Field(default_factory=list)
 
     @property
     def mode(self) -> Mode:

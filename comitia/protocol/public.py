@@ -13,6 +13,7 @@ from comitia.squad.budget import Budget
 
 DEFAULT_TASK_QUEUE = "comitia"
 MAX_CONTEXT_BYTES = 64 * 1024
+MAX_NOTE_CHARACTERS = 20_000
 MAX_FILES = 100
 MAX_UPLOAD_BYTES = 100_000_000
 MAX_UPLOADS_BYTES = 500_000_000
@@ -161,6 +162,39 @@ class PersonsAnswer(Strict):
         return self
 
 
+class Pause(Strict):
+    """Who pauses a run, or lets it go on."""
+
+    by: str = Field(pattern=r"\S", max_length=200)
+
+
+class Steer(Strict):
+    """A person's note to a run's agents.
+
+    Attributes:
+        step: The path or the name of a step, if the note is only for the agents under it.
+    """
+
+    text: str = Field(pattern=r"\S", max_length=MAX_NOTE_CHARACTERS)
+    by: str = Field(pattern=r"\S", max_length=200)
+    step: str | None = Field(None, pattern=r"[^\s/]", max_length=1000)
+
+
+class Intervention(Payload):
+    """A note that a person sent to a run, a pause, or the end of one.
+
+    Attributes:
+        number: Of a note, counted through the run and those that it resumes.
+    """
+
+    action: Literal["steer", "pause", "unpause"]
+    by: str
+    at: datetime
+    text: str | None = None
+    step: str | None = None
+    number: int = 0
+
+
 class Message(Strict):
     """A message to a run that holds a conversation.
 
@@ -303,6 +337,8 @@ class RunState(Payload):
         reserved: The worst case of the attempts in flight, which is not in `usage`. Only the recorded
             state has it.
         dry: It is a what-if, in which no tool acts.
+        paused: Nothing starts until someone unpauses it. Its `status` stays as it is.
+        notes: What people have told its agents, in this run and those that it resumes.
     """
 
     run_id: str
@@ -325,6 +361,9 @@ class RunState(Payload):
     waiting_for: list[Outage] = Field(default_factory=list)
     reserved: Usage = Usage()
     dry: bool = False
+    paused: bool = False
+    paused_by: str | None = None
+    notes: list[Intervention] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _gather_outages(self) -> Self:

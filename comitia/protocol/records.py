@@ -6,7 +6,16 @@ from typing import Literal
 from pydantic import Field
 
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import Gate, Refusal, Status, StepState, StopReason, StoredFile, trace_id_of
+from comitia.protocol.public import (
+    Gate,
+    Intervention,
+    Refusal,
+    Status,
+    StepState,
+    StopReason,
+    StoredFile,
+    trace_id_of,
+)
 from comitia.protocol.values import Value
 from comitia.squad.budget import Budget
 
@@ -154,6 +163,7 @@ class Records(Payload):
     files: list[StoredFile] = Field(default_factory=list)
     lost_tools: list[LostTool] = Field(default_factory=list)
     discarded: list[str] = Field(default_factory=list)
+    interventions: dict[int, Intervention] = Field(default_factory=dict)
 
 
 class RunRequest(Payload):

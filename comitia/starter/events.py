@@ -5,7 +5,7 @@ from typing import Literal
 
 from comitia.protocol.chat import ChatMessage
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import Failure, Gate, Refusal, Status, StepState, StopReason
+from comitia.protocol.public import Failure, Gate, Intervention, Refusal, Status, StepState, StopReason
 from comitia.store.calls.ledger import LedgerEntry
 
 
@@ -79,6 +79,14 @@ class CallEvent(Payload):
     call: LedgerEntry
 
 
+class InterventionEvent(Payload):
+    """A person has sent the agents a note, paused the run or let it go on."""
+
+    kind: Literal["intervention"] = "intervention"
+    number: int
+    intervention: Intervention
+
+
 class RefusalEvent(Payload):
     """A signal has changed nothing."""
 
@@ -98,5 +106,7 @@ class EndEvent(Payload):
     error: Failure | None = None
 
 
-NumberedEvent = StatusEvent | StepEvent | GateEvent | MessageEvent | CallEvent | RefusalEvent
+NumberedEvent = (
+    StatusEvent | StepEvent | GateEvent | MessageEvent | CallEvent | InterventionEvent | RefusalEvent
+)
 StreamEvent = TextEvent | TextEndEvent | NumberedEvent | EndEvent

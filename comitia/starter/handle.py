@@ -24,10 +24,13 @@ from comitia.protocol.public import (
     Decision,
     Failure,
     Gate,
+    Intervention,
     Message,
+    Pause,
     PersonsAnswer,
     Result,
     RunState,
+    Steer,
     trace_id_of,
 )
 from comitia.protocol.wire import decode, encode
@@ -172,9 +175,9 @@ class RunHandle(Generic[T]):
                     self.raise_if_stuck()
 
     async def wait(self) -> RunState:
-        """Return the state once the run has ended or needs a person."""
+        """Return the state once the run has ended, needs a person or is paused."""
         async for state in self.follow():
-            if not state.is_open or state.status == "waiting_human":
+            if not state.is_open or state.status == "waiting_human" or state.paused:
                 return state
         raise AssertionError("Following ends only with the run.")
 
@@ -361,6 +364,28 @@ class RunHandle(Generic[T]):
             raise InputError(f"'limit' is {limit}. Give 1 or more, or leave it out.")
         run = await self._store.read(runs.get, self.run_id)
         return await self._store.read(chat.history, run, before, limit) if run else []
+
+    async def steer(self, text: str, *, by: str, step: str | None = None) -> Intervention:
+        """Give every agent a note from its next call on, or only those under a step.
+
+        Args:
+            step: A path, or the name of a step or an agent.
+
+        Raises:
+            RefusedError: The run has ended, or has no such step.
+        """
+        note = _checked(Steer, repaired({"text": text, "by": by, "step": step}))
+        return decode(Intervention, await self._prompt_update("steer", note, "the note"))
+
+    async def pause(self, *, by: str) -> Intervention:
+        """Let the calls in flight finish, and start nothing more until `unpause`. Gates can be decided."""
+        request = _checked(Pause, {"by": repaired(by)})
+        return decode(Intervention, await self._prompt_update("pause", request, "the pause"))
+
+    async def unpause(self, *, by: str) -> Intervention:
+        """Let a paused run go on."""
+        request = _checked(Pause, {"by": repaired(by)})
+        return decode(Intervention, await self._prompt_update("unpause", request, "it"))
 
     async def cancel(self, *, force: bool = False) -> None:
         """Stop the run. It ends `cancelled` once the calls in flight have settled.

@@ -10,11 +10,12 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
 from comitia.protocol.chat import ChatMessage
-from comitia.protocol.public import Refusal, RunState, StepState
+from comitia.protocol.public import Intervention, Refusal, RunState, StepState
 from comitia.starter.events import (
     CallEvent,
     EndEvent,
     GateEvent,
+    InterventionEvent,
     MessageEvent,
     NumberedEvent,
     RefusalEvent,
@@ -145,6 +146,8 @@ def _typed(db: Connection, run: RunSummary, event: events.Event) -> NumberedEven
             return GateEvent(number=number, gate=events.whole_gate(db, run, data))
         case "message":
             return MessageEvent(number=number, message=ChatMessage(**data))
+        case "intervention":
+            return InterventionEvent(number=number, intervention=Intervention(**data))
         case "call":
             return CallEvent(number=number, call=LedgerEntry(**data))
         case _:

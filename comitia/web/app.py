@@ -7,7 +7,18 @@ from fastapi import FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from comitia.web.api import approvals, catalog, chat, events, memory, reports, runs, sessions, starting
+from comitia.web.api import (
+    approvals,
+    catalog,
+    chat,
+    events,
+    memory,
+    reports,
+    runs,
+    sessions,
+    starting,
+    steering,
+)
 from comitia.web.guard import Guard
 from comitia.web.problems import ErrorBody, handle_errors
 from comitia.web.site import Site
@@ -29,7 +40,7 @@ def create_app(site: Site) -> FastAPI:
         responses={kind: {"model": ErrorBody, "description": "An error"} for kind in ("4XX", "5XX")},
     )
     app.state.site = site
-    for module in (sessions, starting, runs, chat, events, approvals, catalog, memory, reports):
+    for module in (sessions, starting, runs, steering, chat, events, approvals, catalog, memory, reports):
         app.include_router(module.router, prefix="/api")
 
     @app.get("/", include_in_schema=False)

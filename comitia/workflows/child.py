@@ -15,7 +15,16 @@ from comitia.protocol.failures import Fault, fault
 from comitia.protocol.operations import READ_OUTPUT, OutputQuery
 from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
-from comitia.protocol.public import Action, Decision, PersonsAnswer, Result, RunInput, StoredFile
+from comitia.protocol.public import (
+    Action,
+    Decision,
+    Pause,
+    PersonsAnswer,
+    Result,
+    RunInput,
+    Steer,
+    StoredFile,
+)
 from comitia.protocol.records import RunRef
 from comitia.protocol.summary import plain_summary
 from comitia.protocol.wire import decode, encode
@@ -74,6 +83,18 @@ class ChildRun(Generic[T]):
     async def answer(self, id: str, answer: Any, *, by: str) -> None:
         """Signal the answer to a question."""
         await self.handle.signal("answer", encode(_checked(PersonsAnswer, id=id, by=by, answer=answer)))
+
+    async def steer(self, text: str, *, by: str, step: str | None = None) -> None:
+        """Signal a note for its agents, or for those under a step."""
+        await self.handle.signal("steer", encode(_checked(Steer, text=text, by=by, step=step)))
+
+    async def pause(self, *, by: str) -> None:
+        """Signal it to start nothing more."""
+        await self.handle.signal("pause", encode(_checked(Pause, by=by)))
+
+    async def unpause(self, *, by: str) -> None:
+        """Signal it to go on."""
+        await self.handle.signal("unpause", encode(_checked(Pause, by=by)))
 
     async def result(self) -> Result[T]:
         """Wait for the run to end. Only an `ok` result is typed.

@@ -25,7 +25,7 @@ from comitia.workflows.engine.run import Continuation, Run
 from comitia.workflows.engine.step import run_step
 from comitia.workflows.engine.stops import AbandonedError, OverBudgetError, StepFailedError
 from comitia.workflows.hand_over import hand_over, is_history_long, is_overdue
-from comitia.workflows.people import messages
+from comitia.workflows.people import messages, steering
 from comitia.workflows.people.gates import withdraw_all
 
 
@@ -63,6 +63,8 @@ async def stop_at_reset(run: Run) -> None:
 
 async def work(run: Run) -> Continuation | None:
     """Run the tree until it ends, or until history is long; then return what the next history needs."""
+    if run.notes.arriving:
+        await workflow.wait_condition(lambda: not run.notes.arriving)
     tree = asyncio.create_task(_run_tree(run))
 
     def must_hand_over() -> bool:
@@ -121,6 +123,7 @@ async def close_run(run: Run) -> Result[object]:
     with suppress(StepFailedError):
         while messages.has_unstored(run):
             await messages.attend(run)
+    steering.close(run)
     run.messages.release(f"The run {status} before it replied.")
     for message in run.messages.unread:
         run.refuse("message", f"The run {status} before it answered: {message.text[:200]}")

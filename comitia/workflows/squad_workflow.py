@@ -22,9 +22,11 @@ from comitia.protocol.public import (
     Decision,
     Failure,
     Message,
+    Pause,
     PersonsAnswer,
     Result,
     RunInput,
+    Steer,
 )
 from comitia.protocol.records import RunRef
 from comitia.protocol.wire import decode_untrusted, encode
@@ -32,13 +34,14 @@ from comitia.squad.base import problems_of
 from comitia.workflows import hand_over, lifecycle
 from comitia.workflows.engine.run import Continuation, Run
 from comitia.workflows.engine.stops import StepFailedError
-from comitia.workflows.people import messages
+from comitia.workflows.people import messages, steering
 from comitia.workflows.people.decisions import Decisions
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
-_SIGNALS = ("approve", "reject", "revise", "answer", "message")
+_INTERVENTIONS = ("steer", "pause", "unpause")
+_SIGNALS = ("approve", "reject", "revise", "answer", "message", *_INTERVENTIONS)
 
 
 def _parse(kind: type[Parsed], raws: Sequence[RawValue], **fixed: Any) -> Parsed:
@@ -54,6 +57,10 @@ def _parse(kind: type[Parsed], raws: Sequence[RawValue], **fixed: Any) -> Parsed
         ) from None
     except (ValueError, RecursionError) as error:
         raise RefusedError(str(error)) from None
+
+
+def _parse_intervention(action: str, raws: Sequence[RawValue]) -> Steer | Pause:
+    return _parse(Steer, raws) if action == "steer" else _parse(Pause, raws)
 
 
 def _takes_raw(handler: Handler) -> Handler:
@@ -181,6 +188,24 @@ class SquadWorkflow:
         """Send `text` to a conversation, optionally with `id`, `by` or `end`."""
         await self._take_signal("message", raws)
 
+    @workflow.signal
+    @_takes_raw
+    async def steer(self, *raws: RawValue) -> None:
+        """Give agents a note from their next call on: `text`, `by`, and optionally `step`."""
+        await self._take_signal("steer", raws)
+
+    @workflow.signal
+    @_takes_raw
+    async def pause(self, *raws: RawValue) -> None:
+        """Let calls in flight finish, and start nothing more: `by`."""
+        await self._take_signal("pause", raws)
+
+    @workflow.signal
+    @_takes_raw
+    async def unpause(self, *raws: RawValue) -> None:
+        """Let a paused run go on: `by`."""
+        await self._take_signal("unpause", raws)
+
     @workflow.signal(dynamic=True)
     def unknown(self, name: str, raws: Sequence[RawValue]) -> None:
         """List a mistyped signal as refused."""
@@ -191,6 +216,8 @@ class SquadWorkflow:
         try:
             if name == "message":
                 messages.post(self._run, _parse(Message, raws))
+            elif name in _INTERVENTIONS:
+                await steering.apply(self._run, name, _parse_intervention(name, raws))
             else:
                 decision = (
                     _parse(PersonsAnswer, raws) if name == "answer" else _parse(Decision, raws, action=name)
@@ -221,6 +248,55 @@ class SquadWorkflow:
     @_takes_raw
     def _check_answer(self, *raws: RawValue) -> None:
         self._check(PersonsAnswer, raws)
+
+    @workflow.update(name="steer")
+    @_takes_raw
+    async def steer_update(self, *raws: RawValue) -> RawValue:
+        """Do as the signal does, and return the note once it is recorded."""
+        return await self._intervene("steer", raws)
+
+    @steer_update.validator
+    @_takes_raw
+    def _check_steer(self, *raws: RawValue) -> None:
+        self._check_intervention("steer", raws)
+
+    @workflow.update(name="pause")
+    @_takes_raw
+    async def pause_update(self, *raws: RawValue) -> RawValue:
+        """Do as the signal does, and return once that is recorded."""
+        return await self._intervene("pause", raws)
+
+    @pause_update.validator
+    @_takes_raw
+    def _check_pause(self, *raws: RawValue) -> None:
+        self._check_intervention("pause", raws)
+
+    @workflow.update(name="unpause")
+    @_takes_raw
+    async def unpause_update(self, *raws: RawValue) -> RawValue:
+        """Do as the signal does, and return once that is recorded."""
+        return await self._intervene("unpause", raws)
+
+    @unpause_update.validator
+    @_takes_raw
+    def _check_unpause(self, *raws: RawValue) -> None:
+        self._check_intervention("unpause", raws)
+
+    async def _intervene(self, action: str, raws: Sequence[RawValue]) -> RawValue:
+        with _refusals_as_failures():
+            done = await steering.apply(self._run, action, _parse_intervention(action, raws))
+            await self._run.settle_records()
+        return encode(done, whole=True)
+
+    def _check_intervention(self, action: str, raws: Sequence[RawValue]) -> None:
+        if self._run.is_parked and not workflow.all_handlers_finished():
+            raise _busy()
+        with _refusals_as_failures():
+            self._run.raise_if_disowned()
+            request = _parse_intervention(action, raws)
+            # Until then it is not known what came just before, such as the pause that this ends.
+            if self._run.is_open:
+                steering.check(self._run, action, request)
 
     async def _apply(self, kind: type[Decision | PersonsAnswer], raws: Sequence[RawValue]) -> RawValue:
         with _refusals_as_failures():

@@ -43,6 +43,7 @@ async def read_reply(
         context_tokens=size or api.context_tokens(recorded.usage, recorded.max_tokens),
         reused=recorded.usage if recorded.run_id != call.run.run_id else None,
         sources=await _sources(services, call, messages),
+        heard=asked.last_note if any(part.note for part in call.parts) else 0,
     )
     if model and call.checks_bound and recorded.usage.prompt_tokens:
         reply.counted = searched_bound(replied_bound(model, message, recorded.usage), size)

@@ -32,7 +32,7 @@ from comitia.squad.tools.tool import api_name
 from comitia.squad.tools.versions import version_of
 from comitia.store import ownership
 from comitia.store.calls import ledger
-from comitia.store.records import chat, named_steps, reconciling, recording, runs
+from comitia.store.records import chat, interventions, named_steps, reconciling, recording, runs
 from comitia.store.records.runs import RunSummary
 
 _DEFINITION_DIGITS = 12
@@ -215,6 +215,7 @@ def _continued(
         replaced=replaced,
         parent_run_id=parent.run_id,
         salts=salts,
+        notes=interventions.notes_of(db, parent.lineage),
         tiers={},
     )
 

@@ -97,7 +97,7 @@ def answer(
     id, person = words[0] if words[1:] else None, options.decider(by)
 
     async def act(control: "RunControl") -> None:
-        found, store = await _open_run(control, run), control.client.store
+        found, store = await open_run(control, run), control.client.store
         gates = await store.read(reading.gates, run_id=found.run_id)
         if id is None and any(gate.id == words[0] for gate in gates):
             raise InputError(f"{words[0]} is the question's id. Give the answer after it.")
@@ -131,7 +131,7 @@ def say(
         raise InputError("Give a message, or --end.")
 
     async def act(control: "RunControl") -> None:
-        follower = await control.attend(await _open_run(control, run), message_needs(message))
+        follower = await control.attend(await open_run(control, run), message_needs(message))
         await follower.say(message, end=end, id=id, by=by)
 
     ending = run_control.drive(act, as_json=as_json, asks=False)
@@ -159,7 +159,7 @@ def cancel(
         handle, is_forced = await control.client.handle(run), force
         # A run that no worker has opened has no row, and nothing to settle.
         if await control.client.store.read(runs.get, handle.run_id):
-            found = await _open_run(control, handle.run_id)
+            found = await open_run(control, handle.run_id)
             try:
                 if not force:
                     await control.attend(found, "nothing")
@@ -199,7 +199,7 @@ def _decide(
     decider = options.decider(by)
 
     async def act(control: "RunControl") -> None:
-        run, store = await _open_run(control, name), control.client.store
+        run, store = await open_run(control, name), control.client.store
         gate = _chosen(await store.read(reading.gates, run_id=run.run_id), id, run)
         replacement = None if edit is None else gate_dialogue.as_edit(edit, gate.subject)
         follower = await control.attend(run, await store.read(decision_needs, run.run_id, gate, action))
@@ -212,7 +212,8 @@ def _decide(
     run_control.run_and_report(act, as_json=as_json, out=out, by=by)
 
 
-async def _open_run(control: "RunControl", name: str) -> "RunSummary":
+async def open_run(control: "RunControl", name: str) -> "RunSummary":
+    """Find a run that can still be changed."""
     run = await control.reconciled(name)
     if not run.is_open:
         raise InputError(

@@ -25,17 +25,17 @@ from sqlalchemy import (
     union_all,
 )
 
-from comitia.protocol.public import Gate, Refusal, StepState, trace_id_of
+from comitia.protocol.public import Gate, Intervention, Refusal, StepState, trace_id_of
 from comitia.store.calls import ledger
 from comitia.store.records import chat, reading
 from comitia.store.records.runs import RunSummary
-from comitia.store.tables import approvals, calls, refusals, status_changes, steps
+from comitia.store.tables import approvals, calls, interventions, refusals, status_changes, steps
 from comitia.store.tables.web_tables import chat_messages, run_events
 
 
 @dataclass(frozen=True)
 class Event:
-    """One change. `kind` is `status`, `step`, `approval`, `message`, `call` or `refusal`."""
+    """One change. `kind` is `status`, `step`, `approval`, `message`, `call`, `intervention` or `refusal`."""
 
     number: int
     kind: str
@@ -114,6 +114,10 @@ def _call(row: Row[Any]) -> tuple[datetime, int, dict[str, Any]]:
     return row.ended_at or row.started_at, 0, entry.model_dump(mode="json")
 
 
+def _intervention(row: Row[Any]) -> tuple[datetime, int, dict[str, Any]]:
+    return Intervention.model_validate(row.intervention).at, row.seq, row.intervention
+
+
 def _refusal(row: Row[Any]) -> tuple[datetime, int, dict[str, Any]]:
     return Refusal.model_validate(row.refusal).at, row.seq, row.refusal
 
@@ -124,6 +128,7 @@ _SOURCES = (
     _Source("approval", approvals, ("seq", "id"), func.sum(approvals.c.seq), _gate),
     _Source("message", chat_messages, ("number", "role"), func.count(), _message),
     _Source("call", calls, ("call_id", "attempt", "state"), func.count(calls.c.ended_at), _call),
+    _Source("intervention", interventions, ("seq",), func.count(), _intervention),
     _Source("refusal", refusals, ("seq",), func.sum(refusals.c.seq), _refusal),
 )
 _RUNS = bindparam("runs", expanding=True, type_=Text)

@@ -11,14 +11,24 @@ from sqlalchemy import Connection, func, select
 from comitia.protocol.calls import StandIn
 from comitia.protocol.chat import ChatMessage
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import Gate, Refusal, Result, RunState, Source, Status, StepState, StoredFile
+from comitia.protocol.public import (
+    Gate,
+    Intervention,
+    Refusal,
+    Result,
+    RunState,
+    Source,
+    Status,
+    StepState,
+    StoredFile,
+)
 from comitia.protocol.records import GateRecord, Outcome
 from comitia.protocol.usage import Usage
 from comitia.squad.typed.origins import Origin
 from comitia.store import content, origins, sources, tables
 from comitia.store.calls import ledger, tool_calls
 from comitia.store.calls.ledger import LedgerEntry
-from comitia.store.records import chat, runs
+from comitia.store.records import chat, interventions, runs
 from comitia.store.records.runs import RunSummary
 from comitia.store.reuse.journal import paths_to
 from comitia.store.tables import approvals, steps
@@ -84,6 +94,7 @@ class RunReport(Payload):
     tool_calls: list[ToolReport]
     conversations: dict[str, list[dict[str, Any]]]
     messages: list[ChatMessage] = Field(default_factory=list)
+    interventions: list[Intervention] = Field(default_factory=list)
 
 
 def state(db: Connection, run: RunSummary) -> RunState:
@@ -97,6 +108,7 @@ def state(db: Connection, run: RunSummary) -> RunState:
         dry=run.dry,
         steps=[StepState(**step.__dict__) for step in step_reports(db, run, recent=RECENT_STEPS)],
         pending_approvals=pending,
+        **interventions.in_force(db, run),
         listening=run.status == "waiting_human" and not pending,
         refused=refused(db, run.run_id),
         usage=ledger.lineage_usage(db, run.lineage, run.created_at, reserved=False),
@@ -279,6 +291,7 @@ def report(db: Connection, run: RunSummary) -> RunReport:
         steps=reports,
         approvals=gates(db, run_id=run.run_id),
         refused=refused(db, run.run_id),
+        interventions=interventions.of_run(db, run.run_id),
         calls=ledger.entries(db, run.run_id),
         tool_calls=tool_reports(db, run),
         conversations={head: transcript(db, run, head) for step in reports for head in step.heads},

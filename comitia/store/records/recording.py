@@ -124,6 +124,8 @@ def write_records(db: Connection, run: RunRef, records: Records | None) -> None:
         _change_status(db, run, status)
     refusals = [{"seq": seq, "refusal": refusal.compact()} for seq, refusal in records.refusals.items()]
     insert_new(db, tables.refusals, [{**_of(run), **refusal} for refusal in refusals])
+    done = [{"seq": seq, "intervention": one.compact()} for seq, one in records.interventions.items()]
+    insert_new(db, tables.interventions, [{**_of(run), **row} for row in done])
     _write_files(db, run, "output", records.files)
     for lost in records.lost_tools:
         key = acts.held_by(db, lost.key) or lost.key

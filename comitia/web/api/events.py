@@ -40,9 +40,9 @@ async def follow_run(
 ) -> EventStream:
     """Follow a run from its beginning, or from the last event seen, to its end.
 
-    `status`, `step`, `approval`, `message`, `call` and `refusal` events are numbered, and each comes exactly
-    once. `text` and `text_end` have no number: each connection gets the replies under way from their start,
-    and all later ones. `end` comes last.
+    `status`, `step`, `approval`, `message`, `call`, `intervention` and `refusal` events are numbered, and
+    each comes exactly once. `text` and `text_end` have no number: each connection gets the replies under way
+    from their start, and all later ones. `end` comes last.
     """
     cursor = after if last_event_id is None else last_event_id
     feed = Feed(site.store, run.handle.run_id, run.handle.check, cursor, "all" if past_text else "new")
@@ -83,6 +83,8 @@ def _data(event: events.StreamEvent) -> Any:
             return event.message
         case events.CallEvent():
             return event.call
+        case events.InterventionEvent():
+            return event.intervention
         case events.RefusalEvent():
             return event.refusal.compact()
         case events.StatusEvent():

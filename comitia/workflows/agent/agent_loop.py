@@ -27,6 +27,8 @@ class AgentLoop(ModelLoop):
         standing: Shown whenever the conversation begins afresh.
     """
 
+    takes_notes = True
+
     def __init__(
         self,
         step: StepContext,
@@ -65,6 +67,8 @@ class AgentLoop(ModelLoop):
         reminders = () if past.summary.is_null else self._reminders
         thread.head, thread.context_tokens, thread.counted, thread.past = None, 0, None, past
         thread.files, thread.has_tool_files = FileLoad(), False
+        # People's notes are given again word for word, and are not left to a summary.
+        thread.heard = 0
         thread.parts = [*self._opening, *thread.recalled, *past.parts, *reminders, *self._standing, *turn]
 
     async def _take_turn(self, thread: Thread) -> None:

@@ -54,6 +54,7 @@ class Thread(Payload):
         omits: What the API has refused in it.
         files: What the files up to `head` add to a request.
         has_tool_files: Tools returned some of those, so a compaction would make room.
+        heard: The number of the last person's note up to `head`. If it is too low, the worker corrects it.
     """
 
     model: str
@@ -84,6 +85,7 @@ class Thread(Payload):
     omits: list[Feature] = Field(default_factory=list)
     files: FileLoad = FileLoad()
     has_tool_files: bool = False
+    heard: int = 0
 
     @property
     def can_be_compacted(self) -> bool:

@@ -24,6 +24,7 @@ from comitia.protocol.payload import Payload
 from comitia.protocol.usage import Usage
 from comitia.squad.budget import Budget
 from comitia.workflows.agent.batching import batched_spend
+from comitia.workflows.agent.notes import with_notes
 from comitia.workflows.agent.outages import OutageStart, OutageWait
 from comitia.workflows.agent.prompt_cache import after_cache_write
 from comitia.workflows.engine.budget import affordable_tokens
@@ -119,7 +120,7 @@ def _reclaim(run: Run, call: ModelCall, meter: UsageMeter) -> ModelCall | None:
     times, allowance = call.search_growth
     bound = max(held.prompt_tokens - allowance, 0) // times
     limits = {"max_tokens": held.output_tokens, "input_bound": bound, "attempts": meter.call_spend.attempts}
-    return _bounded(call, meter).model_copy(update=limits)
+    return _bounded(with_notes(run, call), meter).model_copy(update=limits)
 
 
 async def _fund(
@@ -128,6 +129,7 @@ async def _fund(
     spending, is_patient = run.spending, True
     while True:
         await run.proceed()
+        call = with_notes(run, call)
         if meter.estimate and meter.estimate.reply:
             return meter.estimate.reply
         if meter.estimate and meter.estimate.is_in_batch:

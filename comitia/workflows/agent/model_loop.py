@@ -23,6 +23,7 @@ from comitia.workflows.agent.tool_turn import PatternTool, answer_calls
 from comitia.workflows.engine.budget import USEFUL_TOKENS
 from comitia.workflows.engine.step import StepContext
 from comitia.workflows.engine.stops import OverOwnBudgetError, StepFailedError
+from comitia.workflows.people.steering import mark_read
 
 _LONGER = 4
 _REPAIRS = 2
@@ -41,6 +42,9 @@ class ModelLoop:
         opening: How the conversation starts, in place of the brief. Compaction keeps it word for word.
         meter: That of another step, whose own budget this one spends.
     """
+
+    # Comitia's own agents, such as a summariser, are not steered.
+    takes_notes = False
 
     def __init__(
         self,
@@ -173,6 +177,7 @@ class ModelLoop:
             batch=self.step.brief.batch,
             sources=thread.sources,
             omits=thread.omits,
+            heard=thread.heard if self.takes_notes else None,
             rereads=bool(agent.web_search) and workflow.patched("searches-reread"),
             outage_wait=longest_wait(run, has_fallback=fallback_model(self.step, agent) not in (None, model)),
         )
@@ -236,6 +241,10 @@ class ModelLoop:
 
     def _advance(self, thread: Thread, reply: ModelReply, parts: list[Part]) -> None:
         count_files(thread)
+        if reply.heard > thread.heard:
+            thread.heard = reply.heard
+            mark_read(self.step.run, self.step.path, self.agent.name, reply.heard)
+            self.step.note(last_note=reply.heard)
         thread.head, thread.context_tokens, thread.parts = reply.head, reply.context_tokens, parts
         thread.floor, thread.counted, thread.sources = USEFUL_TOKENS, reply.counted, reply.sources
         if thread.is_just_compacted:

@@ -58,5 +58,6 @@ class Outbox:
                 self.put_step(record)
         self._gates = {record.gate.id: record for record in records.gates} | self._gates
         self.others.refusals |= records.refusals
+        self.others.interventions |= records.interventions
         for name in ("statuses", "files", "lost_tools", "discarded"):
             getattr(self.others, name)[:0] = getattr(records, name)

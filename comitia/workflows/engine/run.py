@@ -14,7 +14,7 @@ from temporalio.common import SearchAttributeKey
 from comitia.protocol.chat import QueuedMessage
 from comitia.protocol.manifest import Event, Manifest, RunEvent
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import Failure, Refusal, RunState, Status
+from comitia.protocol.public import Failure, Intervention, Refusal, RunState, Status
 from comitia.protocol.records import Outcome, RunRef, StatusRecord
 from comitia.protocol.wire import encode
 from comitia.squad.node import labels
@@ -24,7 +24,7 @@ from comitia.workflows.engine.checkpoint import Checkpoint
 from comitia.workflows.engine.journal import Journal
 from comitia.workflows.engine.pacing import MAX_OPEN_STEPS, StepPermits
 from comitia.workflows.engine.runtime import Runtime
-from comitia.workflows.engine.waiting import GateList, MessageQueue, OpenGate
+from comitia.workflows.engine.waiting import GateList, MessageQueue, Notes, OpenGate
 
 Shared = TypeVar("Shared")
 Listed = TypeVar("Listed", bound=Payload)
@@ -57,6 +57,8 @@ class Continuation(Payload):
     checkpoint: list[str] = Field(default_factory=list)
     calls_in_flight: list[str] = Field(default_factory=list)
     stored_gates: int = 0
+    notes: Notes = Field(default_factory=Notes)
+    paused_by: str | None = None
 
 
 class Run(Runtime):
@@ -73,6 +75,7 @@ class Run(Runtime):
         self.refused = carried.refused
         self.gates = GateList(carried.gates, carried.decided, carried.stored_gates)
         self.messages = MessageQueue(carried.unread)
+        self.notes, self.paused_by = carried.notes, carried.paused_by
         self.checkpoint = Checkpoint()
         self.outcome: Outcome | None = None
         self.error: Failure | None = None
@@ -108,6 +111,11 @@ class Run(Runtime):
         ]
         return [f"{squad.flow.label}/{label}" for label in labels(stages)[chats[-1] + 1 :]] if chats else []
 
+    @property
+    def all_notes(self) -> list[Intervention]:
+        """The notes of this run and of those that it resumes."""
+        return [*(self.manifest.notes if self.is_open else ()), *self.notes.sent]
+
     def shared(self, kind: type[Shared]) -> Shared:
         """Return the one object of a class that all steps share in this history. It is not checkpointed."""
         if kind not in self._shared:
@@ -128,6 +136,8 @@ class Run(Runtime):
             unread=self.messages.unread,
             refused=self.refused,
             checkpoint=checkpoint,
+            notes=self.notes,
+            paused_by=self.paused_by,
             calls_in_flight=self.calls_to_attach,
             stored_gates=sum(gate.id not in gates for gate in self.gates.pending()),
         )
@@ -152,6 +162,9 @@ class Run(Runtime):
             pending_approvals=shown,
             unlisted_approvals=self.gates.stored + len(list(self.gates.pending())) - len(shown),
             refused=self.refused,
+            paused=self.paused_by is not None,
+            paused_by=self.paused_by,
+            notes=self.all_notes,
             budget=self.spending.budget,
             usage=self.spending.usage,
         )

@@ -1,7 +1,7 @@
 """The one door through which steps wait and start activities.
 
-Because every step passes here, the run can stop them all (budget, cancellation) or park them all
-(continue-as-new). Stopping is cooperative, since the SDK swallows a task's cancellation when its
+Because every step passes here, the run can stop them all (budget, cancellation), pause them all or park
+them all (continue-as-new). Stopping is cooperative, since the SDK swallows a task's cancellation when its
 activity finishes anyway.
 """
 
@@ -41,6 +41,7 @@ _MISROUTED_ATTEMPTS = 30
 _SPILLED_BYTES = 2 * PAGE_BYTES
 # Quoting a piece as JSON at most doubles it.
 _PIECE_CHARACTERS = PAGE_BYTES // 2
+_PAUSE = "pause"
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class Runtime:
 
     Attributes:
         is_parked: Steps stop at their next wait or call, so that they can be checkpointed.
+        paused_by: Who has paused the run. Steps then start nothing, and their waits go on.
         progress: Counts new work in this history, so that continuing as new cannot loop.
         disowned: Why this history may no longer work for the run. It then starts nothing, and fails.
         is_paced: False only while a history of 0.1.0 goes on, whose order of work must not change.
@@ -116,6 +118,7 @@ class Runtime:
         self.in_flight: dict[_InFlight, None] = {}
         self.progress = 0
         self.is_parked = False
+        self.paused_by: str | None = None
         self.is_over_budget = False
         self.disowned: Failure | None = None
         self.is_paced = False
@@ -155,8 +158,19 @@ class Runtime:
         if self.is_over_budget:
             raise OverBudgetError
 
+    def set_pause(self, by: str | None) -> None:
+        """Pause the run in a person's name, or with None let it go on."""
+        self.paused_by = by
+        self.notify(_PAUSE)
+
     async def proceed(self) -> None:
-        """Return at once, unless the run is stopping or about to continue as new."""
+        """Return at once, unless the run is paused, stopping or about to continue as new."""
+        await self.carry_on()
+        while self.paused_by is not None:
+            await self.wait_for_notice(_PAUSE, lambda: self.paused_by is None)
+
+    async def carry_on(self) -> None:
+        """Do as `proceed` does, where nothing is about to start. A pause does not hold that back."""
         while self.is_parked:
             await workflow.wait_condition(lambda: not self.is_parked)
         self.raise_if_stopped()
@@ -168,7 +182,7 @@ class Runtime:
             await workflow.wait_condition(
                 lambda: bool(condition()) or scope.is_abandoned or self.is_over_budget, timeout=timeout
             )
-        await self.proceed()
+        await self.carry_on()
 
     async def wait_for_notice(
         self, subject: str, condition: Callable[[], object], timeout: timedelta | None = None
@@ -185,7 +199,7 @@ class Runtime:
             self._sleepers.setdefault(subject, {})[woken] = scope
             with suppress(TimeoutError):
                 await asyncio.wait_for(woken, timeout.total_seconds() if timeout else None)
-        return await self.proceed()
+        return await self.carry_on()
 
     def notify(self, subject: str) -> None:
         """Wake the steps that wait for a notice."""

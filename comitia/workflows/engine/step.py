@@ -143,7 +143,8 @@ async def run_step(
     work: Pattern | None = None,
 ) -> StepEnding:
     """Run a node, or reuse its journal entry, and record how it ended."""
-    await run.proceed()
+    # A paused run enters its open steps again after a hand-over, so that their gates keep their deadlines.
+    await (run.carry_on() if place.path in run.checkpoint.open else run.proceed())
     kind = node.kind if work else run.squad.kind_of(node)
     path, key = place.path, None if work else run.journal.key(place, node, brief)
     entry = run.checkpoint.begin(run.outbox, place, parent, kind, getattr(node, "name", node.label))

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from comitia.protocol.chat import QueuedMessage
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import Answer, Gate
+from comitia.protocol.public import Answer, Gate, Intervention
 from comitia.protocol.records import GateRecord
 from comitia.protocol.values import Value
 
@@ -56,6 +56,19 @@ class GateList:
     def pending(self) -> Iterator[Gate]:
         """Yield the gates that wait for a person."""
         return (entry.record.gate for entry in self.waiting())
+
+
+class Notes(Payload):
+    """The notes that people have sent to this run.
+
+    Attributes:
+        unread: The numbers of those that no agent has been given yet.
+        arriving: How many notes and pauses wait for the history to be ready. No step starts before them.
+    """
+
+    sent: list[Intervention] = Field(default_factory=list)
+    unread: list[int] = Field(default_factory=list)
+    arriving: int = Field(0, exclude=True)
 
 
 class MessageQueue:
