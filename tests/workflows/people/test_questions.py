@@ -50,8 +50,8 @@ async def question_about(run, words):
     raise AssertionError(f"The run ended {state.status}: {state.error}")
 
 
-@pytest.mark.usefixtures("any_history")
 async def test_a_delegate_asks_its_requester_and_a_resume_asks_nobody_again(comitia, model):
+    comitia.settings.history_events, comitia.settings.cached_runs = 30, 0
     intake = Agent("intake", "Ask.", can_ask={"people": [From("context.requester")], "max_questions": 3})
     desk = squad(Orchestrator(agents("lead")[0], Team("desk", Pipeline(intake))), budget=Budget(calls=4))
     model.script("lead", call("desk", task="Find out."), "Done.")

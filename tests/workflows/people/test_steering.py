@@ -80,8 +80,8 @@ async def test_temporals_own_cli_steers_and_pauses_an_orchestrator_in_mid_flight
     model.verify()
 
 
-@pytest.mark.usefixtures("any_history")
 async def test_a_resume_keeps_the_notes_and_repeats_no_call(comitia, model):
+    comitia.settings.history_events, comitia.settings.cached_runs = 30, 0
     first, third = threading.Event(), threading.Event()
     flow = Pipeline(Agent("researcher", "Research.", tools=[look]), WRITER)
     research = squad(flow, budget=Budget(calls=3))
