@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from comitia.protocol.comparing import Case as Case
     from comitia.protocol.comparing import ComparisonProgress as ComparisonProgress
     from comitia.protocol.comparing import Experiment as Experiment
+    from comitia.protocol.erasure import Erased as Erased
+    from comitia.protocol.erasure import Unreached as Unreached
     from comitia.protocol.failures import Fault as Fault
     from comitia.protocol.failures import RefusedError as RefusedError
     from comitia.protocol.failures import RunCancelledError as RunCancelledError
@@ -58,6 +60,11 @@ if TYPE_CHECKING:
     from comitia.squad.call_range import CallRange as CallRange
     from comitia.squad.child_role import ChildRole as ChildRole
     from comitia.squad.declared import MismatchError as MismatchError
+    from comitia.squad.guards.guard import Blocked as Blocked
+    from comitia.squad.guards.guard import Guard as Guard
+    from comitia.squad.guards.guard import GuardContext as GuardContext
+    from comitia.squad.guards.guard import GuardError as GuardError
+    from comitia.squad.guards.guard import guard as guard
     from comitia.squad.loading.files import load_squad as load_squad
     from comitia.squad.loading.files import load_squads as load_squads
     from comitia.squad.models import Price as Price

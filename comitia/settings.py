@@ -50,6 +50,7 @@ class Settings(BaseSettings):
         public_url: Where people reach the dashboard, for the link in a notice.
         metrics_address: A port on loopback, or `HOST:PORT`, for Prometheus.
         trace_content: Put prompts, replies and tools' arguments in traces.
+        guard_key: Encrypts a reply or a result on which a guard failed. By default one is kept in `home`.
     """
 
     model_config = SettingsConfigDict(
@@ -81,6 +82,7 @@ class Settings(BaseSettings):
     notify_people: SecretStr | None = None
     notify_content: bool = False
     public_url: str | None = None
+    guard_key: SecretStr | None = None
 
     @field_validator("artifacts_url")
     @classmethod

@@ -26,6 +26,7 @@ from comitia.protocol.operations import MISROUTED
 from comitia.protocol.records import RunRef, RunRequest, SpilledRequest
 from comitia.protocol.values import Value
 from comitia.protocol.wire import Activity, decode, encode, raw_json
+from comitia.squad.guards.guard import GuardError
 from comitia.store import ownership
 from comitia.store.records import reconciling, recording, runs
 from comitia.telemetry import tracing
@@ -94,6 +95,8 @@ def bind(implementation: Implementation[Any, Any], services: Services) -> Callab
             return encode(response)
         except InputError as error:
             raise fault(Fault.BAD_INPUT, str(error)) from None
+        except GuardError as error:
+            raise fault(Fault.GUARD_FAILED, str(error)) from None
         except ownership.NotOwnerError as error:
             await reconcile_run(
                 services, request.run_id if isinstance(request, OpenRequest) else request.run.run_id

@@ -17,6 +17,7 @@ from comitia.activities.quality.judging import prepare_judging, read_ending, rec
 from comitia.activities.registration import Implementation, bind
 from comitia.activities.runs.chat import number_opening, receive_messages, record_reply
 from comitia.activities.runs.child_output import read_output
+from comitia.activities.runs.guarding import guard_parts, guard_sent
 from comitia.activities.runs.open_run import open_run
 from comitia.activities.runs.records import (
     begin_hand_over,
@@ -79,6 +80,8 @@ IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
     send_webhook,
     list_recipients,
     send_notice,
+    guard_sent,
+    guard_parts,
     call_tool,
     read_result,
     pack_value,

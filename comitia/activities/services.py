@@ -97,6 +97,7 @@ class Services:
         self.cleanup.push_async_callback(self.endpoints.close)
         self.backoffs: defaultdict[tuple[str, str], Backoff] = defaultdict(Backoff)
         self._deps_of_tool: dict[str, Deps] = {}
+        self._deps_of_guard: dict[str, Deps] = {}
         self._opened_deps: dict[Deps, Any] = {}
         self._add(code or Code())
         if code:
@@ -109,14 +110,19 @@ class Services:
         for kind, plural in (("tools", "tools"), ("toolsets", "tool sets"), ("models", "output models")):
             for name, item in getattr(code, kind).items():
                 add_once(getattr(self.code, kind), name, item, plural)
+        for name, guard in code.guards.items():
+            add_once(self.code.guards, name, guard, "guards")
         if code.deps:
+            self._deps_of_guard |= dict.fromkeys(code.guards, code.deps)
             self._deps_of_tool |= dict.fromkeys([*code.tools, *code.toolsets], code.deps)
 
     async def open(self) -> None:
         """Open every `@deps` function and tool set, until `cleanup` is closed."""
         self.is_open = True
         self.cleanup.callback(self.tool_threads.shutdown, wait=False)
-        for deps in dict.fromkeys([*self._deps_of_tool.values(), self.code.deps]):
+        for deps in dict.fromkeys(
+            [*self._deps_of_tool.values(), *self._deps_of_guard.values(), self.code.deps]
+        ):
             if deps:
                 self._opened_deps[deps] = await self.cleanup.enter_async_context(deps.open())
         for name, toolset in self.code.toolsets.items():
@@ -147,6 +153,11 @@ class Services:
     def deps_for(self, tool: Tool[..., Any]) -> Any:
         """Return what the `@deps` function that came with a tool, or else the worker's, has yielded."""
         deps = self._deps_of_tool.get(tool.name, self.code.deps)
+        return self._opened_deps[deps] if deps else None
+
+    def deps_for_guard(self, name: str) -> Any:
+        """Return what the `@deps` function that came with a guard, or else the worker's, has yielded."""
+        deps = self._deps_of_guard.get(name, self.code.deps)
         return self._opened_deps[deps] if deps else None
 
     def output_model(self, name: str | None) -> type[BaseModel] | None:

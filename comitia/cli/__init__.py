@@ -14,6 +14,7 @@ from comitia.cli.commands import (
     catalog,
     compare,
     cost,
+    erase,
     evaluate,
     history,
     impact,
@@ -72,6 +73,7 @@ _SECTIONS: dict[str, dict[str, Any]] = {
         "notify": notify.notify,
         "doctor": operating.doctor,
         "prune": operating.prune,
+        "erase": erase.erase,
     },
 }
 _SUMMARY_CHARACTERS = 66

@@ -137,6 +137,10 @@ class Engine:
     def remove(self, namespace: str, documents: list[str] | None) -> None:
         self._indexes.remove(namespace, documents)
 
+    def scrub(self) -> None:
+        self._indexes.tables.scrub()
+        self._indexes.graph.scrub()
+
     def begin_reindex(self, namespace: str, language: str | None, embedder: str) -> list[str]:
         space = self._namespace(namespace)
         language = space.language if language is None else check_language(language)

@@ -402,6 +402,10 @@ class Memory:
         """Remove a namespace and everything in it."""
         self._engine.remove(checked_namespace(namespace), None)
 
+    def scrub(self) -> None:
+        """Rewrite the embedded index, so that its files hold no bytes of what was removed. Searches wait."""
+        self._engine.scrub()
+
     def reindex(
         self,
         namespace: str = DEFAULT_NAMESPACE,

@@ -108,6 +108,7 @@ class ModelCall(RunRequest):
         outage_wait: Seconds to wait for a model that is unavailable. With 0, every failure uses an attempt.
         waiting_since: When the call first found it so.
         heard: The number of the last note that the conversation is known to hold, if it takes people's notes.
+        guards: Those that see the reply before it is recorded.
     """
 
     id: str
@@ -137,6 +138,7 @@ class ModelCall(RunRequest):
     outage_wait: float = 0
     waiting_since: datetime | None = None
     heard: int | None = None
+    guards: list[str] = Field(default_factory=list)
 
     @property
     def call_key(self) -> str:
@@ -288,6 +290,7 @@ class ToolRequest(RunRequest):
         attach: An earlier history may have this call in flight. Wait for that first.
         max_result_tokens: How much of the result's text an agent is shown at once.
         occurrence: How many such calls the step has made, this one included.
+        guards: Those that see the result before it is recorded.
     """
 
     key: str
@@ -310,6 +313,7 @@ class ToolRequest(RunRequest):
     attach: bool = False
     max_result_tokens: int | None = None
     occurrence: int = 1
+    guards: list[str] = Field(default_factory=list)
 
     @property
     def call_key(self) -> str:
@@ -341,6 +345,7 @@ class ToolResult(Payload):
         shown: What an agent is shown, if the result has files or was cut.
         decisions: The approvals under which the call ran, for its agent to read their comments.
         stand_in: In a dry run, what was given in place of running the tool.
+        withheld: A guard blocked what the tool gave, or failed on it. The value says why.
     """
 
     status: Literal["done", "error", "unknown", "needs_approval"] = "done"
@@ -355,6 +360,7 @@ class ToolResult(Payload):
     shown: Value | None = None
     decisions: list[DecisionRecord] = Field(default_factory=list)
     stand_in: StandIn | None = None
+    withheld: Literal["blocked", "failed"] | None = None
 
 
 def outcome_unknown(tool: str, raised: str | None = None) -> str:

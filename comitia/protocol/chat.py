@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import Answer, Failure, StopReason
+from comitia.protocol.public import Answer, Failure, GuardVerdict, StopReason
 from comitia.protocol.records import RunRequest
 from comitia.protocol.values import Value
 from comitia.protocol.wire import Activity
@@ -82,12 +82,14 @@ class QueuedMessage(Payload):
     by: str | None = None
     stored: int | None = None
     refusal: str | None = None
+    guarded: GuardVerdict | None = None
 
 
 class ReceiveRequest(RunRequest):
-    """Asks for messages to be stored."""
+    """Asks for messages to be stored, as the `guards` leave them."""
 
     messages: list[QueuedMessage]
+    guards: list[str] = Field(default_factory=list)
 
 
 class Receipt(Payload):

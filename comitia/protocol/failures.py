@@ -31,6 +31,7 @@ class Fault(StrEnum):
     NO_ROUTE = "NoRoute"
     BAD_PLAN = "BadPlan"
     TERMINATED = "Terminated"
+    GUARD_FAILED = "GuardFailed"
     STUCK = "Stuck"
     INTERNAL = "InternalError"
 

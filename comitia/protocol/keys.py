@@ -89,6 +89,11 @@ def recorded_calls(tool: str, arguments: Any) -> str:
     return unordered_digest("recorded calls", tool, arguments)
 
 
+def quarantined(call: str) -> str:
+    """Name the encrypted copy of a reply or a result on which a guard failed."""
+    return digest("quarantined", call)
+
+
 def catalog_entry_id(squad: str, scope: str, name: str) -> str:
     """Name an entry of a catalog."""
     return digest(squad, scope, name)[:10]

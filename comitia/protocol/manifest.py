@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from comitia.protocol.files import Attachment
+from comitia.protocol.guards import GuardPlan
 from comitia.protocol.modes import Mode
 from comitia.protocol.payload import Payload, digest
 from comitia.protocol.public import Intervention, Purpose
@@ -84,6 +85,7 @@ class Manifest(Payload):
         heartbeat_timeout: Seconds of silence after which a model call's worker is taken for dead.
         outage_wait: Seconds that a call waits for a model that is unavailable. Version 0.1.0 did not wait.
         searchable: Whether the namespace has Comitia's search attributes.
+        blocked: The reply of a guard that blocked the task, the input or a file.
         is_paced: The history bounds its work and hands over with calls in flight. One of 0.1.0 did neither.
         keeps_messages: Whether a conversation's messages are stored as such. Version 0.1.0 did not.
         cuts_results: Whether tools' long results are cut. Not in a lineage that version 0.1.0 began, whose
@@ -125,6 +127,8 @@ class Manifest(Payload):
     definition: str | None = None
     replaced: dict[str, Value] = Field(default_factory=dict)
     notes: list[Intervention] = Field(default_factory=list)
+    guards: GuardPlan = Field(default_factory=GuardPlan)
+    blocked: str | None = None
 
     @property
     def mode(self) -> Mode:

@@ -54,6 +54,7 @@ class RecallQuery(MemoryRequest):
     first: int = 1
     # With several namespaces: each one, and what a model may be told of it.
     labels: dict[str, str] = Field(default_factory=dict)
+    guards: list[str] = Field(default_factory=list)
 
 
 class Cited(Payload):

@@ -1,7 +1,7 @@
 """What callers send to a run and get from it, in any language."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -38,6 +38,7 @@ StopReason = Literal[
     "tie",
     "no_quorum",
     "partial",
+    "blocked",
 ]
 StepStatus = Literal["running", "waiting", "done", "stopped", "skipped", "failed", "cancelled"]
 Action = Literal["approve", "reject", "revise"]
@@ -63,6 +64,37 @@ class Strict(Payload):
             if key not in cls.model_fields:
                 raise ValueError(f"Unknown field '{key[:60]}'. {did_you_mean(key[:60], cls.model_fields)}")
         return data
+
+
+class GuardVerdict(Payload):
+    """What some guards made of a text. Comitia's client adds it, so that a worker need not run them again.
+
+    Attributes:
+        by: Their names.
+        blocked: The reply of the one that blocked it, and `failure` what went wrong with one that failed.
+        seal: Signs all this with the store's key. Without a good one the verdict counts for nothing.
+    """
+
+    by: list[str] = Field(default_factory=list, max_length=1000)
+    blocked: str | None = None
+    failure: str | None = None
+    seal: str = ""
+
+    @property
+    def stops(self) -> bool:
+        """Whether the text may not go on."""
+        return self.blocked is not None or self.failure is not None
+
+
+class Guarded(Strict):
+    """What someone sends to a run, of which the guards on `message` see the `guarded_fields`."""
+
+    guarded_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def words(self) -> dict[str, Any]:
+        """Those of the guarded fields that hold anything."""
+        return {name: data for name in self.guarded_fields if (data := getattr(self, name)) is not None}
 
 
 class Source(Payload):
@@ -120,6 +152,7 @@ class RunInput(Strict):
     outputs: dict[str, Any] = Field(default_factory=dict)
     outputs_file: StoredFile | None = None
     dry: bool = Field(False, strict=True)
+    guarded: GuardVerdict | None = None
 
     @model_validator(mode="after")
     def _says_what_to_do(self) -> Self:
@@ -132,7 +165,7 @@ class RunInput(Strict):
         return self
 
 
-class Decision(Strict):
+class Decision(Guarded):
     """A person's answer at a gate.
 
     Attributes:
@@ -146,14 +179,18 @@ class Decision(Strict):
     comment: str | None = Field(None, max_length=20_000)
     edit: Any = None
     budget: Budget | None = None
+    guarded: GuardVerdict | None = None
+    guarded_fields = ("comment", "edit")
 
 
-class PersonsAnswer(Strict):
+class PersonsAnswer(Guarded):
     """A person's answer to a question."""
 
     id: str = Field(max_length=200)
     by: str = Field(pattern=r"\S", max_length=200)
     answer: Any
+    guarded: GuardVerdict | None = None
+    guarded_fields = ("answer",)
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -168,7 +205,7 @@ class Pause(Strict):
     by: str = Field(pattern=r"\S", max_length=200)
 
 
-class Steer(Strict):
+class Steer(Guarded):
     """A person's note to a run's agents.
 
     Attributes:
@@ -178,6 +215,8 @@ class Steer(Strict):
     text: str = Field(pattern=r"\S", max_length=MAX_NOTE_CHARACTERS)
     by: str = Field(pattern=r"\S", max_length=200)
     step: str | None = Field(None, pattern=r"[^\s/]", max_length=1000)
+    guarded: GuardVerdict | None = None
+    guarded_fields = ("text",)
 
 
 class Intervention(Payload):
@@ -195,7 +234,7 @@ class Intervention(Payload):
     number: int = 0
 
 
-class Message(Strict):
+class Message(Guarded):
     """A message to a run that holds a conversation.
 
     Attributes:
@@ -208,6 +247,8 @@ class Message(Strict):
     end: bool = Field(False, strict=True)
     id: str | None = Field(None, min_length=1, max_length=200)
     by: str | None = Field(None, max_length=200)
+    guarded: GuardVerdict | None = None
+    guarded_fields = ("text",)
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:

@@ -11,6 +11,7 @@ from comitia.protocol.public import Purpose
 from comitia.quality.scope import NO_DEFINITION, Scope, Tally, TaskRuns, ended_tasks
 from comitia.quality.spend import Cost, Sums, Tiers, added, summed
 from comitia.quality.waste import Waste, find_waste
+from comitia.store.records.anonymous_totals import of_erased
 from comitia.store.tables import calls, runs
 from comitia.store.tables.quality_tables import evaluations
 
@@ -65,12 +66,13 @@ def cost_report(
 ) -> CostReport:
     """Report spending. `limit` is the most runs to list; totals always cover them all."""
     scope, tiers = scope or Scope(), tiers or Tiers()
-    tasks = ended_tasks(db, scope)
+    tasks = ended_tasks(db, scope, with_erased=True)
     keys = [runs.c.purpose, runs.c.squad, calls.c.agent, calls.c.model]
     day = [scope.day_of(db, calls.c.started_at).label("day")] if {"day", "month"} & {*by} else []
     definition = [runs.c.definition] if "definition" in by else []
     # One pass over the ledger serves every figure but the list of runs.
-    cells = _cells(db, summed(scope, tiers, *keys, *day, *definition))
+    spending = summed(scope, tiers, *keys, *day, *definition)
+    cells = _cells(db, spending) + _cells(db, of_erased(spending))
     cells = [
         {**cell, "month": str(cell.get("day"))[:7], "definition": cell.get("definition") or NO_DEFINITION}
         for cell in cells

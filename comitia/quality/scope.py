@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, case, func, literal_column, se
 
 from comitia.protocol.payload import Payload
 from comitia.protocol.periods import clock_changes, zone_named
+from comitia.store.records.anonymous_totals import of_erased
 from comitia.store.records.runs import with_context, with_definition
 from comitia.store.tables import runs
 
@@ -94,7 +95,7 @@ class Tally(Payload):
         return cls(ended=len(verdicts), completed=sum(verdicts))
 
 
-def ended_tasks(db: Connection, scope: Scope) -> list[TaskRuns]:
+def ended_tasks(db: Connection, scope: Scope, *, with_erased: bool = False) -> list[TaskRuns]:
     """Return the tasks of real work that ended in the period."""
     ended_at = func.max(runs.c.ended_at)
     query = (
@@ -109,7 +110,5 @@ def ended_tasks(db: Connection, scope: Scope) -> list[TaskRuns]:
         .group_by(runs.c.lineage)
         .having(func.count() == func.count(runs.c.ended_at), *scope.during(ended_at))
     )
-    return [
-        TaskRuns(lineage, squad, bool(ok), str(day), digest)
-        for lineage, squad, ok, day, digest in db.execute(query)
-    ]
+    rows = [*db.execute(query), *(db.execute(of_erased(query)) if with_erased else ())]
+    return [TaskRuns(lineage, squad, bool(ok), str(day), digest) for lineage, squad, ok, day, digest in rows]

@@ -16,6 +16,7 @@ from pydantic import (
 
 from comitia.squad.base import Definition, Member, Name, NameLike
 from comitia.squad.budget import Budget
+from comitia.squad.guards.guard import GuardName
 from comitia.squad.limits import MAX_FAN_OUT, MAX_OUTPUT_TOKENS, MAX_TURNS
 from comitia.squad.models import Tier
 from comitia.squad.people import Asking, CanAsk
@@ -124,6 +125,7 @@ class AgentOptions(TypedDict, total=False):
     allowed_domains: Sequence[str]
     blocked_domains: Sequence[str]
     can_ask: bool | Asking | Mapping[str, Any]
+    guards: Sequence[NameLike]
 
 
 class Agent(Definition, Member):
@@ -153,6 +155,7 @@ class Agent(Definition, Member):
         blocked_domains: Sites that its web searches never find.
         request: Settings for the API, such as `inference_geo`.
         can_ask: Give it the tool `ask_person`, with which it waits for a person's answer.
+        guards: Those that see what this agent reads and writes, after the squad's.
     """
 
     positional = ("name", "instructions")
@@ -184,6 +187,7 @@ class Agent(Definition, Member):
     request: RequestSettings = RequestSettings()
     # The tool that this adds is in a call's id already, and who may answer changes no request.
     can_ask: Annotated[CanAsk, NOT_SENT] = False
+    guards: Annotated[tuple[GuardName, ...], NOT_SENT] = Field((), max_length=MAX_FAN_OUT)
 
     if TYPE_CHECKING:
 

@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 from pydantic import BaseModel
 
 from comitia.squad.base import Problem, SquadError
+from comitia.squad.guards.guard import Guard
 from comitia.squad.tiers import TierPolicy
 from comitia.squad.tools.tool import Deps, Tool, ToolSet
 
@@ -20,10 +21,11 @@ class Code:
     models: dict[str, type[BaseModel]] = field(default_factory=dict)
     deps: Deps | None = None
     tier_policy: TierPolicy | None = None
+    guards: dict[str, Guard] = field(default_factory=dict)
 
     def objects(self) -> list[object]:
         """Return all that `of` would need to make this again."""
-        named = (self.tools, self.toolsets, self.models)
+        named = (self.guards, self.tools, self.toolsets, self.models)
         return [*(item for group in named for item in group.values()), self.deps, self.tier_policy]
 
     @classmethod
@@ -38,6 +40,8 @@ class Code:
                 add_once(code.tools, item.name, item, "tools")
             elif isinstance(item, ToolSet):
                 add_once(code.toolsets, item.name, item, "tool sets")
+            elif isinstance(item, Guard):
+                add_once(code.guards, item.name, item, "guards")
             elif isinstance(item, TierPolicy):
                 if code.tier_policy not in (None, item):
                     raise SquadError([Problem("There are two @tier_policy functions. Keep one.")])

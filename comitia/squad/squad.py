@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationInfo, field_validator
 from comitia.squad import patterns  # noqa: F401
 from comitia.squad.agent import Agent, OutputLike
 from comitia.squad.assessment import Judging, ManualWork
-from comitia.squad.base import Problem, members_in, raise_problems
+from comitia.squad.base import NameLike, Problem, members_in, raise_problems
 from comitia.squad.budget import Budget
 from comitia.squad.checks.soundness import require_sound
 from comitia.squad.code import Code, add_once
@@ -39,6 +39,7 @@ class SquadOptions(TypedDict, total=False):
     replaces: ManualWork | None
     input: DeclaredLike
     context: DeclaredLike
+    guards: Sequence[NameLike]
 
 
 class Squad(SquadTree):
@@ -56,6 +57,7 @@ class Squad(SquadTree):
         replaces: The manual work that one completed run saves.
         input: What a run's input must match: a JSON schema, a pydantic model, or a list of one model.
         context: What a run's context must match: a JSON schema or a pydantic model.
+        guards: Those that see the run's text before it is stored or sent on, in this order.
     """
 
     def __init__(self, *, name: str, flow: NodeLike, **options: Unpack[SquadOptions]) -> None:
@@ -66,7 +68,8 @@ class Squad(SquadTree):
             key: as_written(fields[key]) for key in ("input", "context") if key in fields
         }
         fields |= declared
-        members = list(members_in([declared, flow, given, fields.get("output"), fields.get("judging")]))
+        named = [fields.get(key) for key in ("output", "judging", "guards")]
+        members = list(members_in([declared, flow, given, named]))
         agents: dict[str, Agent] = {}
         teams: dict[str, Team] = {}
         for item in members:

@@ -12,7 +12,8 @@ from comitia.squad.budget import Budget
 from comitia.squad.child_role import ChildRole
 from comitia.squad.code import Code
 from comitia.squad.declared import Declared
-from comitia.squad.limits import MAX_DEPTH, MAX_NODES
+from comitia.squad.guards.guard import GuardName
+from comitia.squad.limits import MAX_DEPTH, MAX_FAN_OUT, MAX_NODES
 from comitia.squad.models import Price, Tier
 from comitia.squad.node import Child, Node, NodeLike, Step
 
@@ -49,6 +50,7 @@ class SquadTree(Definition):
     replaces: ManualWork | None = None
     input: Declared = None
     context: Declared = None
+    guards: tuple[GuardName, ...] = Field((), max_length=MAX_FAN_OUT)
 
     _code: Code = PrivateAttr(default_factory=Code)
 
@@ -56,6 +58,13 @@ class SquadTree(Definition):
     def code(self) -> Code:
         """The tools and output models that came with this squad."""
         return self._code
+
+    @property
+    def guard_names(self) -> list[str]:
+        """The guards that the squad lists, and then those of its agents, each once."""
+        return list(
+            dict.fromkeys([*self.guards, *(n for agent in self.agents.values() for n in agent.guards)])
+        )
 
     def walk(self, node: Node | None = None) -> Iterator[Node]:
         """Yield a node, by default the flow, and all below it. Each team is entered once."""

@@ -20,6 +20,8 @@ DYNAMIC_CONFIG = {
     "system.enableActivityEagerExecution": "true",
     # The default of 20 polls a second makes each task of a fan-out wait for the next poll.
     "history.transferProcessorMaxPollRPS": "1000",
+    # A workflow is deleted only after the next such checkpoint, which by default keeps an erasure 30 seconds.
+    "history.transferProcessorUpdateAckInterval": '"1s"',
     # By default no timer fires within a second, to allow for the clocks of several machines.
     "history.timerProcessorMaxTimeShift": '"250ms"',
     # Partitions spread a queue over machines; on one, they only add forwarding.

@@ -13,6 +13,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from sqlalchemy.exc import InterfaceError, OperationalError
 
 from comitia.errors import InputError, NotFoundError, UnavailableError
+from comitia.protocol.erasure import Erased
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import repaired, to_json
 from comitia.protocol.periods import When, period_of
@@ -25,13 +26,16 @@ from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
 from comitia.squad.squad import Squad
 from comitia.starter.connection import Connection, explained
+from comitia.starter.first_request import first_request
+from comitia.starter.guarding import Given, guarded_outputs, guarded_start
 from comitia.starter.handle import RunHandle
-from comitia.starter.repeats import differences, first_request
+from comitia.starter.repeats import differences
 from comitia.starter.uploads import Upload, uploaded
-from comitia.store import ownership
+from comitia.store import ownership, seals
 from comitia.store.access import api_starts
 from comitia.store.database import Store
 from comitia.store.records import definitions, runs
+from comitia.store.records.customers import Customer
 from comitia.store.records.definitions import DefinitionSummary
 from comitia.store.records.runs import RunSummary
 
@@ -146,16 +150,17 @@ class Client:
         context = _as_json(dict(options.get("context") or {}), "context")
         if isinstance(squad, Squad) and (squad.input is not None or squad.context is not None):
             await asyncio.to_thread(squad.admit, data, context)
-        data, input_file = await self._carried(data, "input.json")
+        given = await guarded_start(
+            self.connection, squad, Given(task, data, options.get("files", ())), context
+        )
+        data, input_file = await self._carried(given.input, "input.json")
         try:
-            return RunInput(
+            request = RunInput(
                 squad=repaired(squad.to_data()) if isinstance(squad, Squad) else squad,
-                task=task,
+                task=given.task,
                 input=data,
                 input_file=input_file,
-                files=await asyncio.to_thread(
-                    uploaded, self.store.artifacts, squad, options.get("files", ())
-                ),
+                files=await asyncio.to_thread(uploaded, self.store.artifacts, squad, given.files),
                 context=context,
                 budget=options.get("budget"),
                 model=options.get("model"),
@@ -166,6 +171,10 @@ class Client:
             )
         except ValidationError as error:
             raise InputError("\n".join(map(str, problems_of(error)))) from None
+        request.guarded = given.verdict and await seals.sealed(
+            self.store, given.verdict, seals.subject_of(request)
+        )
+        return request
 
     async def _carried(self, data: Any, name: str) -> tuple[Any, StoredFile | None]:
         """Return JSON to send through Temporal, or if it is too large for that, the file that holds it."""
@@ -203,7 +212,9 @@ class Client:
             await owner.reconcile(assume_lost=True)
             if (still := await self.store.read(runs.find, rival)).is_open:
                 raise InputError(f"Run {rival} is still open ({still.status}). Wait for it, or cancel it.")
-        inline, outputs_file = await self._carried(_as_json(dict(outputs or {}), "output"), "outputs.json")
+        given = _as_json(dict(outputs or {}), "output")
+        given, verdict = await guarded_outputs(self.store, self.connection, parent, squad, given)
+        inline, outputs_file = await self._carried(given, "outputs.json")
         request = RunInput(
             outputs=inline or {},
             outputs_file=outputs_file,
@@ -215,6 +226,7 @@ class Client:
             model=model,
             store=self.store.id,
         )
+        request.guarded = verdict and await seals.sealed(self.store, verdict, seals.subject_of(request))
         queue = task_queue or parent.task_queue
         summary = f"{'Dry run' if dry or parent.dry else 'Resume'} of {parent.squad}: {parent.task}"
         if is_fork:
@@ -236,7 +248,7 @@ class Client:
     async def _is_resuming(self, run: RunHandle[Any], lineage: str) -> bool:
         if row := await self.store.read(runs.get, run.run_id):
             return row.is_open and row.lineage == lineage
-        request = await first_request(self.connection, run)
+        request = await first_request(self.connection, run.workflow_id, run.run_id)
         with suppress(InputError):
             if request and request.resume:
                 return (await self.store.read(runs.find, request.resume)).lineage == lineage
@@ -311,6 +323,23 @@ class Client:
                 ):
                     return latest
         return RunHandle(self.store, self.connection, found.run_id, found.workflow_id, output)
+
+    async def erase(
+        self, context: Mapping[str, Any], *, dry_run: bool = False, cancel: bool = False
+    ) -> Erased:
+        """Delete, for good, all that is stored of the runs whose context has all these values.
+
+        Args:
+            dry_run: Count, and delete nothing.
+            cancel: Cancel those that are open.
+
+        Raises:
+            RefusedError: Some are open and `cancel` is false. Nothing was changed.
+        """
+        from comitia.starter.erasure.eraser import Eraser
+
+        customer = Customer(_as_json(dict(context), "context"))
+        return await Eraser(self.store, self.connection, customer, dry_run=dry_run).erase(cancel=cancel)
 
     async def list(
         self,
@@ -395,16 +424,19 @@ async def connect(
     settings: Settings | None = None,
     temporal: "TemporalClient | None" = None,
     start_server: bool = False,
+    squads: Iterable[Squad] = (),
 ) -> AsyncIterator[Client]:
     """Open a client, for runs that a worker elsewhere serves.
 
     Args:
         temporal: An application's own Temporal client.
         start_server: With no server configured, start the embedded one if it is not running.
+        squads: Their guards see what this client sends to their runs, before Temporal does.
     """
     settings = settings or Settings.load()
     store = await asyncio.to_thread(Store, settings)
     connection = Connection(settings, start_server=start_server, temporal=temporal)
+    connection.guards.add(*squads)
     try:
         yield Client(store, connection, task_queue)
     finally:

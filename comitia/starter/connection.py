@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from comitia.errors import InputError, UnavailableError
 from comitia.settings import Settings
 from comitia.stack import embedded_server, running_server
+from comitia.starter.local_guards import LocalGuards
 
 if TYPE_CHECKING:
     from temporalio.client import Client as TemporalClient
@@ -35,6 +36,7 @@ class Connection:
 
     Attributes:
         ui_url: Of the embedded server's web UI, once connected.
+        guards: Those that see text before it is sent to Temporal.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class Connection:
         self._turn = asyncio.Lock()
         self._held = AsyncExitStack()
         self.ui_url: str | None = None
+        self.guards = LocalGuards()
 
     async def get(self) -> "TemporalClient":
         """Return the Temporal client.

@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
 from comitia.protocol.chat import ChatMessage, MessageNumber
 from comitia.protocol.failures import BUSY, Fault, RefusedError, RunCancelledError, RunFailedError
+from comitia.protocol.guards import BLOCKED_TEXT, CHANGED_ARGUMENTS
 from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
 from comitia.protocol.public import (
@@ -24,6 +25,7 @@ from comitia.protocol.public import (
     Decision,
     Failure,
     Gate,
+    Guarded,
     Intervention,
     Message,
     Pause,
@@ -38,6 +40,7 @@ from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
 from comitia.starter.connection import Connection, explained
 from comitia.starter.events import StreamEvent
+from comitia.starter.guarding import guarded_sent
 from comitia.starter.replies import ReplyEvent, answer_from, reply_events
 from comitia.starter.run_workflow import RunWorkflow
 from comitia.starter.streaming import Feed, TextWanted
@@ -49,6 +52,7 @@ from comitia.store.records.runs import RunSummary
 
 T = TypeVar("T")
 Sent = TypeVar("Sent", bound=BaseModel)
+Words = TypeVar("Words", bound=Guarded)
 
 _POLL_SECONDS = 0.1
 _IDLE_POLL_SECONDS = 0.5
@@ -321,7 +325,9 @@ class RunHandle(Generic[T]):
         return known or decode(MessageNumber, await self._update("post", message)).number
 
     async def _message(self, text: str | None, end: bool, id: str | None, by: str | None) -> Message:
-        return _checked(Message, repaired({"text": text, "end": end, "id": id, "by": by}))
+        message = _checked(Message, repaired({"text": text, "end": end, "id": id, "by": by}))
+        # The task has been through the guards. Any other repeat is known by its text as they leave it.
+        return message if self.first_message == (id, message.text) else await self._guarded(message)
 
     async def _number_of_repeat(self, message: Message) -> int | None:
         """Return a message's number if it need not be sent again. Refuse any other once the run has ended."""
@@ -478,11 +484,23 @@ class RunHandle(Generic[T]):
                 f"and see with `comitia status` whether {what} applied."
             ) from None
 
+    async def _guarded(self, sent: Words) -> Words:
+        if getattr(sent, "guarded", None):
+            return sent
+        passed = await guarded_sent(self._store, self._connection, self.workflow_id, self.run_id, sent)
+        if isinstance(sent, Decision) and passed.words.get("edit") not in (sent.edit, BLOCKED_TEXT):
+            pending = (await self.recorded_state()).pending_approvals
+            if any(gate.id == sent.id and gate.tool for gate in pending):
+                raise RefusedError(CHANGED_ARGUMENTS)
+        return passed
+
     async def _update(self, name: str, payload: BaseModel) -> Any:
         from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
         from temporalio.common import RawValue
         from temporalio.service import RPCError, RPCStatusCode
 
+        if isinstance(payload, Guarded):
+            payload = await self._guarded(payload)
         workflow, update_id = await self._workflow.handle(), str(uuid.uuid4())
         while True:
             with explained(f"deliver '{name}'"):

@@ -9,28 +9,12 @@ from sqlalchemy import Connection as Database
 from comitia.errors import InputError
 from comitia.protocol.payload import unordered_digest
 from comitia.protocol.public import RunInput
-from comitia.protocol.wire import decode_untrusted
-from comitia.starter.connection import Connection, explained
+from comitia.starter.connection import Connection
+from comitia.starter.first_request import first_request
 from comitia.starter.handle import RunHandle
 from comitia.store import content
 from comitia.store.database import Store
 from comitia.store.records import runs
-
-
-async def first_request(connection: Connection, run: RunHandle[Any]) -> RunInput | None:
-    """Return the input of a run that only Temporal knows, unless it is no request to Comitia."""
-    from temporalio.common import RawValue
-
-    temporal = await connection.get()
-    with explained("read the run's request"):
-        history = temporal.get_workflow_handle(run.workflow_id, run_id=run.run_id)
-        started = await anext(history.fetch_history_events(page_size=1))
-    payloads = started.workflow_execution_started_event_attributes.input.payloads
-    raws = await temporal.data_converter.decode(payloads, [RawValue] * len(payloads))
-    try:
-        return RunInput.model_validate(decode_untrusted(tuple(raws)))
-    except ValueError:
-        return None
 
 
 async def differences(
@@ -38,9 +22,13 @@ async def differences(
 ) -> list[str]:
     """Name the parts of a request that are not as an existing run was given them."""
     theirs = await store.read(_recorded, run.run_id)
-    if theirs is None and (queued := await first_request(connection, run)):
+    if theirs is None and (queued := await first_request(connection, run.workflow_id, run.run_id)):
         theirs = await store.read(_asked, store, queued)
     ours = await store.read(_asked, store, request)
+    manifest = await store.read(runs.manifest, run.run_id)
+    if manifest and not set(manifest.guards.task) <= set(request.guarded.by if request.guarded else ()):
+        # The record holds these as guards left them, which this client cannot work out.
+        ours = {name: part for name, part in ours.items() if name not in ("task", "input", "files")}
     # A squad's declaration may have changed what was recorded, and the request is as it came.
     as_given = (theirs or {}).get("as_given", {})
     return [

@@ -88,6 +88,9 @@ class Schedules:
         )
         temporal = await self._client.connection.get()
         request = await self._client.request_for(squad, task, **options)
+        if request.guarded and request.guarded.stops:
+            why = request.guarded.blocked or request.guarded.failure
+            raise InputError(f"A guard would stop every run of this schedule, so none was made. {why}")
         schedule = sdk.Schedule(
             action=sdk.ScheduleActionStartWorkflow(
                 "Squad",

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, literal, select
+from sqlalchemy import Connection, bindparam, delete, literal, select
 
 from comitia.errors import InputError, NotFoundError
 from comitia.protocol import keys
@@ -28,6 +28,11 @@ def find_blob(db: Connection, lineage: str, key: str) -> Any:
     """Return the JSON that is stored under a key, or None."""
     text = db.scalar(_BLOB, {"lineage": lineage, "hash": key})
     return None if text is None else json.loads(text)
+
+
+def delete_blob(db: Connection, lineage: str, key: str) -> None:
+    """Delete what is stored under a key."""
+    db.execute(delete(blobs).where(blobs.c.lineage == lineage, blobs.c.hash == key))
 
 
 def pack(db: Connection, run: RunRef, data: Any, limit: int = INLINE_BYTES) -> Value:

@@ -20,6 +20,7 @@ from comitia.errors import InputError, UnavailableError, needs_extra
 from comitia.protocol.payload import to_json
 from comitia.settings import Settings
 from comitia.stack import prepare_home
+from comitia.stack.scrubbing import scrub
 from comitia.store import schema, tables
 from comitia.store.files.artifacts import Artifacts, FolderArtifacts
 
@@ -52,6 +53,7 @@ class Store:
         self.home = settings.home
         self.location = url.set(query={}).render_as_string(hide_password=True)
         self._is_sqlite = url.get_backend_name() == "sqlite"
+        self.sqlite_file = Path(str(url.database)) if self._is_sqlite else None
         self.engine = _sqlite_engine(url) if self._is_sqlite else _postgres_engine(url)
         # Threads queue here, which is far quicker than SQLite's sleeping on a busy file.
         self._writer: AbstractContextManager[Any] = threading.Lock() if self._is_sqlite else nullcontext()
@@ -161,6 +163,12 @@ class Store:
     async def ping(self) -> None:
         """Raise unless the database answers."""
         await self.read(lambda db: db.scalar(select(1)))
+
+    def scrub(self) -> None:
+        """Remove the bytes of deleted rows from an embedded database. This blocks, and so do writers."""
+        if self.sqlite_file:
+            with self._writer:
+                scrub(self.sqlite_file)
 
     def close(self) -> None:
         """Finish the work under way and close every connection."""

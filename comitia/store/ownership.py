@@ -139,3 +139,9 @@ def take_lineage(db: Connection, run: RunRef) -> datetime:
         select(func.max(runs.c.created_at)).where(runs.c.lineage == run.lineage)
     ).scalar_one()
     return latest
+
+
+def require_stored(db: Connection, run: RunRef) -> None:
+    """Refuse a reply or a result that comes after its run was erased, which would bring its text back."""
+    if db.scalar(select(runs.c.run_id).where(runs.c.run_id == run.run_id)) is None:
+        raise NotOwnerError(f"Run {run.run_id} is no longer in the store, so nothing more is kept of it.")

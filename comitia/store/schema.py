@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, text
 
 from comitia.errors import InputError
 
-HEAD = "0009"
+HEAD = "0010"
 MIGRATIONS = Path(__file__).parent / "migrations"
 _MIGRATION_LOCK = 0x636F6D69
 # Alembic keeps the connection that it migrates in a global, which two stores would otherwise share.

@@ -11,6 +11,7 @@ from comitia.web.api import (
     approvals,
     catalog,
     chat,
+    erasures,
     events,
     memory,
     reports,
@@ -40,7 +41,19 @@ def create_app(site: Site) -> FastAPI:
         responses={kind: {"model": ErrorBody, "description": "An error"} for kind in ("4XX", "5XX")},
     )
     app.state.site = site
-    for module in (sessions, starting, runs, steering, chat, events, approvals, catalog, memory, reports):
+    for module in (
+        sessions,
+        starting,
+        runs,
+        steering,
+        chat,
+        events,
+        approvals,
+        catalog,
+        memory,
+        reports,
+        erasures,
+    ):
         app.include_router(module.router, prefix="/api")
 
     @app.get("/", include_in_schema=False)

@@ -45,6 +45,7 @@ class Site:
         self.store = client.store
         self.settings = settings
         self.squads = {squad.name: squad for squad in squads}
+        client.connection.guards.add(*self.squads.values())
         self.workers = TemporaryWorkers(
             client, has_worker=has_worker, may_start=may_start_workers, has_key=not rehearsals_only
         )

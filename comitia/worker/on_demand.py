@@ -170,6 +170,10 @@ async def ensure_worker(client: Client, run: RunSummary, load: Loader) -> AsyncI
         if await serve_if_free(held):
             yield
             return
+        manifest = await client.store.read(runs.manifest, run.run_id)
+        if manifest and manifest.guards.messages:
+            # Another process serves the run, but this one sends the text, and so must guard it.
+            client.connection.guards.add(*(await load(files))[0])
         # The process that serves it now may leave before the run has ended.
         async with asyncio.TaskGroup() as group:
             standby = group.create_task(stand_by())
@@ -224,5 +228,6 @@ def _missing(manifest: Manifest, codes: list[Code]) -> list[str]:
     # A tool set names its tools only once it has connected.
     if not any(code.toolsets for code in codes):
         needed.update(manifest.tools)
-    served = {name for code in codes for name in (*code.tools, *code.models)}
+    needed.update(manifest.guards.points)
+    served = {name for code in codes for name in (*code.tools, *code.models, *code.guards)}
     return [f"'{name}'" for name in sorted(needed - served)]

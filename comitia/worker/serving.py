@@ -18,6 +18,7 @@ from comitia.settings import Settings
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import Deps
 from comitia.starter import Client, connect
+from comitia.starter.local_guards import ServedCode
 from comitia.worker.plugin import ComitiaPlugin
 
 
@@ -77,8 +78,12 @@ async def working(
         )
         if owns_process:
             _freeze_loaded_objects()
-        async with worker:
-            yield worker
+        services = plugin.services
+        with client.connection.guards.beside(
+            ServedCode(services.squads, services.code.guards, services.deps_for_guard)
+        ):
+            async with worker:
+                yield worker
 
 
 # Only once, because what is frozen is never collected.

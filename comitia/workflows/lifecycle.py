@@ -15,6 +15,7 @@ from comitia.protocol.lifecycle import (
 )
 from comitia.protocol.public import Result, RunInput, Status
 from comitia.protocol.records import Outcome
+from comitia.protocol.values import Value
 from comitia.workflows.agent.batching import close_batches
 from comitia.workflows.agent.compaction import shortened_input
 from comitia.workflows.engine.brief import Brief
@@ -92,6 +93,9 @@ async def work(run: Run) -> Continuation | None:
 
 async def _run_tree(run: Run) -> None:
     manifest, flow = run.manifest, run.squad.flow
+    if manifest.blocked and not _opens_with_chat(run):
+        run.outcome = Outcome.stopped("blocked", Value(data=manifest.blocked))
+        return
     try:
         ending = await run_step(
             run, Place.root(flow.label), None, flow, Brief(manifest.task, manifest.input), shortened_input
@@ -112,6 +116,17 @@ async def _run_tree(run: Run) -> None:
         run.outcome = run.outcome.model_copy(update={"output": checked.value})
 
 
+def _opens_with_chat(run: Run) -> bool:
+    """Tell whether the task is the first message of a conversation, which goes on after a blocked one."""
+    first = run.squad.flow
+    while stages := first.children_where(lambda role: role.in_sequence):
+        first = stages[0]
+    # A declared input was dropped with the task, and later steps rely on it.
+    return (
+        first.takes_messages and not first.when and run.manifest.mode.has_sender and run.squad.input is None
+    )
+
+
 async def close_run(run: Run) -> Result[object]:
     """Wait for whatever is in flight, write the run's end, and read its final usage from the ledger."""
     if run.disowned:
@@ -126,7 +141,9 @@ async def close_run(run: Run) -> Result[object]:
     steering.close(run)
     run.messages.release(f"The run {status} before it replied.")
     for message in run.messages.unread:
-        run.refuse("message", f"The run {status} before it answered: {message.text[:200]}")
+        # Until it is stored, no guard has seen it.
+        words = "…" if run.is_guarded and not message.stored else message.text[:200]
+        run.refuse("message", f"The run {status} before it answered: {words}")
     if run.is_paced and (root := run.squad.flow.label) in run.checkpoint.open:
         # A history that was stopped as it began has not entered its restored steps, so none has ended.
         run.checkpoint.end(run.outbox, root, "cancelled", StepEnding())

@@ -25,6 +25,7 @@ NEEDS = {
         "remove_document",
         "retire_entry",
         "retire_version",
+        "erase",
     },
 }
 

@@ -21,6 +21,7 @@ from comitia.squad.references import BrokenReferenceError, evaluate, is_referenc
 from comitia.squad.squad import Squad
 from comitia.store.learning import catalog_writing
 from comitia.store.records import reading, runs
+from comitia.store.records.customers import OWNERS, owner_mark
 
 _TASK_CHARACTERS = 4000
 _INPUT_CHARACTERS = 2000
@@ -106,7 +107,8 @@ async def archive_run(services: Services, event: RunEvent) -> Nothing:
         id=f"runs/{manifest.run.lineage}",
         text="\n\n".join(f"# {heading}\n\n{text}" for heading, text in sections.items() if text),
         metadata=deliverables_of(manifest)
-        | {"run_id": result.run_id, "task": task[:500], "adaptable": is_whole and not result.unverified},
+        | {"run_id": result.run_id, "task": task[:500], "adaptable": is_whole and not result.unverified}
+        | ({OWNERS: [owner_mark(manifest.context)]} if manifest.context else {}),
     )
     if deliverable.strip():
         await with_memory(services, lambda memory: memory.add(document, namespace))

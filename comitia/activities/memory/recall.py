@@ -1,11 +1,14 @@
 """An agent's recall and notes."""
 
 import re
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from comitia.activities.guards.chains import chain_of
 from comitia.activities.memory.access import recorded, with_memory
 from comitia.activities.registration import implements
 from comitia.activities.services import Services
-from comitia.formats.text import unescaped
+from comitia.formats.text import one_spelling, unescaped
 from comitia.protocol.memory import (
     PASSAGES,
     RECALL,
@@ -19,7 +22,14 @@ from comitia.protocol.memory import (
 from comitia.protocol.payload import repaired
 from comitia.protocol.records import Nothing, RunRef
 from comitia.protocol.values import INLINE_TOOL_BYTES, Value, as_text
-from comitia.store.records import prompt_data
+from comitia.squad.guards.chain import GuardChain
+from comitia.squad.guards.guard import Blocked
+from comitia.store.records import prompt_data, runs
+from comitia.store.records.customers import OWNERS, owner_mark
+
+if TYPE_CHECKING:
+    from comitia.memory import Memory
+    from comitia.memory.types import Passage
 
 _SUBJECT_CHARACTERS = 1000
 _EXCERPT_CHARACTERS = 200
@@ -55,7 +65,9 @@ async def recall(services: Services, query: RecallQuery) -> Recalled:
         # Imported late: `with_memory` has by now done so, off the event loop.
         from comitia.memory import render
 
-        passages = [p.model_copy(update={"number": n}) for n, p in enumerate(found.passages, query.first)]
+        chain = await chain_of(services, query.run, query.guards, "tool_result", source="recall")
+        passed = [guarded for passage in found.passages if (guarded := await _guarded(chain, passage))]
+        passages = [p.model_copy(update={"number": n}) for n, p in enumerate(passed, query.first)]
         if text := repaired(render(passages)):
             shown = [
                 ShownPassage(**repaired(p.model_dump(include={"number", "document", "text"})))
@@ -79,6 +91,17 @@ async def recall(services: Services, query: RecallQuery) -> Recalled:
     return await recorded(services, query.run, query.key, Recalled, search)
 
 
+async def _guarded(chain: GuardChain, passage: "Passage") -> "Passage | None":
+    """Return a passage as the guards leave it. One that they block is left out."""
+    if not chain:
+        return passage
+    try:
+        shown = passage.model_dump(include={"document", "heading", "text", "via"})
+        return passage.model_copy(update=await chain.data(shown))
+    except Blocked:
+        return None
+
+
 @implements(REMEMBER)
 async def remember(services: Services, note: Note) -> Nothing:
     """Store what is new in a note. A resume does not bring back one that has since been forgotten."""
@@ -86,15 +109,22 @@ async def remember(services: Services, note: Note) -> Nothing:
     async def store() -> Nothing:
         # A model repeats a passage as it saw it, escaped and cited, and would hide that it is not new.
         text = _CITATION.sub("", unescaped(await services.unpack(note.run, note.text)))
-        metadata = {"kind": "note", "agent": note.agent}
+        run = await services.store.read(runs.find, note.run.run_id)
         if text.replace("\ufeff", "").strip():
-            await with_memory(
-                services,
-                lambda memory: memory.remember(
-                    text, note.namespace, metadata={**metadata}, unless_in=note.unless_in
-                ),
-                is_private=note.is_private,
-            )
+            keep = partial(_keep, note, text, owner_mark(run.context))
+            await with_memory(services, keep, is_private=note.is_private)
         return Nothing()
 
     return await recorded(services, note.run, note.key, Nothing, store)
+
+
+def _keep(note: Note, text: str, owner: str, memory: "Memory") -> None:
+    """Store a note with the marks of all who have written it, so that erasing one spares it for the rest."""
+    from comitia.memory.reading.batches import text_id
+
+    same = memory.get(text_id(one_spelling(text)), note.namespace)
+    earlier: Any = same.metadata.get(OWNERS, [""]) if same else []
+    metadata: dict[str, Any] = {"kind": "note", "agent": note.agent}
+    if any(owners := sorted({*earlier, owner})):
+        metadata[OWNERS] = owners
+    memory.remember(text, note.namespace, metadata=metadata, unless_in=note.unless_in)

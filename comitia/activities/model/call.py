@@ -7,7 +7,9 @@ from datetime import timedelta
 from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
+from comitia.activities.guards.chains import served_guards
 from comitia.activities.model import outages
+from comitia.activities.model.guarded_replies import Reply, guarded_again, guarded_reply
 from comitia.activities.model.live_text import live_text
 from comitia.activities.model.reading import read_reply, record_refusal
 from comitia.activities.registration import implements
@@ -56,6 +58,7 @@ class AttemptStart:
 
 async def prepare(services: Services, call: ModelCall) -> ApiCall:
     """Load a call's conversation from the store, and choose who answers it: the API or a rehearsal."""
+    served_guards(services, call.guards)
     earlier = await services.transcripts.read(call.run.lineage, call.head) if call.head else []
     values = [await services.unpack(call.run, part.value) for part in call.parts]
     prompt = call.setup and await services.unpack(call.run, call.setup.prompt)
@@ -126,7 +129,8 @@ async def call_model(services: Services, call: ModelCall) -> Spend:
     api.attempt.on_start = lambda: backoff.note_answer(sent)
     try:
         with live_text(services, call, start.number) as shown:
-            completion = await api.complete(body, shown.add)
+            # Guards see a reply whole, and nothing may be shown before they have.
+            completion = await api.complete(body, (lambda _: None) if call.guards else shown.add)
     except AttemptFailedError as failure:
         if failure.is_outage:
             backoff.note_failure(sent, call.id, failure)
@@ -190,12 +194,14 @@ async def record_completion(
     """Store a reply and settle its attempt, in one transaction. Followers were `shown` it as it came."""
     api.call = api.call.served_in(completion.geo)
     call, conversation = api.call, api.conversation
-    message = StoredMessage(conversation.messages[-1].hash, "assistant", completion.content)
+    written = Reply(completion.content, completion.stop_reason, completion.refusal)
+    reply = await guarded_reply(services, call, conversation, written, call.guards)
+    message = StoredMessage(conversation.messages[-1].hash, "assistant", reply.content)
     usage = api.priced(completion.usage)
     paid = RecordedReply(
         run_id=call.run.run_id,
         head=message.hash,
-        stop_reason=completion.stop_reason,
+        stop_reason=reply.stop_reason,
         max_tokens=call.max_tokens,
         usage=usage.model_copy(update={"calls": 1}),
     )
@@ -203,10 +209,12 @@ async def record_completion(
     def record(db: Connection) -> tuple[RecordedReply, Spend]:
         # Another version may have queued a batched call, and stored its opening in other words.
         content.put_messages(db, call.run, [*(conversation.new if call.batch else []), message])
-        record_refusal(db, call.run, message, completion.refusal)
+        record_refusal(db, call.run, message, reply.refusal)
         keep_shown(db, call.run, stream_of(call.id, number), shown, message)
         standing = ledger.record_reply(db, call, number, paid, estimated=completion.is_estimated)
-        return standing, ledger.spend_of(ledger.attempts_of(db, call.run.run_id, call.id))
+        if not (attempts := ledger.attempts_of(db, call.run.run_id, call.id)):
+            ownership.require_stored(db, call.run)
+        return standing, ledger.spend_of(attempts)
 
     standing, spend = await services.write_patiently(record)
     if api.is_real and services.metrics:
@@ -230,9 +238,10 @@ async def _recorded_reply(services: Services, api: ApiCall, recorded: RecordedRe
     if message.parent != conversation.messages[-1].hash:
         # It answered the call as that was worded then, and its thinking is bound to those words.
         messages = await services.transcripts.read(call.run.lineage, recorded.head)
-    services.transcripts.keep(call.run.lineage, messages, 4 * recorded.usage.tokens, call.head)
     # A fallback's reply is recorded under the same id as that of the model it stood in for.
     model, is_new = await services.store.read(ledger.origin_of, call.run, call.id, recorded) or (None, False)
+    recorded, messages = await guarded_again(services, call, recorded, messages)
+    services.transcripts.keep(call.run.lineage, messages, 4 * recorded.usage.tokens, call.head)
     reply = await read_reply(services, api, recorded, messages, model)
     reply.is_late = call.checks_bound and is_new and reply.reused is not None
     if reply.reused and reply.reused.usd is None and call.checks_bound:

@@ -13,9 +13,10 @@ from comitia.claude.reply_json import parse_json
 from comitia.claude.token_bounds import replied_bound, searched_bound, size_after_searches
 from comitia.protocol import keys
 from comitia.protocol.calls import ModelCall, ModelReply, ToolUse
+from comitia.protocol.guards import BLOCKED, GUARD_FAILED
 from comitia.protocol.messages import StoredMessage, ToolUseBlock
 from comitia.protocol.records import RunRef
-from comitia.protocol.values import INLINE_TOOL_BYTES
+from comitia.protocol.values import INLINE_TOOL_BYTES, Value
 from comitia.store import content, sources
 from comitia.store.calls.ledger import RecordedReply
 
@@ -47,6 +48,8 @@ async def read_reply(
     )
     if model and call.checks_bound and recorded.usage.prompt_tokens:
         reply.counted = searched_bound(replied_bound(model, message, recorded.usage), size)
+    if recorded.stop_reason in (BLOCKED, GUARD_FAILED):
+        return reply.model_copy(update={"output": Value(data="".join(message.texts)), "sources": []})
     if recorded.stop_reason == "refusal":
         key = keys.refusal_reason(message.hash)
         reply.refusal = await services.store.read(content.find_blob, call.run.lineage, key)

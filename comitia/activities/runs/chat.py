@@ -1,7 +1,10 @@
 """Stores what people say in a conversation, before any agent reads it, and the replies."""
 
+import asyncio
+
 from sqlalchemy import Connection
 
+from comitia.activities.guards.chains import guarded_words
 from comitia.activities.registration import implements
 from comitia.activities.services import Services
 from comitia.protocol.chat import (
@@ -10,12 +13,15 @@ from comitia.protocol.chat import (
     RECORD_REPLY,
     MessageNumber,
     OpeningRequest,
+    QueuedMessage,
     Receipts,
     ReceiveRequest,
     ReplyRequest,
+    no_answer,
 )
 from comitia.protocol.data import PAGE_BYTES
-from comitia.protocol.public import Answer
+from comitia.protocol.failures import Fault
+from comitia.protocol.public import Answer, Failure, GuardVerdict
 from comitia.protocol.records import RunRequest
 from comitia.store import content, ownership
 from comitia.store.records import chat, recording
@@ -26,12 +32,16 @@ _CUT = "… [This reply is too long to send here. The run's messages have all of
 @implements(RECEIVE_MESSAGES, writes_records=True)
 async def receive_messages(services: Services, request: ReceiveRequest) -> Receipts:
     """Store each new message, and recognise the repeats."""
+    passed = await asyncio.gather(*(_guarded(services, request, message) for message in request.messages))
 
     def receive(db: Connection) -> Receipts:
         _begin(db, request)
         receipts, room = Receipts(), PAGE_BYTES
-        for message in request.messages:
+        for sent, (message, verdict) in zip(request.messages, passed, strict=True):
             receipt = chat.receive(db, request.run, message)
+            receipt.text = None if message.text == sent.text else message.text
+            if verdict.stops and receipt.number and not receipt.answer:
+                receipt.answer = chat.record_reply(db, request.run, _guards_reply(verdict, receipt.number))
             receipt.answer = receipt.answer and _bounded(receipt.answer)
             receipts.items.append(receipt)
             if (room := room - len(receipt.model_dump_json().encode())) < 0:
@@ -39,6 +49,25 @@ async def receive_messages(services: Services, request: ReceiveRequest) -> Recei
         return receipts
 
     return await services.write_patiently(receive)
+
+
+async def _guarded(
+    services: Services, request: ReceiveRequest, message: QueuedMessage
+) -> tuple[QueuedMessage, GuardVerdict]:
+    if not (request.guards and message.text):
+        return message, GuardVerdict()
+    passed = await guarded_words(
+        services, request.run, request.guards, {"text": message.text}, message.guarded
+    )
+    return message.model_copy(update=passed.words), passed.verdict
+
+
+def _guards_reply(verdict: GuardVerdict, number: int) -> Answer:
+    if verdict.blocked:
+        return Answer(text=verdict.blocked, ok=False, stop_reason="blocked", number=number)
+    return no_answer(
+        None, number=number, error=Failure(kind=Fault.GUARD_FAILED, message=str(verdict.failure))
+    )
 
 
 @implements(NUMBER_OPENING, writes_records=True)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from temporalio import activity
 
 from comitia.activities.registration import current_run, history_id, implements, reconcile_run
+from comitia.activities.runs.guarded_input import guard_inherited, guarded_request
 from comitia.activities.runs.hooks import HOOK_RULES
 from comitia.activities.runs.replacements import replace_outputs
 from comitia.activities.runs.uploads import attachments
@@ -16,9 +17,10 @@ from comitia.errors import InputError, did_you_mean
 from comitia.protocol.calls import Prompt
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.files import Attachment
+from comitia.protocol.guards import GuardPlan
 from comitia.protocol.lifecycle import OPEN_RUN, OpenRequest
 from comitia.protocol.manifest import Manifest, Shape, ToolSpec, shape_key
-from comitia.protocol.payload import from_json, repaired, to_json, unordered_digest
+from comitia.protocol.payload import repaired, to_json, unordered_digest
 from comitia.protocol.public import MAX_CONTEXT_BYTES, WORKFLOW_TYPES, RunInput
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import INLINE_TOOL_BYTES
@@ -59,10 +61,15 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
         await reconcile_run(services, rival)
     squad = await asyncio.to_thread(_squad, services, request, parent and parent[1])
     _require_kind(squad, opening.kind)
+    guards = GuardPlan.of(squad, services.code.guards)
     if parent:
         manifest = await services.store.read(_continued, ref, request, squad, *parent)
+        manifest.guards = guards
+        await guard_inherited(services, manifest, parent[1])
     else:
-        manifest = await _fresh(services, ref, request, squad)
+        request, blocked = await guarded_request(services, ref, request, guards)
+        manifest = await _fresh(services, ref, request, squad, blocked)
+        manifest.guards = guards
     if not manifest.budget.caps:
         manifest.budget = manifest.budget.model_copy(update=DEFAULT_CAPS)
     manifest.tiers = services.settings.tiers | squad.models
@@ -85,6 +92,8 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
         services.server_marks = await reconciling.server_marks(activity.client(), services.store.home)
     holder = recording.Holder(history_id(), services.server_marks)
     task = parent[0].task if parent else request.task or ""
+    if parent and manifest.task != parent[1].task:
+        task = await services.unpack(manifest.run, manifest.task)
     is_chat = manifest.mode.has_people and any(node.takes_messages for node in squad.walk())
     write = chat.open_run if is_chat else recording.open_run
     manifest = await services.store.write(write, opening, manifest, task, holder)
@@ -118,23 +127,19 @@ def _require_kind(squad: Squad, kind: str | None) -> None:
         )
 
 
-async def _fresh(services: Services, ref: RunRef, request: RunInput, squad: Squad) -> Manifest:
+async def _fresh(
+    services: Services, ref: RunRef, request: RunInput, squad: Squad, blocked: str | None
+) -> Manifest:
     if len(to_json(request.context).encode()) > MAX_CONTEXT_BYTES:
         raise InputError(f"The context is over {MAX_CONTEXT_BYTES:,} bytes. Pass bulky data as the input.")
-    data = request.input
-    if request.input_file:
-        uploaded = await asyncio.to_thread(services.store.artifacts.get, request.input_file)
-        try:
-            data = await asyncio.to_thread(from_json, uploaded)
-        except ValueError as error:
-            raise InputError(f"'input_file' is not JSON ({error}). Send other files in 'files'.") from None
-    context, as_given = request.context, {}
-    if squad.input is not None or squad.context is not None:
+    data, context, as_given = request.input, request.context, {}
+    if (squad.input is not None and not blocked) or (squad.input is None and squad.context is not None):
         as_given = {"input": unordered_digest(data), "context": unordered_digest(context)}
         data, context = await asyncio.to_thread(squad.admit, data, context, services.code)
     return Manifest(
         run=ref,
         as_given=as_given,
+        blocked=blocked,
         squad=squad.to_data(),
         task=await services.pack(ref, request.task),
         input=await services.pack(ref, data),
@@ -214,6 +219,7 @@ def _continued(
         usage=ledger.inherited_usage(db, ref.lineage),
         replaced=replaced,
         parent_run_id=parent.run_id,
+        blocked=earlier.blocked,
         salts=salts,
         notes=interventions.notes_of(db, parent.lineage),
         tiers={},

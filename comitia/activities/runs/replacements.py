@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from comitia.activities.runs.guarded_input import guarded_outputs
 from comitia.activities.services import Services
 from comitia.activities.typed_values import pack_with_origin
 from comitia.activities.values.output_edits import edited_output, kind_in_words
@@ -30,7 +31,7 @@ async def replace_outputs(services: Services, request: RunInput, manifest: Manif
     Args:
         lineage: The one whose steps are named.
     """
-    outputs = await _given(services, request)
+    outputs = await guarded_outputs(services, manifest, request, await _given(services, request))
     if len(outputs) + len(manifest.replaced) > _MOST_REPLACED:
         raise InputError(f"Up to {_MOST_REPLACED:,} steps can be replaced. Replace the step above them.")
     steps = await services.store.read(named_steps.find, lineage, list(outputs))

@@ -6,11 +6,13 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from comitia.activities.guards.chains import served_guards
 from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
 from comitia.activities.tools import dry_calls
 from comitia.activities.tools.arguments import bound_arguments, subject_of
 from comitia.activities.tools.execution import Execution, error_result
+from comitia.activities.tools.guarded_results import ResultGuards
 from comitia.activities.tools.run_files import RunFiles
 from comitia.errors import did_you_mean
 from comitia.protocol import keys
@@ -50,6 +52,7 @@ async def call_tool(services: Services, call: ToolRequest) -> ToolResult:
 
 async def _result(services: Services, call: ToolRequest) -> ToolResult:
     tool = served_tool(services, call.tool)
+    served_guards(services, call.guards)
     tool_threads.set(services.tool_threads)
 
     def look(db: Connection) -> tuple[ToolCallRecord | None, Any, ToolContext]:
@@ -67,7 +70,10 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
         # An earlier attempt has the result, and is waiting for the store.
         await being_recorded.wait()
         earlier = await services.store.read(tool_calls.find, context.idempotency_key)
+    act = call.model_copy(update={"key": context.idempotency_key})
+    guards = ResultGuards(services, tool, act)
     if settled := _settled(tool, call, earlier):
+        settled = await guards.again(earlier, settled) if earlier else settled
         if earlier and tool.approval and call.for_agent and not (call.approved or settled.stand_in):
             gate = (earlier.run_id, call.gate_path(earlier.path))
             return settled.model_copy(
@@ -84,15 +90,17 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
         # A placeholder need not fit. A model's own arguments do, and it is told so as in a real run.
         if call.pretend == "always" and not (is_dry and call.for_agent):
             return await _instead(services, tool, call, arguments)
-        return error_result(f"The arguments of '{tool.name}' are invalid: {explain(error)}")
+        why, _ = await guards.error(explain(error))
+        return error_result(f"The arguments of '{tool.name}' are invalid: {why}")
     final, values = repaired(bound.shown), bound.values
     try:
         is_gated = not call.approved and await tool.needs_approval(values, context)
     except Exception as error:
         if call.pretend == "always":
             return await _instead(services, tool, call, final)
-        log.exception("The approval condition of %s failed", tool.name)
-        return error_result(f"'{tool.name}' was not run, because its approval condition failed: {error!r}")
+        why, _ = await guards.error(repr(error))
+        log.error("The approval condition of %s failed: %s", tool.name, why, exc_info=not call.guards)
+        return error_result(f"'{tool.name}' was not run, because its approval condition failed: {why}")
     if is_gated:
         timeout = tool.approval_timeout.total_seconds() if tool.approval_timeout else None
         rules = {
@@ -108,7 +116,6 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
         return await _instead(services, tool, call, final)
     if ran_before == "unknown" and not call.repeat:
         return ToolResult(status="unknown", value=Value(data=outcome_unknown(tool.name)))
-    act = call.model_copy(update={"key": context.idempotency_key})
     return await Execution(services, tool, act, final, values, context, earlier).result()
 
 

@@ -8,13 +8,15 @@ from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.services import Services, log
+from comitia.activities.tools.guarded_results import ResultGuards
 from comitia.activities.tools.returned import Returned
 from comitia.errors import InputError
 from comitia.protocol.calls import ToolRequest, ToolResult, outcome_unknown
 from comitia.protocol.payload import repaired
 from comitia.protocol.values import INLINE_TOOL_BYTES, Value
+from comitia.squad.guards.guard import without_its_text
 from comitia.squad.tools.tool import Tool, ToolContext, ToolError
-from comitia.store import content
+from comitia.store import content, ownership
 from comitia.store.calls import tool_calls
 from comitia.store.calls.tool_calls import ToolCallRecord
 
@@ -50,6 +52,10 @@ class Execution:
     def _attempt(self) -> int:
         is_ours = self.earlier is not None and self.earlier.run_id == self.call.run.run_id
         return 1 + (self.earlier.attempts if self.earlier and is_ours else 0)
+
+    @property
+    def _guards(self) -> ResultGuards:
+        return ResultGuards(self.services, self.tool, self.call)
 
     async def result(self) -> ToolResult:
         """Run the tool within its timeout, and return its result once that is recorded."""
@@ -130,16 +136,23 @@ class Execution:
 
     async def _record_error(self, error: BaseException) -> ToolResult:
         tool, call, is_declined = self.tool, self.call, isinstance(error, ToolError)
-        log.warning("The tool %s failed at %s", tool.name, call.path, exc_info=None if is_declined else error)
-        raised = f"{type(error).__name__}: {error}"
+        if not is_declined and call.guards:
+            log.warning("The tool %s failed at %s with %s", tool.name, call.path, without_its_text(error))
+        else:
+            log.warning(
+                "The tool %s failed at %s", tool.name, call.path, exc_info=None if is_declined else error
+            )
+        said, guard_error = await self._guards.error(str(error))
+        raised = f"{type(error).__name__}: {said}"
         state: tool_calls.CallState = "failed"
         if is_declined:
-            result = error_result(str(error), did_nothing=True)
+            result = error_result(said, did_nothing=True)
         elif tool.idempotent:
             result = error_result(raised)
         else:
             state, result = "started", error_result(outcome_unknown(tool.name, raised), status="unknown")
-        is_last = self._attempt >= tool.attempts or is_declined
+        result.withheld = "failed" if guard_error else None
+        is_last = self._attempt >= tool.attempts or is_declined or guard_error is not None
         # An agent's later turns follow from the error, so a resume must see the same one.
         state = "finished" if is_last and call.for_agent else state
         await self.services.write_patiently(tool_calls.end, call.key, state, result)
@@ -149,23 +162,24 @@ class Execution:
 
     async def _record_return(self, value: Any) -> ToolResult:
         services, call = self.services, self.call
-        saved = [await services.put_patiently(name, data) for name, data in self.context.saved.items()]
 
-        def record(db: Connection, returned: Returned) -> ToolResult:
-            result = returned.result(db, call, self.shown)
-            result.files = [*saved, *result.files]
-            tool_calls.end(db, call.key, "finished", result)
+        def record(db: Connection, passed: Returned | ToolResult) -> ToolResult:
+            result = passed.result(db, call, self.shown) if isinstance(passed, Returned) else passed
+            if not tool_calls.end(db, call.key, "finished", result):
+                ownership.require_stored(db, call.run)
             return result
 
         log.info("The tool %s finished at %s", self.tool.name, call.path)
         try:
             # Before the transaction, because this runs the user's serializers and any nested generator.
-            returned = await asyncio.to_thread(Returned.of, value, call)
-            await returned.keep_files(services, call)
-            return await services.write_patiently(record, returned)
+            returned = await asyncio.to_thread(Returned.of, value, call, self.context.saved)
+            if isinstance(passed := await self._guards.passed(returned), Returned):
+                await passed.keep_files(services, call)
+            return await services.write_patiently(record, passed)
         except (ValueError, RecursionError, InputError) as error:
             # It has acted, so it is finished all the same and is never run again.
             remedy = "Return JSON, a pydantic model or a File."
-            result = error_result(f"'{self.tool.name}' ran, but its result cannot be kept: {error} {remedy}")
+            why, _ = await self._guards.error(str(error))
+            result = error_result(f"'{self.tool.name}' ran, but its result cannot be kept: {why} {remedy}")
             await services.write_patiently(tool_calls.end, call.key, "finished", result)
             return result

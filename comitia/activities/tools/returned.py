@@ -30,16 +30,19 @@ class Returned:
     Attributes:
         origin: For a later step or the client, which may want the result typed.
         files: Those that the result holds, in order.
+        saved: Those that the tool saved beside it.
     """
 
     data: Any
     origin: Origin | None
     files: list[File]
+    saved: list[File] = field(default_factory=list)
     stored: list[StoredFile] = field(default_factory=list)
+    stored_beside: list[StoredFile] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
 
     @classmethod
-    def of(cls, returned: Any, call: ToolRequest) -> "Returned":
+    def of(cls, returned: Any, call: ToolRequest, saved: dict[str, bytes]) -> "Returned":
         """Dump a result. This runs the user's serializers and any nested generator, so it may block."""
         files: list[File] = []
         data = adapter.dump_result(returned, files)
@@ -47,10 +50,13 @@ class Returned:
             data = _without_blocks(data, api_name(call.tool), files)
         # An origin is a snapshot of the value, and would put a file's content in the database.
         origin = None if call.for_agent or files else adapter.origin_of(returned, data)
-        return cls(repaired(data), origin, list(dict.fromkeys(files)))
+        return cls(
+            repaired(data), origin, list(dict.fromkeys(files)), [File(*pair) for pair in saved.items()]
+        )
 
     async def keep_files(self, services: Services, call: ToolRequest) -> None:
         """Put the files in the artifact store, and work out how a model is shown them."""
+        self.stored_beside = [await services.put_patiently(repaired(f.name), f.content) for f in self.saved]
         self.stored = [await services.put_patiently(repaired(f.name), f.content) for f in self.files]
         if not self.files:
             return
@@ -69,14 +75,14 @@ class Returned:
 
     def result(self, db: Connection, call: ToolRequest, arguments: dict[str, Any]) -> ToolResult:
         """Store what is large, and return the call's result. A step's output is never cut."""
-        data, run = self.data, call.run
+        data, run, kept = self.data, call.run, [*self.stored_beside, *self.stored]
         if not call.for_agent:
             value = origins.attach(db, run, content.pack(db, run, data, INLINE_BYTES), self.origin)
-            return ToolResult(value=value.model_copy(update={"files": self.attachments}), files=self.stored)
+            return ToolResult(value=value.model_copy(update={"files": self.attachments}), files=kept)
         if call.edited:
             # Otherwise the agent would report the amount that it asked for, not the one paid.
             data = {"note": "A person changed the arguments.", "arguments": arguments, "result": data}
-        result = ToolResult(value=content.pack(db, run, data, INLINE_TOOL_BYTES), files=self.stored)
+        result = ToolResult(value=content.pack(db, run, data, INLINE_TOOL_BYTES), files=kept)
         whole = self._with_files_named(data) if self.stored else as_text(data)
         page = first_page(db, run, whole, call.max_result_tokens) if call.max_result_tokens else whole
         if self.stored or page != whole:

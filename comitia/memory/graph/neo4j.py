@@ -146,5 +146,8 @@ class Neo4jGraph:
             StatedRelation(*row) for row in self._read(query, namespace=namespace, keys=keys, limit=limit)
         ]
 
+    def scrub(self) -> None:
+        """Do nothing, because the server compacts its own files."""
+
     def close(self) -> None:
         self._driver.close()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from comitia.errors import UnavailableError
 from comitia.memory.graph.store import Mention, StatedRelation
+from comitia.stack.scrubbing import scrub
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -110,6 +111,11 @@ class SqliteGraph:
                 {"namespace": namespace, "values": json.dumps(keys), "limit": limit},
             )
             return [StatedRelation(*row) for row in found]
+
+    def scrub(self) -> None:
+        with self._lock:
+            if self._path.exists():
+                scrub(self._path)
 
     def close(self) -> None:
         with self._lock:

@@ -63,6 +63,9 @@ class GraphStore(Protocol):
     def links(self, namespace: str, keys: Sequence[str] | None, limit: int) -> list[StatedRelation]:
         """Return the links that touch these entities, or all: the user's own first, then sorted."""
 
+    def scrub(self) -> None:
+        """Remove the bytes of deleted rows, as far as they are this process's to remove."""
+
     def close(self) -> None: ...
 
 

@@ -4,6 +4,7 @@ Edge holds the interpreter's lock throughout a call, which stops a worker's hear
 a page at a time, or in another process.
 """
 
+import json
 import shutil
 import subprocess
 import sys
@@ -23,6 +24,7 @@ _PAGE = 500
 _LARGE = 5000
 # This file marks a large shard that has changed since it was compacted.
 _DUE = "compaction-due"
+_REPLACED = ".replaced"
 _COMPACT = "import sys, qdrant_edge; s = qdrant_edge.EdgeShard.load(sys.argv[1]); s.optimize(); s.close()"
 
 
@@ -62,6 +64,27 @@ def _compact_if_due(path: Path) -> None:
         # A shard that could not be compacted is only slower.
         if subprocess.run(command, check=False, capture_output=True).returncode == 0:
             (path / _DUE).unlink()
+
+
+def _new_shard(path: Path, dimensions: int | None) -> edge.EdgeShard:
+    shutil.rmtree(path, ignore_errors=True)
+    shard = edge.EdgeShard.create(str(path), _config(dimensions))
+    for field in INDEXED_FIELDS:
+        shard.update(edge.UpdateOperation.create_field_index(field, edge.PayloadSchemaType.Keyword))
+    return shard
+
+
+def _dimensions(path: Path) -> int | None:
+    dense = json.loads((path / "edge_config.json").read_text()).get("vectors", {}).get(DENSE)
+    return dense["size"] if dense else None
+
+
+def _finish_replacing(path: Path) -> None:
+    """Put a scrubbed copy in its shard's place. It is whole once the shard has been moved aside."""
+    if (replaced := path.with_name(f"{path.name}{_REPLACED}")).exists():
+        if not path.exists():
+            path.with_name(f"{path.name}.new").rename(path)
+        shutil.rmtree(replaced)
 
 
 class EdgeTable:
@@ -165,6 +188,29 @@ class EdgeTable:
             self._shard.flush()
             self._frequencies.flushed()
 
+    def scrub(self) -> None:
+        """Copy the points to a new shard. Edge keeps deleted ones in its log and its pages."""
+        path = self._path
+        draft, replaced = path.with_name(f"{path.name}.new"), path.with_name(f"{path.name}{_REPLACED}")
+        with self._lock:
+            found, offset = self._shard.scroll(edge.ScrollRequest(None, _PAGE, None, True, with_vector=True))
+            copy = _new_shard(draft, _dimensions(path))
+            while found:
+                points = [edge.Point(point.id, point.vector or {}, point.payload) for point in found]
+                copy.update(edge.UpdateOperation.upsert_points(points))
+                request = edge.ScrollRequest(offset, _PAGE, None, True, with_vector=True)
+                found, offset = self._shard.scroll(request) if offset is not None else ([], None)
+            if copy.info().points_count >= _LARGE:
+                (draft / _DUE).touch()
+            copy.flush()
+            copy.close()
+            self._shard.close()
+            self._frequencies.close()
+            path.rename(replaced)
+            _finish_replacing(path)
+            _compact_if_due(path)
+            self._shard, self._changed = edge.EdgeShard.load(str(path)), True
+
     def close(self) -> None:
         with self._lock:
             if self._changed and not (self._path / _DUE).exists():
@@ -183,6 +229,8 @@ class EdgeTables:
     def find(self, name: str) -> Table | None:
         path = self._folder / name
         with self._lock:
+            if name not in self._open:
+                _finish_replacing(path)
             if name not in self._open and path.exists():
                 try:
                     self._open[name] = EdgeTable(path)
@@ -199,14 +247,19 @@ class EdgeTables:
                 return table
             # Made aside and then renamed, so that a crash leaves no half-made shard.
             draft = self._folder / f"{name}.new"
-            shutil.rmtree(draft, ignore_errors=True)
-            shard = edge.EdgeShard.create(str(draft), _config(dimensions))
-            for field in INDEXED_FIELDS:
-                shard.update(edge.UpdateOperation.create_field_index(field, edge.PayloadSchemaType.Keyword))
+            shard = _new_shard(draft, dimensions)
             shard.flush()
             shard.close()
             draft.rename(self._folder / name)
             return self.ensure(name, dimensions)
+
+    def scrub(self) -> None:
+        with self._lock:
+            shards = (path.parent.name for path in self._folder.glob("*/edge_config.json"))
+            names = {name.removesuffix(".new").removesuffix(_REPLACED) for name in shards}
+            for name in sorted(names):
+                if self.find(name):
+                    self._open[name].scrub()
 
     def close(self) -> None:
         with self._lock:

@@ -218,5 +218,8 @@ class ServerTables:
             if not self._client.collection_exists(collection):
                 raise
 
+    def scrub(self) -> None:
+        """Do nothing, because the server compacts its own files."""
+
     def close(self) -> None:
         self._client.close()

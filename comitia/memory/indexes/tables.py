@@ -67,6 +67,9 @@ class Tables(Protocol):
     def ensure(self, name: str, dimensions: int | None) -> Table:
         """Return a table, made if need be. With no dimensions it holds only payloads."""
 
+    def scrub(self) -> None:
+        """Remove the bytes of deleted points, as far as they are this process's to remove."""
+
     def close(self) -> None: ...
 
 

@@ -70,6 +70,19 @@ def name_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Prob
                 yield from _collisions(squad.agents[name], code, placed)
 
 
+def guard_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Problem]:
+    """Find listed guards that are no guards."""
+    lists: dict[Location, tuple[str, ...]] = {(): squad.guards}
+    lists |= {("agents", name): agent.guards for name, agent in squad.agents.items()}
+    for at, names in lists.items():
+        for index, name in enumerate(names):
+            if name not in code.guards and (complete or name in code.tools):
+                hint = (
+                    did_you_mean(name, code.guards) if code.guards else "Define it under @guard in tools.py."
+                )
+                yield Problem(f"Unknown guard '{name}'. {hint}", (*at, "guards", index))
+
+
 def output_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Problem]:
     """Find invalid schemas and unknown models."""
     outputs: list[tuple[Any, Location]] = [

@@ -6,7 +6,7 @@ from itertools import chain
 from comitia.squad.agent import Agent
 from comitia.squad.base import Location, Problem, SquadError
 from comitia.squad.checks.data_flow import Outputs, reference_problems
-from comitia.squad.checks.names import name_problems, output_problems
+from comitia.squad.checks.names import guard_problems, name_problems, output_problems
 from comitia.squad.checks.placement import last_of, placement_problems, role_problems
 from comitia.squad.code import Code
 from comitia.squad.declared import schema_of
@@ -60,6 +60,7 @@ def _remembering_mistake(agent: Agent) -> str | None:
 
 def _problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Problem]:
     yield from name_problems(squad, code, complete)
+    yield from guard_problems(squad, code, complete)
     for name, agent in squad.agents.items():
         if mistake := _remembering_mistake(agent):
             yield Problem(mistake, ("agents", name, "remember"))

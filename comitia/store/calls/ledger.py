@@ -182,6 +182,19 @@ def find_reply(db: Connection, run: RunRef, call_id: str) -> RecordedReply | Non
     return RecordedReply.model_validate(row._asdict())
 
 
+def replace_reply(db: Connection, call_id: str, old: RecordedReply, new: RecordedReply) -> None:
+    """Put a reply as its guards left it in the place of the note that they had failed."""
+    changed = {"head": new.head, "stop_reason": new.stop_reason}
+    db.execute(update(replies).where(replies.c.call_id == call_id).values(changed))
+    paid = (calls.c.run_id == old.run_id, calls.c.call_id == call_id, calls.c.head == old.head)
+    db.execute(update(calls).where(*paid).values(head=new.head))
+
+
+def discard_reply(db: Connection, call_id: str) -> None:
+    """Have the next run that makes this call ask the model afresh."""
+    db.execute(update(replies).where(replies.c.call_id == call_id).values(discarded=True))
+
+
 def origin_of(db: Connection, run: RunRef, call_id: str, reply: RecordedReply) -> tuple[str, bool] | None:
     """Return the model that wrote a recorded reply, and whether `run` started without counting it."""
     started = select(runs.c.created_at).where(runs.c.run_id == run.run_id).scalar_subquery()

@@ -69,9 +69,15 @@ def begin(
     return bool(db.scalar(_STARTED_AT, {"key": call.key}) == row["started_at"])
 
 
-def end(db: Connection, key: str, state: CallState, result: ToolResult) -> None:
-    """Record how a call ended. A finished call's result is never replaced."""
-    db.execute(_END, {"key": key, "state": state, "result": result.compact(), "ended_at": datetime.now(UTC)})
+def end(db: Connection, key: str, state: CallState, result: ToolResult) -> bool:
+    """Record how a call ended, and tell whether that was news. A finished call's result is never replaced."""
+    ending = {"state": state, "result": result.compact(), "ended_at": datetime.now(UTC)}
+    return bool(db.execute(_END, {"key": key, **ending}).rowcount)
+
+
+def replace_result(db: Connection, key: str, result: ToolResult) -> None:
+    """Put a result as its guards left it in the place of the note that they had failed."""
+    db.execute(update(tool_calls).where(_KEYED), {"key": key, "result": result.compact()})
 
 
 def stop_waiting(db: Connection, key: str) -> None:

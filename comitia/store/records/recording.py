@@ -97,6 +97,13 @@ def open_run(db: Connection, opening: OpenRequest, manifest: Manifest, task: str
     _hold_shown(db, run, manifest.files)
     if is_fork:
         forks.fork(db, run)
+    # Uploads that the manifest does not name: a large input, and files of which guards made copies.
+    named, given = {file.sha256 for file in manifest.files}, opening.request
+    hold_files(
+        db,
+        run,
+        [f for f in (*given.files, given.input_file, given.outputs_file) if f and f.sha256 not in named],
+    )
     if manifest.parent_run_id:
         # A step reused from the journal does not save its files again.
         kept = select(tables.files).join(runs, runs.c.run_id == tables.files.c.run_id)
@@ -205,8 +212,12 @@ def write_tool_files(db: Connection, run: RunRef, saved: list[StoredFile], shown
 
 def _hold_shown(db: Connection, run: RunRef, files: list[Attachment]) -> None:
     """Keep what conversations point to as long as their run, even a copy, or a file that was replaced."""
-    held = [file.sent.model_copy(update={"name": file.sent.sha256}) for file in files]
-    _write_files(db, run, "shown", held)
+    hold_files(db, run, [file.sent for file in files])
+
+
+def hold_files(db: Connection, run: RunRef, files: list[StoredFile]) -> None:
+    """Make files a run's, to be kept and erased with it, without listing them among its own."""
+    _write_files(db, run, "shown", [file.model_copy(update={"name": file.sha256}) for file in files])
 
 
 def _write_files(db: Connection, run: RunRef, role: str, files: list[StoredFile]) -> None:

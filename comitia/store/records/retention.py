@@ -16,7 +16,7 @@ from comitia.store.tables import facts, files, runs, tool_calls
 # An upload has no row until a worker opens its run, which may be waiting in Temporal.
 UNCLAIMED_FILE_AGE = timedelta(days=30)
 # Small transactions, so that workers' writes never wait long.
-_LINEAGES_AT_ONCE = 50
+LINEAGES_AT_ONCE = 50
 _PIN = "pin:"
 
 
@@ -54,20 +54,20 @@ def prune(store: Store, older_than: timedelta, *, dry_run: bool = False) -> Prun
     last_used: dict[str, datetime] = {}
     with store.reading() as db:
         lineages = list(db.scalars(_ended_lineages(before)))
-    for start in range(0, len(lineages), _LINEAGES_AT_ONCE):
+    for start in range(0, len(lineages), LINEAGES_AT_ONCE):
         with store.reading() if dry_run else store.writing() as db:
-            batch = lineages[start : start + _LINEAGES_AT_ONCE]
+            batch = lineages[start : start + LINEAGES_AT_ONCE]
             if not dry_run:
                 # A resume takes the same lock, so it is either seen below or finds its parent gone.
                 db.execute(select(runs.c.run_id).where(runs.c.run_id.in_(batch)).with_for_update())
                 batch = list(db.scalars(_ended_lineages(before).where(runs.c.lineage.in_(batch))))
             for digest, ended_at in _files_of(db, batch):
                 last_used[digest] = max(ended_at, last_used.get(digest, ended_at))
-            rows += _clear(db, batch, dry_run)
+            rows += clear(db, batch, dry_run)
     # Listed first: a file that is kept again after this is spared by its new time.
     listing = store.artifacts.listing()
     with store.reading() as db:
-        needed = _needed_files(db, before if dry_run else None)
+        needed = needed_files(db, _ended_lineages(before) if dry_run else None)
     unclaimed_before = min(before, now - UNCLAIMED_FILE_AGE)
     with store.reading() if dry_run else store.writing() as db:
         rows += _clear_unopened(db, unclaimed_before, dry_run)
@@ -109,7 +109,8 @@ def _belonging(table: Table, lineages: list[str] | Select[str]) -> ColumnElement
     return None
 
 
-def _clear(db: Connection, lineages: list[str], dry_run: bool) -> Counter[str]:
+def clear(db: Connection, lineages: list[str], dry_run: bool) -> Counter[str]:
+    """Delete some lineages from every table, or only count, and return the rows by table."""
     cleared = Counter[str]()
     for table in sorted(all_tables(), key=lambda table: table is runs):
         if (theirs := _belonging(table, lineages)) is None:
@@ -131,7 +132,8 @@ def _clear_unopened(db: Connection, before: datetime, dry_run: bool) -> Counter[
     return Counter({starts.name: count})
 
 
-def _needed_files(db: Connection, as_if_pruned_before: datetime | None) -> set[str]:
+def needed_files(db: Connection, without: Select[str] | None) -> set[str]:
+    """Return the hashes of the files that anything needs, as if the lineages `without` were gone."""
     result = cast(tool_calls.c.result, Text)
     # A tool's files are in its result before they are in `files`.
     queries = [(tool_calls, select(result).where(result.contains('"sha256"')))]
@@ -139,7 +141,7 @@ def _needed_files(db: Connection, as_if_pruned_before: datetime | None) -> set[s
     queries += [(facts, select(facts.c.value).where(facts.c.name.startswith(_PIN)))]
     needed = set()
     for table, query in queries:
-        going = _belonging(table, _ended_lineages(as_if_pruned_before)) if as_if_pruned_before else None
+        going = None if without is None else _belonging(table, without)
         for text in db.scalars(query if going is None else query.where(or_(~going, going.is_(None)))):
             needed.update(DIGEST.findall(text or ""))
     return needed

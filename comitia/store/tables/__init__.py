@@ -1,6 +1,13 @@
 """Every table. A change to one needs a migration."""
 
-from comitia.store.tables import batch_tables, learning_tables, limit_tables, quality_tables, web_tables
+from comitia.store.tables import (
+    batch_tables,
+    erasure_tables,
+    learning_tables,
+    limit_tables,
+    quality_tables,
+    web_tables,
+)
 from comitia.store.tables.columns import metadata
 from comitia.store.tables.run_tables import (
     acts,
@@ -30,6 +37,7 @@ __all__ = [
     "batch_tables",
     "blobs",
     "calls",
+    "erasure_tables",
     "facts",
     "files",
     "interventions",

@@ -25,6 +25,7 @@ async def helper_call(
     at: str | int | None = None,
     max_tokens: int | None = None,
     payer: tuple[Agent, UsageMeter] | None = None,
+    guards: Sequence[str] = (),
 ) -> Outcome:
     """Ask a model, which sees only `parts`, in a child step at `AT/NAME`. Its output is never the run's.
 
@@ -34,13 +35,19 @@ async def helper_call(
         name: What usage and steps call the agent.
         shape: What the reply must match. The output is then JSON.
         payer: The agent whose own budget covers the call, and what its step has spent.
+        guards: Those of the agent on whose behalf it is made; by default the payer's.
 
     Raises:
         StepFailedError: The model gave no usable reply.
     """
     # What an agent may send only to one region must not go elsewhere to be summarised.
     inherited: AgentOptions = {"budget": payer[0].budget, "request": payer[0].request} if payer else {}
-    own: AgentOptions = {"tier": tier, "max_tokens": max_tokens, **inherited}
+    own: AgentOptions = {
+        "tier": tier,
+        "max_tokens": max_tokens,
+        "guards": payer[0].guards if payer else guards,
+        **inherited,
+    }
     agent = Agent(name, instructions, **own)
     prompt = Value(data=Prompt(instructions=instructions, shape=shape).compact())
 

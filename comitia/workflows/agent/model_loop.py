@@ -7,6 +7,7 @@ from temporalio import workflow
 
 from comitia.protocol.calls import MODEL_ATTEMPTS, ModelCall, ModelReply, Part, Setup, ToolUse
 from comitia.protocol.failures import Fault
+from comitia.protocol.guards import BLOCKED, GUARD_FAILED
 from comitia.protocol.records import Outcome
 from comitia.protocol.rejections import is_too_long, refused_feature
 from comitia.protocol.values import Value
@@ -14,6 +15,7 @@ from comitia.squad.agent import Agent
 from comitia.squad.limits import MAX_OUTPUT_TOKENS
 from comitia.squad.models import Price
 from comitia.workflows.agent.conversation import DEFAULT_MAX_TOKENS, MAX_TOKENS_BY_EFFORT, Thread
+from comitia.workflows.agent.guarded_turn import guarded_turn
 from comitia.workflows.agent.model_call import UsageMeter, get_reply
 from comitia.workflows.agent.model_choice import choose_model, fallback_model
 from comitia.workflows.agent.outages import longest_wait
@@ -29,7 +31,7 @@ _LONGER = 4
 _REPAIRS = 2
 _PAUSES = 10
 _TOO_LONG = "model_context_window_exceeded"
-_REHEARSED = {"rehearse": True, "batch": False, "price": Price(input=0, output=0, web_search=0)}
+_REHEARSED = {"rehearse": True, "batch": False, "guards": [], "price": Price(input=0, output=0, web_search=0)}
 
 
 class ModelLoop:
@@ -111,15 +113,20 @@ class ModelLoop:
 
     async def _take_turn(self, thread: Thread) -> None:
         admit_files(self.step, thread)
-        self._judge(thread, await self._ask(thread))
+        passed = await guarded_turn(self.step, self.agent, thread)
+        if passed.blocked:
+            thread.outcome = Outcome.stopped("blocked", Value(data=passed.blocked))
+        else:
+            parts = [passed.changed.get(index, part) for index, part in enumerate(thread.parts)]
+            self._judge(thread, await self._ask(thread, parts))
 
     def _ends_turn(self, use: ToolUse) -> bool:
         return any(offer.ends_turn and offer.definition["name"] == use.name for offer in self.offers)
 
-    async def _ask(self, thread: Thread) -> ModelReply:
+    async def _ask(self, thread: Thread, parts: list[Part]) -> ModelReply:
         run, agent = self.step.run, self.agent
         while True:
-            call = self._call(thread)
+            call = self._call(thread, parts)
             try:
                 reply = await get_reply(run, call, self._meter or thread.meter, agent.budget, thread.floor)
             except StepFailedError as error:
@@ -141,12 +148,12 @@ class ModelLoop:
                 thread.failed_calls.append(call.id)
                 return reply
 
-    def _call(self, thread: Thread) -> ModelCall:
+    def _call(self, thread: Thread, parts: list[Part]) -> ModelCall:
         run, agent, path = self.step.run, self.agent, self.step.path
         start = thread.head or self.setup.model_dump(mode="json", exclude_defaults=True)
         turn = [
             [p.value.fingerprint, p.label, p.source, p.answers, p.file and p.file.sha256]
-            for p in thread.parts
+            for p in parts
             if not p.is_aside
         ]
         # Neither a fallback nor a shortened max_tokens is in the id: their replies serve a resume as well.
@@ -165,9 +172,9 @@ class ModelLoop:
             price=run.manifest.prices.get(model),
             head=thread.head,
             setup=None if thread.head else self.setup,
-            parts=thread.parts,
+            parts=parts,
             max_tokens=thread.max_tokens,
-            input_bound=earlier + parts_guess(thread.parts),
+            input_bound=earlier + parts_guess(parts),
             counted=thread.counted,
             effort=agent.effort,
             web_search=agent.web_search,
@@ -178,6 +185,7 @@ class ModelLoop:
             sources=thread.sources,
             omits=thread.omits,
             heard=thread.heard if self.takes_notes else None,
+            guards=run.manifest.guards.at("output", "tool_call", own=agent.guards),
             rereads=bool(agent.web_search) and workflow.patched("searches-reread"),
             outage_wait=longest_wait(run, has_fallback=fallback_model(self.step, agent) not in (None, model)),
         )
@@ -185,7 +193,13 @@ class ModelLoop:
 
     def _judge(self, thread: Thread, reply: ModelReply) -> None:
         """Act on a reply. A bad one leaves the thread where it was, to be asked again."""
-        if reply.stop_reason == "refusal":
+        if reply.stop_reason == GUARD_FAILED:
+            # The reply is not discarded, so that a resume with a mended guard need not pay for it again.
+            raise StepFailedError(Fault.GUARD_FAILED, reply.output.data)
+        if reply.stop_reason == BLOCKED:
+            self._advance(thread, reply, [])
+            thread.outcome = Outcome.stopped("blocked", reply.output)
+        elif reply.stop_reason == "refusal":
             self._get_past_refusal(thread, reply)
         elif reply.stop_reason == _TOO_LONG:
             if not thread.can_be_compacted:

@@ -84,7 +84,7 @@ async def recalled_parts(step: StepContext, agent: Agent) -> list[Part]:
     # Resolved first, so that a run with no tenant pays for no rewrite.
     await _namespaces(step, agent)
     brief = step.brief
-    rewrites = await _rewrites(step) if agent.recall.rewrite else []
+    rewrites = await _rewrites(step, agent) if agent.recall.rewrite else []
     subjects = [brief.task, *rewrites, brief.input]
     recalled = await _recall(step, agent, "opening/recall", "opening", subjects)
     return [] if recalled.text.is_null else [Part(value=recalled.text)]
@@ -138,12 +138,14 @@ def _addressed(step: StepContext, agent: Agent, namespaces: list[str], *asked: A
     return {"key": key, "namespace": namespaces[0], "is_private": is_private}
 
 
-async def _rewrites(step: StepContext) -> list[Value]:
+async def _rewrites(step: StepContext, agent: Agent) -> list[Value]:
     brief = step.brief
     parts = [Part(value=brief.task, label="task")]
     parts += [] if brief.input.is_null else [Part(value=brief.input, label="input", source=brief.source)]
     try:
-        outcome = await helper_call(step, "query-rewriter", _REWRITING, parts, shape=_QUERIES)
+        outcome = await helper_call(
+            step, "query-rewriter", _REWRITING, parts, shape=_QUERIES, guards=agent.guards
+        )
         queries = (await load(step, "queries", outcome.output))["queries"] if outcome.ok else []
     except StepFailedError as error:
         _show(step, Recalled(warnings=[f"The query was not rewritten. {error.message[:300]}"]))
@@ -163,12 +165,14 @@ async def _recall(
         labels = {
             name: given.expression if isinstance(given, From) else name for given, name in names.items()
         }
+        guards = step.manifest.guards.at("tool_result", own=agent.guards)
         query = RecallQuery(
             subjects=subjects,
             tokens=agent.recall.tokens,
             first=first,
+            guards=guards,
             labels=labels if len(labels) > 1 else {},
-            **_addressed(step, agent, list(labels), "recall", position, asked),
+            **_addressed(step, agent, list(labels), "recall", position, asked, *guards),
         )
         recalled = await step.call(RECALL, query, MEMORY_POLICY, summary=step.path)
         _show(step, recalled)

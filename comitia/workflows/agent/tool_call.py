@@ -116,6 +116,8 @@ async def _attempt(step: StepContext, call: ToolRequest) -> ToolResult:
         result = ToolResult(status="error" if spec.idempotent else "unknown", value=Value(data=told))
         if call.for_agent:
             run.outbox.others.lost_tools.append(LostTool(key=call.key, told=told))
+    if result.withheld == "failed":
+        raise StepFailedError(Fault.GUARD_FAILED, f"'{call.tool}' ran. {result.value.data}")
     # Only a worker of version 0.1.0 leaves its files for the workflow to write.
     run.outbox.others.files += result.files
     return result

@@ -91,7 +91,8 @@ async def answer_calls(
             denials[signature] = history.denials[signature]
             return error_result(f"{denials[signature]} Do not ask for it again.")
         occurrence = history.occurrences.get(signature, 0) + signatures[: index + 1].count(signature)
-        call = tool_call(step, own_tools[use.name], use.arguments, occurrence, for_agent=True)
+        guards = step.manifest.guards.at("tool_result", own=agent.guards)
+        call = tool_call(step, own_tools[use.name], use.arguments, occurrence, for_agent=True, guards=guards)
         result = await use_tool(step, call, f"tools/{index}")
         if isinstance(result, Denial):
             denials[signature] = result.reason

@@ -72,7 +72,10 @@ class Journal:
             teams = [write_node(squad.teams[name].flow) for name in names if name in squad.teams]
             models = [manifest.model, manifest.tiers] if agents else None
             # The node is kept so that its id cannot pass to another object.
-            self._definitions[id(node)] = (node, digest(write_node(node), agents, teams, models))
+            self._definitions[id(node)] = (
+                node,
+                digest(write_node(node), agents, teams, models, *squad.guards),
+            )
         return self._definitions[id(node)][1]
 
     async def fetch(self, runtime: Runtime, keys: list[str]) -> None:

@@ -43,6 +43,7 @@ class Continuation(Payload):
         checkpoint: References to the pieces of the `Checkpoint`.
         calls_in_flight: The keys of the model calls and tools that may still be going on.
         stored_gates: How many more gates are pending in the checkpoint, for lack of room here.
+        is_guarded: Guards must see what people send.
     """
 
     run: RunRef
@@ -59,6 +60,7 @@ class Continuation(Payload):
     stored_gates: int = 0
     notes: Notes = Field(default_factory=Notes)
     paused_by: str | None = None
+    is_guarded: bool = False
 
 
 class Run(Runtime):
@@ -69,6 +71,7 @@ class Run(Runtime):
     def __init__(self, carried: Continuation) -> None:
         super().__init__(carried.run, carried.seq, carried.calls_in_flight)
         self.is_open = False
+        self.is_guarded = carried.is_guarded
         self.squad_name = carried.squad
         self.status = carried.status
         self.spending = carried.purse
@@ -90,6 +93,7 @@ class Run(Runtime):
         """Begin to work under a manifest."""
         self.manifest, self.ref, self.squad_name = manifest, manifest.run, manifest.squad["name"]
         self.is_open, self.is_paced = True, manifest.is_paced
+        self.is_guarded = bool(manifest.guards.messages)
         self.step_permits = StepPermits(MAX_OPEN_STEPS if self.is_paced else math.inf)
 
     @cached_property
@@ -139,6 +143,7 @@ class Run(Runtime):
             notes=self.notes,
             paused_by=self.paused_by,
             calls_in_flight=self.calls_to_attach,
+            is_guarded=self.is_guarded,
             stored_gates=sum(gate.id not in gates for gate in self.gates.pending()),
         )
 

@@ -72,6 +72,10 @@ async def _begin(step: StepContext, node: Swarm) -> SwarmState:
     found = await step.run.journal.find(step.run, _journal_key(step)) if node.interactive else None
     if found is None:
         exchange = MessageProgress(number=await _opening_number(step, node))
+        if step.manifest.blocked and exchange.number == 1:
+            exchange.ending = StepEnding(
+                outcome=Outcome.stopped("blocked", Value(data=step.manifest.blocked))
+            )
         return SwarmState(holder=node.entry, exchange=exchange)
     chat = SwarmState.model_validate(found.output.data)
     if chat.holder not in (name for _, name in node.agent_names()):
@@ -172,6 +176,11 @@ def _answer(
     ended = exchange.is_last or exchange.output is not None
     if outcome and outcome.ok:
         return Answer(text="", agent=chat.holder, number=exchange.number, ended=ended)
+    if outcome and outcome.stop_reason == "blocked":
+        said = {"text": as_text(outcome.output.inline()), "stop_reason": "blocked", "ok": False}
+        return Answer.model_validate(
+            {**said, "agent": chat.holder, "number": exchange.number, "ended": ended}
+        )
     reason = outcome.stop_reason if outcome else None
     return no_answer(reason, agent=chat.holder, number=exchange.number, ended=ended, error=error)
 

@@ -28,6 +28,7 @@ async def tool(step: StepContext, node: ToolStep | Step) -> Outcome:
     call = tool_call(
         step, node.name, arguments, positional=template is None, shape=brief.role and brief.role.shape
     )
+    call.guards = run.manifest.guards.at("tool_result", "output")
     result = await use_tool(step, call, "first")
     is_unknown = not isinstance(result, Denial) and result.status == "unknown" and not result.is_new
     if is_unknown and run.manifest.parent_run_id:
@@ -37,6 +38,8 @@ async def tool(step: StepContext, node: ToolStep | Step) -> Outcome:
     if isinstance(result, Denial):
         step.note(denied=result.reason[:300])
         return Outcome.stopped(result.status, brief.input)
+    if result.withheld:
+        return Outcome.stopped("blocked", result.value)
     if result.status != "done":
         raise StepFailedError(
             Fault.OUTCOME_UNKNOWN if result.status == "unknown" else Fault.TOOL_FAILED, _said(result.value)

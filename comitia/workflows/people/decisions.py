@@ -9,6 +9,7 @@ from temporalio import workflow
 
 from comitia.protocol.data import CHECK_ANSWER, CHECK_EDIT, AnswerCheck, EditCheck
 from comitia.protocol.failures import RefusedError
+from comitia.protocol.guards import CHANGED_ARGUMENTS
 from comitia.protocol.manifest import Shape
 from comitia.protocol.public import Decision, DecisionRecord, Gate, PersonsAnswer
 from comitia.protocol.values import Value
@@ -16,6 +17,7 @@ from comitia.workflows.engine.run import Run
 from comitia.workflows.engine.stops import StepFailedError
 from comitia.workflows.engine.waiting import OpenGate
 from comitia.workflows.people.gates import close
+from comitia.workflows.people.guarding import guarded, guarded_or_refused
 
 
 class Decisions:
@@ -91,7 +93,8 @@ class Decisions:
             async with self._turn:
                 await self._run.take_turn()
                 if isinstance(decision, PersonsAnswer):
-                    return await self._answer(entry, decision, at)
+                    return await self._answer(entry, await guarded_or_refused(self._run, decision), at)
+                decision = await self._guarded(entry, decision)
                 edit = None if decision.edit is None else await self._checked_edit(entry, decision)
                 self.check(decision, at)
                 self._record(entry, decision, at, edit)
@@ -117,6 +120,15 @@ class Decisions:
         entry.record.answer = checked.value
         close(run, entry, "answered")
         return gate.model_copy(update={"answer": checked.value.inline()})
+
+    async def _guarded(self, entry: OpenGate, decision: Decision) -> Decision:
+        passed, verdict = await guarded(self._run, decision)
+        # No guard may keep a person's no from applying. It then stands without its comment.
+        if verdict.stops and decision.action != "reject":
+            raise RefusedError(verdict.blocked or verdict.failure)
+        if entry.record.gate.tool and passed.edit != decision.edit:
+            raise RefusedError(CHANGED_ARGUMENTS)
+        return passed
 
     async def _checked_edit(self, entry: OpenGate, decision: Decision) -> Value:
         run, subject = self._run, entry.record.subject

@@ -17,6 +17,8 @@ from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import to_json
 from comitia.protocol.public import Answer, Message
 from comitia.workflows.engine.run import Run
+from comitia.workflows.engine.runtime import ActivityPolicy
+from comitia.workflows.people.guarding import GUARD_POLICY
 
 # Unread messages ride in the next history's input.
 _UNREAD_BYTES = 512 * 1024
@@ -105,7 +107,9 @@ async def _store(run: Run, new: list[QueuedMessage]) -> None:
     """No agent reads a message before this. A repeat gets the first one's reply."""
     queue = run.messages
     queue.just_answered.clear()
-    receipts = await run.call(RECEIVE_MESSAGES, ReceiveRequest(messages=new), even_if_stopped=True)
+    request = ReceiveRequest(messages=new, guards=run.manifest.guards.messages)
+    policy = GUARD_POLICY if request.guards else ActivityPolicy()
+    receipts = await run.call(RECEIVE_MESSAGES, request, policy, even_if_stopped=True)
     for message, receipt in zip(new, receipts.items, strict=False):
         message.stored, message.text = receipt.number, receipt.text or message.text
         if receipt.number is None:

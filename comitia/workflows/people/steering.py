@@ -1,5 +1,6 @@
 """Notes to a run's agents, and pauses."""
 
+import asyncio
 import re
 
 from temporalio import workflow
@@ -8,6 +9,7 @@ from comitia.errors import did_you_mean
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Intervention, Pause, Steer
 from comitia.workflows.engine.run import Run
+from comitia.workflows.people.guarding import guarded_or_refused
 
 # Notes ride in the next history's input, in the state, and in the first call of every later agent.
 _MOST_NOTES = 200
@@ -58,6 +60,8 @@ async def apply(run: Run, action: str, request: Steer | Pause) -> Intervention:
         run.notes.arriving += 1
         await workflow.wait_condition(lambda: run.is_open or run.error is not None)
         run.notes.arriving -= 1
+    if run.is_guarded:
+        request = await _guarded(run, request)
     check(run, action, request)
     done = Intervention.model_validate({"action": action, "by": request.by, "at": workflow.now()})
     if isinstance(request, Steer):
@@ -71,6 +75,19 @@ async def apply(run: Run, action: str, request: Steer | Pause) -> Intervention:
     run.outbox.is_urgent = True
     run.progress += 1
     return done
+
+
+class _InOrder(asyncio.Lock):
+    """Keeps the end of a pause from overtaking a note that the guards are still reading."""
+
+
+async def _guarded(run: Run, request: Steer | Pause) -> Steer | Pause:
+    run.notes.arriving += 1
+    try:
+        async with run.shared(_InOrder):
+            return await guarded_or_refused(run, request) if isinstance(request, Steer) else request
+    finally:
+        run.notes.arriving -= 1
 
 
 def notes_for(run: Run, path: str, agent: str, after: int) -> list[Intervention]:

@@ -1,0 +1,1 @@
+"""Runs a squad's guards on a worker."""

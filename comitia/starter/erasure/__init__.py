@@ -1,0 +1,1 @@
+"""Erases a customer from the store, from memory and from Temporal."""
