@@ -81,6 +81,7 @@ services:
       - --search-attribute=ComitiaRunId=Keyword
       - --dynamic-config-value=system.enableActivityEagerExecution=true
       - --dynamic-config-value=history.timerProcessorMaxTimeShift="250ms"
+      - --dynamic-config-value=matching.enableFairness=true
       - --dynamic-config-value=frontend.enableServerVersionCheck=false
     ports: ["127.0.0.1:7233:7233", "127.0.0.1:8233:8233"]
     volumes: ["temporal:/home/temporal"]

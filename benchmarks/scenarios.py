@@ -33,6 +33,7 @@ REPLAY_ONE_IN = 10
 def tally(story, counts):
     life = story.life
     counts["Leanings"][life.leaning] += 1
+    counts["Limits"].update(list(life.limit))
     counts["Nodes"].update(node.kind for node in life.tree.walk())
     counts["Kinds of node in a role"].update({f"{node.kind} as {node.slot}" for node in life.tree.walk()})
     for chapter in life.chapters[1:]:
@@ -51,7 +52,9 @@ def tally(story, counts):
             case Blow():
                 counts["Mishaps"][event.kind] += 1
             case End():
-                counts["Endings"][event.error or event.stop_reason or event.status] += 1
+                counts["Endings"][
+                    event.error or (event.limit and "limit") or event.stop_reason or event.status
+                ] += 1
 
 
 async def on_a_new_server(work):

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from comitia.protocol.failures import RefusedError as RefusedError
     from comitia.protocol.failures import RunCancelledError as RunCancelledError
     from comitia.protocol.failures import RunFailedError as RunFailedError
+    from comitia.protocol.limits import Amounts as Amounts
+    from comitia.protocol.limits import LimitReport as LimitReport
+    from comitia.protocol.limits import Pot as Pot
     from comitia.protocol.memory import IngestionProgress as IngestionProgress
     from comitia.protocol.memory import Unread as Unread
     from comitia.protocol.public import Answer as Answer
@@ -118,6 +121,7 @@ if TYPE_CHECKING:
     from comitia.starter.events import TextEvent as TextEvent
     from comitia.starter.ingestion import Ingestion as Ingestion
     from comitia.starter.ingestion import ingest as ingest
+    from comitia.starter.limits import Limits as Limits
     from comitia.starter.quality import ComparisonHandle as ComparisonHandle
     from comitia.starter.quality import evaluate as evaluate
     from comitia.starter.quality import experiment_of as experiment_of

@@ -13,6 +13,7 @@ from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_va
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from comitia.errors import InputError
+from comitia.squad.context_values import ContextName
 from comitia.squad.models import TIER_MODELS, Price, Tier
 
 DASHBOARD_PORT = 8400
@@ -51,6 +52,7 @@ class Settings(BaseSettings):
         metrics_address: A port on loopback, or `HOST:PORT`, for Prometheus.
         trace_content: Put prompts, replies and tools' arguments in traces.
         guard_key: Encrypts a reply or a result on which a guard failed. By default one is kept in `home`.
+        fair_by: The fairness key of runs whose squad names none, such as `context.tenant`.
     """
 
     model_config = SettingsConfigDict(
@@ -83,6 +85,7 @@ class Settings(BaseSettings):
     notify_content: bool = False
     public_url: str | None = None
     guard_key: SecretStr | None = None
+    fair_by: ContextName | None = None
 
     @field_validator("artifacts_url")
     @classmethod

@@ -2,9 +2,10 @@
 
 import asyncio
 import uuid
+from collections.abc import Mapping
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from typing import Self
+from typing import Any, Self
 
 from temporalio.exceptions import ApplicationError
 
@@ -12,8 +13,8 @@ from comitia.activities.model.call import call_model
 from comitia.activities.services import Services, log
 from comitia.claude.endpoints import Endpoints
 from comitia.claude.prices import price_of
-from comitia.errors import UnavailableError
-from comitia.protocol.calls import ModelCall, OutageReport, Part, Prompt, Setup
+from comitia.errors import ComitiaError, UnavailableError
+from comitia.protocol.calls import LimitMet, ModelCall, OutageReport, Part, Prompt, Setup
 from comitia.protocol.failures import Fault
 from comitia.protocol.lifecycle import OpenRequest
 from comitia.protocol.manifest import Manifest
@@ -34,17 +35,32 @@ _ATTEMPTS = 3
 _LONGEST_WAIT_SECONDS = 60
 
 
+class LimitReachedError(ComitiaError):
+    """A limit across runs has no room for a call that belongs to no workflow."""
+
+    def __init__(self, limit: str) -> None:
+        super().__init__(
+            f"The limit '{limit}' has no room for another call. Raise it with `comitia limit set`, or "
+            "wait for its next period. The same command then goes on from here."
+        )
+        self.limit = limit
+
+
 class DirectModel:
     """The fast tier as a function from a prompt to text. Use it in a `with` block.
 
     Its calls are recorded as one run with the purpose `memory`, which opens at the first call.
 
+    Args:
+        context: The run's, which says whose limits it is charged to.
+
     Attributes:
         usage: What the ledger holds for the run, once the block has ended.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, context: Mapping[str, Any] | None = None) -> None:
         self.usage = Usage()
+        self._context = dict(context or {})
         self._name = name
         self._run = RunRef(run_id=str(uuid.uuid4()))
         self._settings = Settings.load()
@@ -61,13 +77,7 @@ class DirectModel:
         with self._runner, closing(self._services.store) as store:
             self._runner.run(self._services.cleanup.aclose())
             with store.writing() as db:
-                status: Status = (
-                    "failed" if isinstance(error, Exception) else "cancelled" if error else "completed"
-                )
-                failure = (
-                    Failure(kind=Fault.MODEL_UNAVAILABLE, message=str(error)) if status == "failed" else None
-                )
-                outcome = None if error else Outcome()
+                status, failure, outcome = _ending(error)
                 recording.close_abandoned(db, self._run, status, failure, datetime.now(UTC), outcome)
                 self.usage = ledger.lineage_usage(db, self._run.lineage, None)
 
@@ -98,6 +108,7 @@ class DirectModel:
             squad={"name": name, "agents": {name: {"instructions": _INSTRUCTIONS}}, "flow": name},
             task=Value(data=name),
             budget=Budget(),
+            context=self._context,
             purpose="memory",
             tiers=self._settings.tiers,
         )
@@ -112,6 +123,22 @@ class DirectModel:
             # It names no Temporal server, so no client takes it for a run whose workflow was lost.
             recording.open_run(db, opening, manifest, name, recording.Holder(run.run_id, []))
         return Services(self._settings, store, endpoints=self._endpoints)
+
+
+def _ending(error: BaseException | None) -> tuple[Status, Failure | None, Outcome | None]:
+    if isinstance(error, LimitReachedError):
+        return "completed", None, Outcome(ok=False, stop_reason="budget_exceeded", limit=error.limit)
+    if isinstance(error, Exception):
+        return "failed", Failure(kind=Fault.MODEL_UNAVAILABLE, message=str(error)), None
+    return ("cancelled", None, None) if error else ("completed", None, Outcome())
+
+
+async def _wait_for_room(call: ModelCall, met: LimitMet) -> None:
+    """Wait at a crowded limit. At one that is short, stop: a reply that was cut would be of no use."""
+    if met.crowded is None:
+        raise LimitReachedError(min(met.left))
+    call.limited_since = call.limited_since or datetime.now(UTC)
+    await asyncio.sleep(met.wait)
 
 
 async def _pause(call: ModelCall, outage: OutageReport) -> None:
@@ -141,6 +168,8 @@ async def _reply_text(services: Services, call: ModelCall) -> str:
             call.input_bound = spend.bound.tokens if spend.bound else call.input_bound
             if spend.outage:
                 await _pause(call, spend.outage)
+            elif spend.limit:
+                await _wait_for_room(call, spend.limit)
     if reply.stop_reason not in ("end_turn", "stop_sequence"):
         raise UnavailableError(f"{call.model} did not finish its reply ({reply.stop_reason}). Try again.")
     return await services.unpack(call.run, reply.output) or ""

@@ -15,6 +15,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from comitia.activities.heartbeats import Heartbeats
+from comitia.activities.hold_keeper import HoldKeeper
 from comitia.claude.backoff import Backoff
 from comitia.claude.endpoints import Endpoints
 from comitia.errors import UnavailableError
@@ -29,6 +30,7 @@ from comitia.squad.tools.tool import Deps, Tool
 from comitia.squad.tools.versions import version_of
 from comitia.store import content
 from comitia.store.database import Store
+from comitia.store.limits import pots
 from comitia.store.transcripts import Transcripts
 from comitia.telemetry.metrics import Metrics
 
@@ -39,6 +41,7 @@ log = logging.getLogger("comitia")
 
 _STORE_PATIENCE_SECONDS = 45 * 60
 _MOST_THREADS = 10_000
+_SHORTEST_HOLD_SECONDS = 10
 
 
 async def _patiently(write: Callable[[], Awaitable[T]]) -> T:
@@ -64,6 +67,7 @@ class Services:
         cleanup: Closed when the worker stops.
         tool_recordings: By idempotency key, the results that are on their way into the store.
         calls_in_flight: By run and call, the work of model calls and tools.
+        calls_at_front: How many calls stay here while they wait for room under a limit.
     """
 
     def __init__(
@@ -96,6 +100,8 @@ class Services:
         self.endpoints = endpoints or Endpoints(settings)
         self.cleanup.push_async_callback(self.endpoints.close)
         self.backoffs: defaultdict[tuple[str, str], Backoff] = defaultdict(Backoff)
+        self.calls_at_front = 0
+        self.holds = HoldKeeper(lambda ids, lease: self.write_patiently(pots.renew, ids, lease))
         self._deps_of_tool: dict[str, Deps] = {}
         self._deps_of_guard: dict[str, Deps] = {}
         self._opened_deps: dict[Deps, Any] = {}
@@ -105,6 +111,11 @@ class Services:
         for squad in squads:
             add_once(self.squads, squad.name, squad, "squads")
             self._add(squad.code)
+
+    @property
+    def hold_seconds(self) -> float:
+        """The silence after which limits take one of this worker's calls for lost."""
+        return max(self.heartbeats.timeout, _SHORTEST_HOLD_SECONDS)
 
     def _add(self, code: Code) -> None:
         for kind, plural in (("tools", "tools"), ("toolsets", "tool sets"), ("models", "output models")):

@@ -178,9 +178,8 @@ class Follower:
         if not is_waiting or any(map(self._is_outdated, state.pending_approvals)):
             return False
         # Other branches go on beside a gate, and would stall if this command's worker left now.
-        return (
-            (state.paused or not state.waiting_for) and await self._is_idle() and await self._look() == state
-        )
+        is_held_up = state.waiting_for or any("waiting_for_limit" in step.details for step in state.steps)
+        return (state.paused or not is_held_up) and await self._is_idle() and await self._look() == state
 
     def _is_outdated(self, gate: Gate) -> bool:
         mine = self._answered.get(gate.id)

@@ -49,10 +49,18 @@ Out = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Write the output and the saved files here.")
 ]
 By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who decides; by default, your login.")]
+Priority = Annotated[
+    int | None,
+    typer.Option("--priority", min=1, max=5, help="When workers are busy, 1 goes first; by default 3."),
+]
+FairBy = Annotated[
+    str | None,
+    typer.Option("--fair-by", metavar="context.KEY", help="Runs take turns by this value of theirs."),
+]
 TaskQueue = Annotated[str, typer.Option("--task-queue", metavar="NAME", help="Temporal's task queue.")]
 
 
-def parse_context(pairs: Iterable[str] | None) -> dict[str, Any]:
+def parse_context(pairs: Iterable[str] | None, option: str = "--context") -> dict[str, Any]:
     """Read `--context` options. A value stays text, so that `id=007` keeps its zeros, unless `:=` is used."""
     from comitia.protocol.payload import from_json
 
@@ -61,13 +69,13 @@ def parse_context(pairs: Iterable[str] | None) -> dict[str, Any]:
         key, equals, value = pair.partition("=")
         name = key.removesuffix(":").strip()
         if not equals or not name:
-            raise InputError(f"--context takes KEY=VALUE, as in --context customer=42, not '{pair}'.")
+            raise InputError(f"{option} takes KEY=VALUE, as in {option} customer=42, not '{pair}'.")
         if name in context:
-            raise InputError(f"--context gives '{name}' twice. Keep one.")
+            raise InputError(f"{option} gives '{name}' twice. Keep one.")
         try:
             context[name] = from_json(value) if key.endswith(":") else value
         except ValueError:
-            raise InputError(f"--context {key}= takes JSON, not '{value}'. For text, use {name}=.") from None
+            raise InputError(f"{option} {key}= takes JSON, not '{value}'. For text, use {name}=.") from None
     return context
 
 

@@ -215,7 +215,11 @@ def _note_ending(state: RunState, result: Result[Any]) -> None:
         output.note("This was a dry run: no tool acted, and the real run is as it was.", "magenta")
     if result.unverified:
         output.warn("This is unverified: a review ran out of rounds without accepting it.")
-    if result.stop_reason == "budget_exceeded":
+    if result.limit:
+        output.note(f"The limit '{result.limit}' has too little left. See: comitia limit list", "yellow")
+        output.note("Once it is raised, or its next period has begun, go on from there with:", "yellow")
+        output.note(f"  {output.command('resume', state.run_id)}", "cyan")
+    elif result.stop_reason == "budget_exceeded":
         doubled = views.more_budget(state.budget.raised_by(state.budget))
         output.note("The budget ran out. To go on from there, with caps that count what was spent:", "yellow")
         output.note(f"  {output.command('resume', state.run_id, '--budget', doubled)}", "cyan")

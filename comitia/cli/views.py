@@ -36,7 +36,9 @@ _STATUS_STYLES = {"waiting_human": "yellow", "failed": "red", "cancelled": "dim"
 def status_of(run: RunState | RunSummary) -> Text:
     """Write a run's status, with the reason if it stopped short."""
     if run.status == "completed" and not run.ok:
-        return text(f"completed: {run.stop_reason}", "yellow")
+        return text(
+            f"completed: {run.stop_reason}{f' at the limit {run.limit}' if run.limit else ''}", "yellow"
+        )
     return text(run.status, _STATUS_STYLES.get(run.status, "cyan"))
 
 
@@ -148,6 +150,8 @@ def _remarks(step: StepState) -> str:
         remarks += [f"{choice} {votes}" for choice, votes in tally.items()]
     if details.get("by"):
         remarks.append(f"{details.get('decision')} by {', '.join(details['by'])}")
+    if limit := details.get("waiting_for_limit"):
+        remarks.append(f"waits for the limit {limit}")
     remarks += [details.get(name) for name in ("chosen", "route", "model")]
     return output.one_line(", ".join(str(remark) for remark in remarks if remark))
 

@@ -15,6 +15,7 @@ from comitia.protocol.rejections import Feature
 from comitia.protocol.usage import Usage
 from comitia.protocol.values import Value
 from comitia.protocol.wire import Activity
+from comitia.squad.budget import Budget
 from comitia.squad.models import Price
 from comitia.squad.references import From
 from comitia.squad.web_search import LEAST_SEARCH_TOKENS, readings, search_allowance
@@ -109,6 +110,7 @@ class ModelCall(RunRequest):
         waiting_since: When the call first found it so.
         heard: The number of the last note that the conversation is known to hold, if it takes people's notes.
         guards: Those that see the reply before it is recorded.
+        limited_since: When it first had to wait for room under a limit across runs.
     """
 
     id: str
@@ -139,6 +141,7 @@ class ModelCall(RunRequest):
     waiting_since: datetime | None = None
     heard: int | None = None
     guards: list[str] = Field(default_factory=list)
+    limited_since: datetime | None = None
 
     @property
     def call_key(self) -> str:
@@ -237,11 +240,24 @@ class OutageReport(Payload):
         )
 
 
+class LimitMet(Payload):
+    """Why limits across runs kept a call from being sent.
+
+    Attributes:
+        crowded: A limit that may have room once calls in flight have settled. Ask again after `wait` seconds.
+        left: Otherwise, by name, the limits that are too short for the call, and what each has left.
+    """
+
+    crowded: str | None = None
+    wait: float = 0
+    left: dict[str, Budget] = Field(default_factory=dict)
+
+
 class Spend(Payload):
     """What the ledger holds for one call of this run, and the reply if there is one.
 
     With no reply, the workflow must reserve again. Either a failed attempt has used part of the reservation,
-    or nothing was sent because the request's `bound` is above it, or there is an `outage`.
+    or nothing was sent because the request's `bound` is above it, or there is an `outage` or a `limit`.
     """
 
     usage: Usage = Usage()
@@ -249,6 +265,7 @@ class Spend(Payload):
     reply: ModelReply | None = None
     bound: InputCount | None = None
     outage: OutageReport | None = None
+    limit: LimitMet | None = None
 
 
 class SpendQuery(RunRequest):

@@ -59,12 +59,14 @@ class ComparisonProgress(Payload):
     Attributes:
         done: Tasks dealt with, out of `total`.
         usage: Of every run that has ended, the judge's included.
+        limit: The limit across runs that ended it early, if its own budget did not.
     """
 
     done: int = Field(0, ge=0)
     total: int | None = None
     usage: Usage = Usage()
     is_out_of_budget: bool = False
+    limit: str | None = None
 
 
 class ComparisonInput(Strict):

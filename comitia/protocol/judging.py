@@ -54,6 +54,7 @@ class ChildEnding(Payload):
 
     Attributes:
         is_recorded: It got as far as opening.
+        limit: The limit across runs that stopped it.
     """
 
     run_id: str
@@ -63,6 +64,7 @@ class ChildEnding(Payload):
     error: Failure | None = None
     usage: Usage = Usage()
     seconds: float = 0
+    limit: str | None = None
 
 
 class JudgeResult(Payload):

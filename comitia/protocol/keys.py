@@ -94,6 +94,21 @@ def quarantined(call: str) -> str:
     return digest("quarantined", call)
 
 
+def attempt_id(run_id: str, call_id: str, number: int) -> str:
+    """Name an attempt at a model call to the limits that it is charged to."""
+    return digest(run_id, call_id, number)
+
+
+def pot_id(limit_id: str, period: str, by: str | None, value: str) -> str:
+    """Name what one value of the context uses of a limit in a period."""
+    return digest(limit_id, period, by, value)
+
+
+def limit_notice(pot: str, caps: dict[str, float]) -> str:
+    """Name the notice that a pot is nearly used up. Other caps make it another notice."""
+    return f"{pot}/{unordered_digest(caps)}"
+
+
 def catalog_entry_id(squad: str, scope: str, name: str) -> str:
     """Name an entry of a catalog."""
     return digest(squad, scope, name)[:10]

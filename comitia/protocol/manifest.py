@@ -1,6 +1,6 @@
 """All that a run learns from its worker, fixed when it opens so that no later edit disturbs it."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -8,12 +8,16 @@ from comitia.protocol.files import Attachment
 from comitia.protocol.guards import GuardPlan
 from comitia.protocol.modes import Mode
 from comitia.protocol.payload import Payload, digest
+from comitia.protocol.priority import temporal_priority
 from comitia.protocol.public import Intervention, Purpose
 from comitia.protocol.records import RunRef
 from comitia.protocol.usage import RunUsage
 from comitia.protocol.values import Value
 from comitia.squad.budget import Budget
 from comitia.squad.models import Price, Tier
+
+if TYPE_CHECKING:
+    from temporalio.common import Priority
 
 Event = Literal["approval_requested", "approval_escalated", "run_ended", "run_failed", "limit_warning"]
 
@@ -94,6 +98,7 @@ class Manifest(Payload):
         definition: A digest of the squad, its prompts, its tools and its models.
         replaced: By path, the outputs that resumes have set in place of steps' own.
         notes: What people told the agents of the runs before this one.
+        fair_by: The value of the context that is the fairness key of the run's activities.
     """
 
     run: RunRef
@@ -129,6 +134,13 @@ class Manifest(Payload):
     notes: list[Intervention] = Field(default_factory=list)
     guards: GuardPlan = Field(default_factory=GuardPlan)
     blocked: str | None = None
+    priority: int | None = None
+    fair_by: str | None = None
+
+    @property
+    def temporal_priority(self) -> "Priority":
+        """The priority and the fairness key of the run's activities."""
+        return temporal_priority(self.priority, self.fair_by, self.context)
 
     @property
     def mode(self) -> Mode:

@@ -9,7 +9,8 @@ from comitia.errors import did_you_mean
 from comitia.protocol.files import StoredFile as StoredFile
 from comitia.protocol.payload import Payload
 from comitia.protocol.usage import RunUsage, Usage
-from comitia.squad.budget import Budget
+from comitia.squad.budget import Budget, Priority
+from comitia.squad.context_values import ContextName
 
 DEFAULT_TASK_QUEUE = "comitia"
 MAX_CONTEXT_BYTES = 64 * 1024
@@ -19,6 +20,8 @@ MAX_UPLOAD_BYTES = 100_000_000
 MAX_UPLOADS_BYTES = 500_000_000
 # The `by` of an approval that `on_timeout: approve` gave.
 BY_TIMEOUT = "timeout"
+# What Temporal gives a run that asks for no priority.
+USUAL_PRIORITY = 3
 
 _PATTERNS = "agent pipeline parallel review vote each route debate orchestrator swarm plan triage"
 # By kind of root. The type `Squad` takes any.
@@ -133,6 +136,8 @@ class RunInput(Strict):
         dry: With `resume`, let no tool act. The run has the purpose `what_if`, and so have its resumes.
         store: The id of the store that the caller uses, which the worker must share.
         message_id: In a conversation, the id of the task as its first message.
+        priority: From 1, which goes first, to 5. It overrides the squad's, as `fair_by` does.
+        fair_by: The value of the context that is the run's fairness key, such as `context.tenant`.
     """
 
     squad: str | dict[str, Any] | None = None
@@ -153,6 +158,8 @@ class RunInput(Strict):
     outputs_file: StoredFile | None = None
     dry: bool = Field(False, strict=True)
     guarded: GuardVerdict | None = None
+    priority: Priority | None = None
+    fair_by: ContextName | None = None
 
     @model_validator(mode="after")
     def _says_what_to_do(self) -> Self:
@@ -380,6 +387,7 @@ class RunState(Payload):
         dry: It is a what-if, in which no tool acts.
         paused: Nothing starts until someone unpauses it. Its `status` stays as it is.
         notes: What people have told its agents, in this run and those that it resumes.
+        limit: The limit across runs that stopped it, if one did.
     """
 
     run_id: str
@@ -405,6 +413,7 @@ class RunState(Payload):
     paused: bool = False
     paused_by: str | None = None
     notes: list[Intervention] = Field(default_factory=list)
+    limit: str | None = None
 
     @model_validator(mode="after")
     def _gather_outages(self) -> Self:
@@ -425,6 +434,7 @@ class Result(Payload, Generic[T]):
     Attributes:
         sources: The web pages that were cited in the output, or in the work that it was made from.
         dry: It was a what-if, in which no tool acted.
+        limit: With `budget_exceeded`, the limit across runs that stopped it, if its own budget did not.
     """
 
     run_id: str
@@ -438,6 +448,7 @@ class Result(Payload, Generic[T]):
     trace_id: str = ""
     sources: list[Source] = Field(default_factory=list)
     dry: bool = False
+    limit: str | None = None
 
 
 def trace_id_of(run_id: str) -> str:

@@ -74,6 +74,7 @@ class Outcome(Payload):
         refused: A person's no is behind this stop, although `stop_reason` names a limit or a partial list.
         sent_back: This verdict is against the work because a person asked for changes.
         approvers: Whom an approval's references named, which the squad alone does not tell.
+        limit: On a run's own outcome, the limit across runs that stopped it.
     """
 
     output: Value = Value()
@@ -86,6 +87,7 @@ class Outcome(Payload):
     refused: RefusalReason | None = None
     sent_back: bool = False
     approvers: tuple[str, ...] = ()
+    limit: str | None = None
 
     @property
     def refusal(self) -> RefusalReason | None:

@@ -125,7 +125,8 @@ def read_comparison(
     errors = [attempt.judge_error for attempt in attempts if attempt.judge_error]
     rubric, notes = experiment.judging.rubric or DEFAULT_RUBRIC, [SAFETY_NOTE]
     if progress.is_out_of_budget:
-        notes.append(f"The budget ran out, so only {len(pairs):,} of {len(experiment.cases):,} tasks count.")
+        spent = f"The limit '{progress.limit}'" if progress.limit else "The budget"
+        notes.append(f"{spent} ran out, so only {len(pairs):,} of {len(experiment.cases):,} tasks count.")
     if errors:
         notes.append(f"{len(errors):,} of {len(attempts):,} runs have no score. {errors[0]}")
     if attempts and not any(attempt.ok for attempt in attempts):

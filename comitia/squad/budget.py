@@ -1,10 +1,14 @@
-"""How much a run, or one agent's step, may spend."""
+"""How much a run, or one agent's step, may spend, and how urgent it is."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from comitia.squad.base import Definition
+
+# As Temporal counts them: 1 goes first.
+PRIORITIES = range(1, 6)
+Priority = Annotated[int, Field(ge=PRIORITIES[0], le=PRIORITIES[-1], strict=True)]
 
 
 class Budget(Definition):

@@ -40,6 +40,8 @@ class SquadOptions(TypedDict, total=False):
     input: DeclaredLike
     context: DeclaredLike
     guards: Sequence[NameLike]
+    priority: int | None
+    fair_by: str | None
 
 
 class Squad(SquadTree):
@@ -58,6 +60,8 @@ class Squad(SquadTree):
         input: What a run's input must match: a JSON schema, a pydantic model, or a list of one model.
         context: What a run's context must match: a JSON schema or a pydantic model.
         guards: Those that see the run's text before it is stored or sent on, in this order.
+        priority: From 1, which goes first when workers are busy, to 5. By default it is 3.
+        fair_by: A value of the context, such as `context.tenant`, by which runs take turns on busy workers.
     """
 
     def __init__(self, *, name: str, flow: NodeLike, **options: Unpack[SquadOptions]) -> None:

@@ -8,9 +8,10 @@ from pydantic import Field, PrivateAttr
 from comitia.squad.agent import Agent, Namespace, Output
 from comitia.squad.assessment import Judging, ManualWork
 from comitia.squad.base import Definition, Location, Member, Name, Problem, SquadError
-from comitia.squad.budget import Budget
+from comitia.squad.budget import Budget, Priority
 from comitia.squad.child_role import ChildRole
 from comitia.squad.code import Code
+from comitia.squad.context_values import ContextName
 from comitia.squad.declared import Declared
 from comitia.squad.guards.guard import GuardName
 from comitia.squad.limits import MAX_DEPTH, MAX_FAN_OUT, MAX_NODES
@@ -51,6 +52,8 @@ class SquadTree(Definition):
     input: Declared = None
     context: Declared = None
     guards: tuple[GuardName, ...] = Field((), max_length=MAX_FAN_OUT)
+    priority: Priority | None = None
+    fair_by: ContextName | None = None
 
     _code: Code = PrivateAttr(default_factory=Code)
 

@@ -27,6 +27,8 @@ DYNAMIC_CONFIG = {
     # Partitions spread a queue over machines; on one, they only add forwarding.
     "matching.numTaskqueueReadPartitions": "1",
     "matching.numTaskqueueWritePartitions": "1",
+    # Without it a fairness key changes nothing.
+    "matching.enableFairness": "true",
     "frontend.enableServerVersionCheck": "false",
 }
 PRAGMAS = ("journal_mode=WAL", "synchronous=FULL")

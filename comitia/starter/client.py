@@ -17,18 +17,20 @@ from comitia.protocol.erasure import Erased
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import repaired, to_json
 from comitia.protocol.periods import When, period_of
+from comitia.protocol.priority import temporal_priority
 from comitia.protocol.public import DEFAULT_TASK_QUEUE, WORKFLOW_TYPES, Purpose, Result, RunInput, StoredFile
 from comitia.protocol.summary import plain_summary
 from comitia.protocol.values import SHOWN_BYTES
 from comitia.protocol.wire import encode
 from comitia.settings import Settings
 from comitia.squad.base import problems_of
-from comitia.squad.budget import Budget
+from comitia.squad.budget import PRIORITIES, Budget
 from comitia.squad.squad import Squad
 from comitia.starter.connection import Connection, explained
 from comitia.starter.first_request import first_request
 from comitia.starter.guarding import Given, guarded_outputs, guarded_start
 from comitia.starter.handle import RunHandle
+from comitia.starter.limits import Limits
 from comitia.starter.repeats import differences
 from comitia.starter.uploads import Upload, uploaded
 from comitia.store import ownership, seals
@@ -41,6 +43,7 @@ from comitia.store.records.runs import RunSummary
 
 if TYPE_CHECKING:
     from temporalio.client import Client as TemporalClient
+    from temporalio.common import Priority
 
 T = TypeVar("T")
 
@@ -61,6 +64,8 @@ class StartOptions(TypedDict, total=False):
         message_id: In a conversation, the id of the task. To `say` it again with that id adds nothing.
         model: One model for every agent.
         rehearse: Use placeholder replies and run no tool.
+        priority: From 1, which goes first when workers are busy, to 5. It overrides the squad's.
+        fair_by: The value of the context, such as `context.tenant`, that is the run's fairness key.
     """
 
     input: Any
@@ -75,6 +80,8 @@ class StartOptions(TypedDict, total=False):
     task_queue: str | None
     strict: bool
     message_id: str | None
+    priority: int | None
+    fair_by: str | None
 
 
 class Client:
@@ -84,6 +91,7 @@ class Client:
         self.store = store
         self.connection = connection
         self.task_queue = task_queue
+        self.limits = Limits(store)
 
     @overload
     async def start(
@@ -168,6 +176,8 @@ class Client:
                 purpose=options.get("purpose", "work"),
                 message_id=repaired(options.get("message_id")),
                 store=self.store.id,
+                priority=options.get("priority"),
+                fair_by=options.get("fair_by"),
             )
         except ValidationError as error:
             raise InputError("\n".join(map(str, problems_of(error)))) from None
@@ -182,6 +192,15 @@ class Client:
             return data, None
         return None, await asyncio.to_thread(self.store.artifacts.put, name, text)
 
+    async def priority_of(self, request: RunInput) -> "Priority":
+        """Return the priority of a run's workflow, as far as it is known before the run opens."""
+        earlier = await self.store.read(runs.manifest, request.resume) if request.resume else None
+        known = earlier.model_dump(include={"priority", "fair_by"}) if earlier else request.squad
+        known = known if isinstance(known, dict) else {}
+        fair_by = request.fair_by or known.get("fair_by") or self.connection.settings.fair_by
+        context = earlier.context if earlier else request.context
+        return temporal_priority(request.priority or known.get("priority"), fair_by, context)
+
     async def resume(
         self,
         run: str,
@@ -193,6 +212,7 @@ class Client:
         task_queue: str | None = None,
         outputs: Mapping[str, Any] | None = None,
         dry: bool = False,
+        priority: int | None = None,
     ) -> RunHandle[Any]:
         """Continue a run that has ended, as a new run that reuses all it finished and counts its spending.
 
@@ -202,7 +222,12 @@ class Client:
             from_step: A step's path, or the end of one, to do afresh.
             outputs: By a step's path or the end of one, the output to take in place of that step's own.
             dry: Let no tool act, and leave the real run as it is. The dry run has a budget of its own.
+            priority: In place of the earlier run's.
         """
+        if priority not in (None, *PRIORITIES):
+            raise InputError(
+                f"priority: Give a whole number from 1, which goes first, to 5, not {priority!r}."
+            )
         parent = await (await self.handle(run)).summary()
         # A dry run has a lineage of its own, so it waits for no run but the one that it begins from.
         is_fork = dry and not parent.dry
@@ -225,6 +250,7 @@ class Client:
             from_step=from_step,
             model=model,
             store=self.store.id,
+            priority=priority,
         )
         request.guarded = verdict and await seals.sealed(self.store, verdict, seals.subject_of(request))
         queue = task_queue or parent.task_queue
@@ -284,6 +310,7 @@ class Client:
                     task_queue=task_queue,
                     id_reuse_policy=Reuse.REJECT_DUPLICATE if only_once else Reuse.ALLOW_DUPLICATE,
                     static_summary=plain_summary(summary),
+                    priority=await self.priority_of(request),
                     request_eager_start=True,
                     rpc_timeout=timedelta(seconds=30),
                 )

@@ -98,6 +98,7 @@ class Schedules:
                 id=schedule_id,
                 task_queue=task_queue,
                 static_summary=plain_summary(f"Scheduled {name}: {request.task}"),
+                priority=await self._client.priority_of(request),
             ),
             spec=spec,
             policy=sdk.SchedulePolicy(overlap=policies[overlap], catchup_window=_CATCH_UP),

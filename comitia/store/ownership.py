@@ -6,9 +6,9 @@ from outside is held by nobody, which stops whatever is left of its workflow.
 """
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import Connection, bindparam, func, select, update
+from sqlalchemy import Connection, Row, Select, bindparam, func, select, update
 
 from comitia.errors import ComitiaError, InputError, NotFoundError
 from comitia.protocol.records import RunRef
@@ -19,7 +19,7 @@ NOBODY = ""
 _RUN = runs.c.run_id == bindparam("run")
 _HOLDER = select(runs.c.history_id, runs.c.leaving_history_id, runs.c.ended_at, runs.c.status).where(_RUN)
 # On PostgreSQL, a run's own writes pass each other, and only its closing waits for them.
-_SHARED = _HOLDER.with_for_update(read=True, key_share=True)
+KEEP_OPEN = _HOLDER.with_for_update(read=True, key_share=True)
 _EXCLUSIVE = _HOLDER.with_for_update()
 _HAND_TO = update(runs).where(_RUN)
 
@@ -87,17 +87,21 @@ def is_open(db: Connection, run: RunRef) -> bool:
     return row is not None and row.ended_at is None
 
 
-def require_open(db: Connection, run: RunRef) -> None:
+def require_open(db: Connection, run: RunRef, query: Select[Any] = KEEP_OPEN) -> Row[Any]:
     """Keep a run open until this transaction ends. Call it in the one that notes a charge or an act.
 
     A resume therefore sees all that its earlier runs will ever begin, and so does a next history.
 
+    Args:
+        query: `KEEP_OPEN` with any further columns that the caller wants of the row that is returned.
+
     Raises:
         NotOwnerError: The run has ended, or another history has taken it over.
     """
-    row = db.execute(_SHARED, {"run": run.run_id}).first()
+    row = db.execute(query, {"run": run.run_id}).first()
     if row is None or row.ended_at or run.history_id not in (None, row.history_id):
         raise _refusal(run, row.status if row else None)
+    return row
 
 
 def require_held(db: Connection, run: RunRef, *, exclusive: bool = False) -> None:
@@ -106,7 +110,7 @@ def require_held(db: Connection, run: RunRef, *, exclusive: bool = False) -> Non
     Raises:
         NotOwnerError: That has already happened.
     """
-    row = db.execute(_EXCLUSIVE if exclusive else _SHARED, {"run": run.run_id}).first()
+    row = db.execute(_EXCLUSIVE if exclusive else KEEP_OPEN, {"run": run.run_id}).first()
     if row is None or row.history_id == NOBODY:
         raise _refusal(run, row.status if row else None)
 

@@ -13,6 +13,7 @@ from comitia.web.api import (
     chat,
     erasures,
     events,
+    limits,
     memory,
     reports,
     runs,
@@ -53,6 +54,7 @@ def create_app(site: Site) -> FastAPI:
         memory,
         reports,
         erasures,
+        limits,
     ):
         app.include_router(module.router, prefix="/api")
 

@@ -15,6 +15,7 @@ from comitia.protocol.failures import Fault, fault
 from comitia.protocol.operations import READ_OUTPUT, OutputQuery
 from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
+from comitia.protocol.priority import temporal_priority
 from comitia.protocol.public import (
     Action,
     Decision,
@@ -45,6 +46,7 @@ class ChildOptions(TypedDict, total=False):
         id: The child's workflow id; by default the squad's name and a random suffix.
         task_queue: By default the parent's.
         whole: Fetch an output over 64 KB, which is the default. Otherwise it is `{ref, bytes, preview}`.
+        priority: By default the squad's, or else the parent's. So is the fairness key that `fair_by` names.
     """
 
     input: Any
@@ -56,6 +58,8 @@ class ChildOptions(TypedDict, total=False):
     id: str | None
     task_queue: str | None
     whole: bool
+    priority: int | None
+    fair_by: str | None
 
 
 @dataclass(frozen=True)
@@ -173,6 +177,7 @@ async def start_squad(
         # Terminating it would leave calls in flight unsettled and its rows open.
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
         static_summary=plain_summary(f"{name}: {request.task}"),
+        priority=temporal_priority(request.priority, request.fair_by, request.context),
     )
     return ChildRun(handle, options.get("task_queue"), output, options.get("whole", True))
 

@@ -99,6 +99,7 @@ async def take_over(run: Run, continuation: Continuation) -> None:
     is_repeat = info.attempt > 1 or info.run_id != info.original_execution_run_id
     query = ManifestQuery(run=run.ref, previous=None if is_repeat else info.continued_run_id)
     manifest = await run.call_locally(READ_MANIFEST, query)
+    run.priority = manifest.temporal_priority
     requests = (PackRequest(value=Value(ref=ref), limit=2 * PAGE_BYTES) for ref in continuation.checkpoint)
     pieces = [await run.call(PACK_VALUE, request, even_if_stopped=True) for request in requests]
     run.checkpoint = Checkpoint.model_validate(json.loads("".join(piece.data for piece in pieces)))

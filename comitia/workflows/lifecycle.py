@@ -131,6 +131,8 @@ async def close_run(run: Run) -> Result[object]:
     """Wait for whatever is in flight, write the run's end, and read its final usage from the ledger."""
     if run.disowned:
         run.outcome, run.error = None, run.disowned
+    if run.limit and run.outcome and run.outcome.stop_reason == "budget_exceeded":
+        run.outcome = run.outcome.model_copy(update={"limit": run.limit})
     status: Status = "completed" if run.outcome else "failed" if run.error else "cancelled"
     run.abandon(run.root)
     run.is_parked = False

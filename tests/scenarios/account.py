@@ -2,14 +2,14 @@
 
 import json
 
-from tests.scenarios.log import Act, Ask, Blow, Call, Decision, DryEnd, DryStart, End, Start
+from tests.scenarios.log import Act, Ask, Blow, Call, Decision, DryEnd, DryStart, End, NeighboursCall, Start
 
 
 def account_of(story):
     life = story.life
     lines = [
         f"Life {life.seed}, leaning to {life.leaning}. Budget {life.budget}, settings {life.settings}.",
-        str(life.temper),
+        f"{life.temper}, limit {life.limit}",
         *_outline(life.tree, 1),
     ]
     runs = {
@@ -46,6 +46,8 @@ def _told(event, life):
             tokens = sum(count for count in event.usage.values() if isinstance(count, int))
             answer = event.fault or (event.word if event.is_answered else "the client left")
             return f"{event.path} calls {event.model}: {answer}, {tokens} tokens"
+        case NeighboursCall():
+            return f"the neighbour calls {event.model}, beside {event.beside}: {event.usage}"
         case Act():
             then = f", and {event.misconduct}" if event.misconduct else ""
             return f"{event.tool} RUNS with {json.dumps(event.arguments):.150}, key {event.key:.6}{then}"

@@ -19,6 +19,7 @@ from tests.scenarios.log import Call
 from tests.scenarios.toolbox import FALLBACK, PLAN_NEEDS, TOOLS
 
 _NUMBER = "x-request-number"
+_BESIDE = "x-requests-open"
 _SOON = {"retry-after-ms": "10"}
 _OVERLOADED = HttpError(529, headers=_SOON)
 _PASSING_FAULTS = [_OVERLOADED, HttpError(429, headers=_SOON), StreamError(), CutStream()] * 2 + [
@@ -58,6 +59,7 @@ class RandomModel:
             asked=_hash(prompt),
             heard=frozenset(re.findall(r"word-\w{10}", request.text)),
             word=f"word-{_hash([request.step, prompt, request.call_id])}",
+            beside=beside(request),
         )
         self._seen.append((call, request))
         overloaded_from = self._traits.get(request.agent, {}).get("overloaded_from_turn", math.inf)
@@ -85,8 +87,15 @@ class RandomModel:
         """Return every request so far, with what the double has billed for it."""
         for call, request in list(self._seen):
             call.usage = request.usage
-            call.is_answered = request.completed and request.headers.get(_NUMBER) not in self.unread
+            call.is_answered = self.was_read(request)
         return [call for call, _ in self._seen]
+
+    def was_read(self, request):
+        return request.completed and request.headers.get(_NUMBER) not in self.unread
+
+
+def beside(request):
+    return int(request.headers.get(_BESIDE, 0))
 
 
 def _reply(rng, request, word):
@@ -144,27 +153,35 @@ def tokens_in(body):
 
 
 class Wire(httpx2.AsyncHTTPTransport):
-    """Lies between the SDK and the double. It notes which replies were read whole, and may count oddly."""
+    """Lies between the SDK and the double. It notes what is open and read whole, and may count oddly."""
 
     def __init__(self, model):
         # The double speaks plain HTTP, and loading certificates would cost more than a call.
         super().__init__(verify=False)
         self._model = model
         self._numbers = count()
+        self._open = set()
 
     async def handle_async_request(self, request):
         if self._model.temper.counts_oddly and request.url.path.endswith("/count_tokens"):
             return httpx2.Response(200, json={"input_tokens": tokens_in(json.loads(request.content))})
         request.headers[_NUMBER] = number = str(next(self._numbers))
         self._model.unread.add(number)
-        response = await super().handle_async_request(request)
-        response.stream = _Watched(response.stream, partial(self._model.unread.discard, number))
+        request.headers[_BESIDE], close = str(len(self._open)), partial(self._open.discard, number)
+        if request.url.path.endswith("/messages"):
+            self._open.add(number)
+        try:
+            response = await super().handle_async_request(request)
+        except BaseException:
+            close()
+            raise
+        response.stream = _Watched(response.stream, partial(self._model.unread.discard, number), close)
         return response
 
 
 class _Watched(httpx2.AsyncByteStream):
-    def __init__(self, stream, on_end):
-        self._stream, self._on_end = stream, on_end
+    def __init__(self, stream, on_end, on_close):
+        self._stream, self._on_end, self._on_close = stream, on_end, on_close
 
     async def __aiter__(self):
         async for chunk in self._stream:
@@ -173,4 +190,5 @@ class _Watched(httpx2.AsyncByteStream):
             yield chunk
 
     async def aclose(self):
+        self._on_close()
         await self._stream.aclose()

@@ -108,12 +108,17 @@ class Life:
     chapters: tuple[Chapter, ...] = (Chapter(),)
     temper: Temper = Temper()
     settings: dict = field(default_factory=dict)
+    limit: dict = field(default_factory=dict)
 
     def tree_in(self, chapter):
         tree = self.tree
         for edit in (edit for earlier in self.chapters[: chapter + 1] for edit in earlier.edits):
             tree = edit.applied_to(tree)
         return tree
+
+    def limit_in(self, chapter):
+        """Return the limit that the life shares with a neighbour. A resume raises it, like the budget."""
+        return {name: cap * self.chapters[chapter].scale for name, cap in self.limit.items()}
 
     def caps_in(self, chapter):
         scale = self.chapters[chapter].scale
@@ -194,6 +199,7 @@ def draw_life(seed):
     is_tight = rng.random() < leaning.tight_budget
     budget = draw_budget(rng, 3 if is_heavy else 1) if is_tight else {"calls": 30}
     life = Life(seed, name, tree, budget, (Chapter(mishaps=_mishaps(rng, leaning)),), temper, settings)
+    life = replace(life, limit=_limit(random.Random(f"limit {seed}"), 3 if is_heavy else 1))
     for _ in range(rng.choice(leaning.resumes)):
         life = replace(life, chapters=(*life.chapters, _resume(rng, leaning, life)))
     life = _with_what_ifs(random.Random(f"what if {seed}"), life)
@@ -228,6 +234,12 @@ def draw_budget(rng, size=1):
     return rng.choice(
         [tokens, tokens, usd] if size > 1 else [{"calls": rng.randint(1, 8)}, tokens, usd, asks]
     )
+
+
+def _limit(rng, size):
+    caps = {name: cap * 2 for name, cap in draw_budget(rng, size).items() if name != "on_exceeded"}
+    places = {"at_once": rng.randint(1, 2)}
+    return rng.choice([caps, places, caps | places]) if rng.random() < 0.3 else {}
 
 
 def _mishaps(rng, leaning):

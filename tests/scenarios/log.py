@@ -31,6 +31,7 @@ class Call(Event):
         word: What marks its reply, so that later witnesses can tell where a text came from.
         is_answered: The client read a whole reply.
         is_usable: That reply was not cut short.
+        beside: How many other requests were open as it was sent.
     """
 
     path: str
@@ -42,6 +43,17 @@ class Call(Event):
     is_answered: bool = True
     is_usable: bool = True
     fault: str | None = None
+    beside: int = 0
+
+
+@dataclass(kw_only=True, eq=False)
+class NeighboursCall(Event):
+    """The double got a request of another run, which shares the life's limit."""
+
+    model: str
+    usage: dict = field(default_factory=dict)
+    is_answered: bool = True
+    beside: int = 0
 
 
 @dataclass(kw_only=True, eq=False)
@@ -112,6 +124,7 @@ class End(Event):
     message: str = ""
     opened: bool = True
     stalled: bool = False
+    limit: str | None = None
     recorded_decisions: frozenset = frozenset()
     recorded_acts: frozenset = frozenset()
 

@@ -17,6 +17,7 @@ from comitia import Budget, ComitiaError, NotFoundError, RefusedError, RunState
 from tests.scenarios import books
 from tests.scenarios.lives import Life
 from tests.scenarios.log import Act, Ask, Blow, Breach, Call, Decision, End, Start, run_key
+from tests.scenarios.neighbour import set_limit, sharing_a_limit
 from tests.scenarios.oracle import judge
 from tests.scenarios.people import moves_at
 from tests.scenarios.what_ifs import try_what_if
@@ -42,7 +43,7 @@ async def play(life, ground, *, replays=0):
     """Play a life and judge it. Up to `replays` histories of each run are replayed."""
     world, breaches = World(life, ground), []
     try:
-        async with asyncio.timeout(_LONGEST_LIFE_SECONDS), world.opened():
+        async with asyncio.timeout(_LONGEST_LIFE_SECONDS), world.opened(), sharing_a_limit(world):
             await _play_chapters(world, breaches, replays)
     except Exception:  # One life that cannot be played must not cost the account of all the others.
         return Story(life, world.events(), [Breach("the life can be played", traceback.format_exc())])
@@ -76,9 +77,17 @@ async def _start(world, number, runs):
     chapter, squad = life.chapters[number], world.squad_in(number)
     parent = next(reversed(runs), None)
     began, redo = time.time(), _path_of(chapter.redo, runs.get(parent))
+    await set_limit(world, number)
     if number == 0:
         started = [
-            await client.start(squad, "The task", input="The brief", id=world.name, task_queue=world.name)
+            await client.start(
+                squad,
+                "The task",
+                input="The brief",
+                context=world.context,
+                id=world.name,
+                task_queue=world.name,
+            )
         ]
     elif chapter.has_rival:
         request = {
@@ -267,6 +276,7 @@ class Watch:
             ok=bool(state.ok),
             stop_reason=state.stop_reason,
             stalled=stalled,
+            limit=state.limit,
         )
         if state.error:
             end.error, end.message = state.error.kind, state.error.message

@@ -32,6 +32,7 @@ def _cuts(life):
     for number in reversed(range(1, len(chapters))):
         yield replace(life, chapters=chapters[:number] + chapters[number + 1 :])
     yield replace(life, settings={})
+    yield replace(life, limit={})
     yield replace(life, temper=replace(life.temper, faults=0))
     for node in tree.walk():
         for child in node.children:

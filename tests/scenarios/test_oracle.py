@@ -1,6 +1,7 @@
 """Each check of the oracle passes a log that keeps its promise, and fails one that does not."""
 
 import ast
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests.scenarios import oracle
 from tests.scenarios.lives import Chapter, Edit, Life
-from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Start
+from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, NeighboursCall, Start
 from tests.scenarios.nodes import Node
 from tests.scenarios.test_dry_oracle import CASES as DRY_CASES
 from tests.scenarios.toolbox import MODELS
@@ -319,6 +320,36 @@ def two_rivals_work_at_once(wrong):
 def a_closed_workflows_record_stays_open(wrong):
     log = with_tool("post")
     log.end(status="running" if wrong else "failed")
+    return log
+
+
+def under_limit(**limit):
+    log = Log(pipeline(node("agent1")), Chapter(scale=2))
+    log.life = replace(log.life, limit=limit)
+    return log
+
+
+@breaks("the limit holds")
+def a_neighbour_spends_the_rest_before_the_limit_is_raised(wrong):
+    log = under_limit(tokens=150)
+    log.call("pipeline1/agent1")
+    if not wrong:
+        log.resume()
+    log.add(NeighboursCall, run="neighbour", model=MODELS["fast"], usage={"output_tokens": 100})
+    return log
+
+
+@breaks("the limit holds")
+def a_call_is_sent_while_every_place_is_taken(wrong):
+    log = under_limit(at_once=2)
+    log.call("pipeline1/agent1", beside=1 + wrong)
+    return log
+
+
+@breaks("only a limit on spending stops a run")
+def a_run_stops_for_want_of_a_place(wrong):
+    log = under_limit(**{"at_once" if wrong else "calls": 1})
+    log.end(stop_reason="budget_exceeded", limit="life")
     return log
 
 

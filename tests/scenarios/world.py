@@ -41,6 +41,7 @@ class World:
     def __init__(self, life, ground):
         self.life, self.temporal, self.client = life, ground.temporal, ground.client
         self.name = f"life-{life.seed}-{uuid.uuid4().hex[:8]}"
+        self.context = {"life": self.name}
         self.log = []
         self.model = RandomModel(life.seed, life.temper, life.tree)
         self.tools = Tools(life.tree, self.log)

@@ -26,6 +26,8 @@ NEEDS = {
         "retire_entry",
         "retire_version",
         "erase",
+        "set_limit",
+        "remove_limit",
     },
 }
 

@@ -22,6 +22,7 @@ from comitia.activities.model.call import (
     record_completion,
     spend_without_sending,
 )
+from comitia.activities.model.limits import BATCH_HOLD_SECONDS, Applicant
 from comitia.activities.model.outages import backoff_for, report_of
 from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
@@ -43,6 +44,7 @@ from comitia.protocol.records import RunRef
 from comitia.protocol.usage import Usage
 from comitia.store.calls import batches, ledger
 from comitia.store.calls.batches import Batch, BatchRequest
+from comitia.store.limits import pots
 
 # The API takes 256 MB and 100,000 requests. Less keeps a worker's memory and its uploads small.
 MAX_BATCH_BYTES = 32_000_000
@@ -57,7 +59,8 @@ _GIVE_UP_SECONDS = 48 * 3600
 async def queue_calls(services: Services, request: BatchedCalls) -> BatchAnswers:
     """Answer each call that has come to an end, and begin an attempt at any that has none under way."""
     calls = [await prepare(services, call.model_copy(update={"run": request.run})) for call in request.calls]
-    states = await services.write_patiently(lambda db: [_queue(db, api) for api in calls])
+    asking = [(api, Applicant.of(services, api.call)) for api in calls]
+    states = await services.write_patiently(lambda db: [_queue(db, *each) for each in asking])
     answers = BatchAnswers()
     for call, api, state in zip(request.calls, calls, states, strict=True):
         if isinstance(state, Failure):
@@ -70,13 +73,13 @@ async def queue_calls(services: Services, request: BatchedCalls) -> BatchAnswers
     return answers
 
 
-def _queue(db: Connection, api: ApiCall) -> AttemptStart | Failure | None:
+def _queue(db: Connection, api: ApiCall, applicant: Applicant) -> AttemptStart | Failure | None:
     """Queue a call if it needs an attempt. Return None while it waits for a batch."""
     if batches.is_waiting(db, api.call.id):
         return None
     if failure := batches.final_failure(db, api.call):
         return failure
-    start = begin(db, api)
+    start = begin(db, api, applicant)
     if start.number is None:
         return start
     batches.queue(db, api.call, start.number)
@@ -102,6 +105,8 @@ async def advance_batches(services: Services, request: BatchRound) -> BatchProgr
     for batch in await store.read(batches.open_batches, lineage):
         await submitter.poll(batch)
     still_open = await store.read(batches.open_batches, lineage)
+    if still_open:
+        await services.write_patiently(pots.renew_batches, lineage, BATCH_HOLD_SECONDS)
     # Waiting a fifth of the time so far keeps the delay small, and a day's polls to about 320.
     youngest = min((batch.age for batch in still_open), default=0)
     return BatchProgress(

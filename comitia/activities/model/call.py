@@ -8,8 +8,9 @@ from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.guards.chains import served_guards
-from comitia.activities.model import outages
+from comitia.activities.model import limits, outages
 from comitia.activities.model.guarded_replies import Reply, guarded_again, guarded_reply
+from comitia.activities.model.limits import Applicant
 from comitia.activities.model.live_text import live_text
 from comitia.activities.model.reading import read_reply, record_refusal
 from comitia.activities.registration import implements
@@ -32,11 +33,13 @@ from comitia.protocol.calls import (
 )
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.messages import StoredMessage
+from comitia.protocol.notices import LimitEvent
 from comitia.protocol.usage import Usage
 from comitia.store import content, ownership, sources
 from comitia.store.calls import batches, ledger
 from comitia.store.calls.ledger import RecordedReply
 from comitia.store.calls.live_text import keep_shown, stream_of
+from comitia.store.limits.admission import Crowding, Shortfall
 from comitia.store.records import prompt_data, recording
 
 
@@ -48,12 +51,14 @@ class AttemptStart:
         earlier: What each earlier attempt was charged.
         number: The new attempt's number. Without one, nothing may be sent.
         bound: The request's input bound, if that is more than was reserved.
+        obstacle: Why the limits across runs have no room for it.
     """
 
     earlier: list[Usage]
     recorded: RecordedReply | None = None
     number: int | None = None
     bound: InputCount | None = None
+    obstacle: Shortfall | Crowding | None = None
 
 
 async def prepare(services: Services, call: ModelCall) -> ApiCall:
@@ -81,8 +86,8 @@ async def prepare(services: Services, call: ModelCall) -> ApiCall:
     return ApiCall(*given)
 
 
-def begin(db: Connection, api: ApiCall) -> AttemptStart:
-    """Charge a new attempt, unless the reply is recorded or the reservation does not cover the attempt.
+def begin(db: Connection, api: ApiCall, applicant: Applicant) -> AttemptStart:
+    """Charge a new attempt, unless the reply is recorded, or the reservation or a limit has no room for it.
 
     Every request passes here before it is sent, alone or in a batch.
     """
@@ -99,8 +104,11 @@ def begin(db: Connection, api: ApiCall) -> AttemptStart:
     if bound and bound.tokens > call.input_bound:
         return AttemptStart(earlier, bound=bound)
     content.put_messages(db, call.run, api.conversation.new)
-    ownership.require_open(db, call.run)
-    if (standing := outages.standing_attempts(call, earlier)) != earlier:
+    applicant.require_open(db)
+    standing = outages.standing_attempts(call, earlier)
+    if obstacle := applicant.admit(db, api, len(standing) + 1):
+        return AttemptStart(standing, obstacle=obstacle)
+    if standing != earlier:
         ledger.drop_attempt(db, call, len(earlier))
         earlier = standing
     ledger.begin_attempt(db, call, len(earlier) + 1, api.worst_case())
@@ -115,7 +123,10 @@ async def call_model(services: Services, call: ModelCall) -> Spend:
         return await outages.wait_or_report(services, call, backoff)
     api = await prepare(services, call)
     body = await api.body()
-    start = await services.write_patiently(begin, api)
+    applicant = Applicant.of(services, call)
+    start = await services.write_patiently(begin, api, applicant)
+    while isinstance(start.obstacle, Crowding) and await applicant.stay(api, start.obstacle):
+        start = await services.write_patiently(begin, api, applicant)
     if start.number is None:
         return await spend_without_sending(services, api, start)
     if (sent := backoff.take_turn()) is None:
@@ -128,7 +139,7 @@ async def call_model(services: Services, call: ModelCall) -> Spend:
         return await outages.wait_or_report(services, call, backoff)
     api.attempt.on_start = lambda: backoff.note_answer(sent)
     try:
-        with live_text(services, call, start.number) as shown:
+        with applicant.keeping_holds(start.number), live_text(services, call, start.number) as shown:
             # Guards see a reply whole, and nothing may be shown before they have.
             completion = await api.complete(body, (lambda _: None) if call.guards else shown.add)
     except AttemptFailedError as failure:
@@ -154,6 +165,8 @@ async def spend_without_sending(services: Services, api: ApiCall, start: Attempt
     spend.bound = start.bound
     if start.recorded:
         spend.reply = await _recorded_reply(services, api, start.recorded)
+    elif start.obstacle:
+        spend.limit = await limits.report_of(services, call, start.obstacle)
     elif (used := outages.used_attempts(call, start.earlier)) >= call.attempt_limit:
         raise fault(
             Fault.MODEL_UNAVAILABLE,
@@ -206,17 +219,22 @@ async def record_completion(
         usage=usage.model_copy(update={"calls": 1}),
     )
 
+    notices: list[LimitEvent] = []
+
     def record(db: Connection) -> tuple[RecordedReply, Spend]:
         # Another version may have queued a batched call, and stored its opening in other words.
         content.put_messages(db, call.run, [*(conversation.new if call.batch else []), message])
         record_refusal(db, call.run, message, reply.refusal)
         keep_shown(db, call.run, stream_of(call.id, number), shown, message)
-        standing = ledger.record_reply(db, call, number, paid, estimated=completion.is_estimated)
+        standing = ledger.record_reply(
+            db, call, number, paid, estimated=completion.is_estimated, on_notices=notices.extend
+        )
         if not (attempts := ledger.attempts_of(db, call.run.run_id, call.id)):
             ownership.require_stored(db, call.run)
         return standing, ledger.spend_of(attempts)
 
     standing, spend = await services.write_patiently(record)
+    await limits.announce(services, notices)
     if api.is_real and services.metrics:
         services.metrics.count_attempt(call.model, usage, replied=True)
     log.info("%s replied at %s: %d tokens", call.model, call.path, usage.tokens)

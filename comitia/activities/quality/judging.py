@@ -126,6 +126,7 @@ async def read_ending(services: Services, seen: ChildEnding) -> ChildEnding:
             is_recorded=True,
             ok=bool(run.ok),
             stop_reason=run.stop_reason,
+            limit=run.limit,
             error=run.error or seen.error,
             usage=Usage.model_validate(ledger.lineage_usage(db, run.lineage, None).model_dump()),
             seconds=sum(
@@ -159,6 +160,8 @@ async def record_scores(services: Services, request: JudgeResult) -> Evaluation:
 
 
 def _why_not(ending: ChildEnding) -> str:
+    if ending.limit:
+        return f"The judge met the limit '{ending.limit}'. Raise it, or judge the run in its next period."
     if ending.stop_reason == "budget_exceeded":
         return "The judge ran out of budget. Give it more."
     return f"The judge failed. {ending.error.message if ending.error else ending.stop_reason}"

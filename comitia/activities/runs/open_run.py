@@ -74,6 +74,8 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
         manifest.budget = manifest.budget.model_copy(update=DEFAULT_CAPS)
     manifest.tiers = services.settings.tiers | squad.models
     manifest.model = request.model or manifest.model or services.settings.model
+    manifest.priority = request.priority or manifest.priority or squad.priority
+    manifest.fair_by = request.fair_by or manifest.fair_by or squad.fair_by or services.settings.fair_by
     manifest.prices = await _prices(services, squad, manifest)
     manifest.history_events = services.settings.history_events
     manifest.heartbeat_timeout = services.heartbeats.timeout
@@ -211,6 +213,8 @@ def _continued(
     )
     if is_fork:
         kept["purpose"] = "what_if"
+    for name in ("priority", "fair_by"):
+        kept[name] = getattr(earlier, name) if getattr(squad, name) == earlier.squad.get(name) else None
     return Manifest(
         **kept,
         run=ref,

@@ -71,7 +71,7 @@ async def close_run(services: Services, closing: lifecycle.CloseRequest) -> Resu
         recording.close_run(db, closing)
         output: Value = content.pack(db, run, content.unpack(db, run.lineage, outcome.output), SHOWN_BYTES)
         return Result[Any](
-            **outcome.model_dump(include={"ok", "stop_reason", "unverified"}),
+            **outcome.model_dump(include={"ok", "stop_reason", "unverified", "limit"}),
             run_id=run.run_id,
             trace_id=run.trace_id,
             output=output.inline(),

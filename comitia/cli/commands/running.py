@@ -78,6 +78,8 @@ def run(
     model: options.Model = None,
     price: options.Price = None,
     rehearse: options.Rehearse = False,
+    priority: options.Priority = None,
+    fair_by: options.FairBy = None,
     out: options.Out = None,
     by: options.By = None,
     as_json: options.AsJson = False,
@@ -88,6 +90,7 @@ def run(
     """
     squad = _load(file, model, price)
     given = _given(squad, task, input, files, context, budget)
+    given["priority"], given["fair_by"] = priority, fair_by
     from comitia.cli import run_control, views
     from comitia.starter.needs import require_key
     from comitia.worker import on_demand
@@ -126,6 +129,8 @@ def start(
     model: options.Model = None,
     price: options.Price = None,
     rehearse: options.Rehearse = False,
+    priority: options.Priority = None,
+    fair_by: options.FairBy = None,
     task_queue: options.TaskQueue = "comitia",
     as_json: options.AsJson = False,
 ) -> None:
@@ -136,6 +141,7 @@ def start(
 
     squad = _load(file, model, price)
     given = _given(squad, task, input, files, context, budget)
+    given["priority"], given["fair_by"] = priority, fair_by
     from comitia.cli import run_control, views
     from comitia.settings import Settings
     from comitia.stack import kept_up, running_server
@@ -190,6 +196,7 @@ def resume(
     ] = False,
     model: options.Model = None,
     price: options.Price = None,
+    priority: options.Priority = None,
     out: options.Out = None,
     by: options.By = None,
     as_json: options.AsJson = False,
@@ -211,7 +218,8 @@ def resume(
 
     async def act(control: "RunControl") -> None:
         client, earlier = control.client, await control.reconciled(run, assume_lost=True)
-        is_changed = any((budget, squad_file, from_step, model, price, outputs, dry and not earlier.dry))
+        changes = (budget, squad_file, from_step, model, price, priority, outputs)
+        is_changed = any(changes) or (dry and not earlier.dry)
         if earlier.is_open:
             if is_changed:
                 raise InputError(
@@ -252,6 +260,7 @@ def resume(
             task_queue=queue,
             outputs=outputs,
             dry=dry,
+            priority=priority,
         )
         label = f" ({views.DRY_RUN})" if dry or earlier.dry else ""
         output.note(f"Run {handle.run_id} resumes {earlier.run_id}{label}", "dim")

@@ -51,6 +51,8 @@ def create(
     budget: options.Caps = None,
     model: options.Model = None,
     rehearse: options.Rehearse = False,
+    priority: options.Priority = None,
+    fair_by: options.FairBy = None,
     task_queue: options.TaskQueue = "comitia",
     as_json: options.AsJson = False,
 ) -> None:
@@ -76,6 +78,8 @@ def create(
             budget=options.parse_budget(budget),
             model=model,
             rehearse=rehearse,
+            priority=priority,
+            fair_by=fair_by,
             task_queue=task_queue,
         )
     )

@@ -22,7 +22,7 @@ from comitia.cli.memory.shared import (
     say_line,
     summary,
 )
-from comitia.cli.options import TaskQueue
+from comitia.cli.options import TaskQueue, parse_context
 from comitia.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,6 +47,10 @@ def add(
         typer.Option("--extract", help="Find entities with the fast model: one paid call per new chunk."),
     ] = False,
     types: Annotated[list[str] | None, typer.Option("--type", help="A type of entity to extract.")] = None,
+    context: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Whose limits and costs --extract counts towards."),
+    ] = None,
     as_json: AsJson = False,
     root: Root = Path(),
 ) -> None:
@@ -54,7 +58,9 @@ def add(
 
     if types and not extract:
         raise InputError("--type says what to extract. Add --extract, or leave it out.")
-    labels = key_values("--metadata", metadata)
+    if context and not extract:
+        raise InputError("--context says who pays for --extract. Add that, or use --metadata for labels.")
+    labels, payer = key_values("--metadata", metadata), parse_context(context)
     with open_memory() as memory:
         with progress_bar("Indexing") as progress:
             report = memory.add(
@@ -69,13 +75,15 @@ def add(
             )
         if not as_json:
             say_line(summary(report, namespace))
-        cost = {"extraction": _extract(memory, namespace, types or [], report)} if extract else {}
+        cost = {"extraction": _extract(memory, namespace, types or [], report, payer)} if extract else {}
     if as_json:
         print_models(report.model_dump(mode="json") | cost)
     end_with_listing(report, as_json)
 
 
-def _extract(memory: "Memory", namespace: str, types: list[str], report: "Report") -> dict[str, object]:
+def _extract(
+    memory: "Memory", namespace: str, types: list[str], report: "Report", payer: dict[str, object]
+) -> dict[str, object]:
     from comitia.activities.direct import DirectModel
 
     documents = report.added + report.unchanged
@@ -83,7 +91,7 @@ def _extract(memory: "Memory", namespace: str, types: list[str], report: "Report
         f"Extracting entities: {output.count(len(memory.unextracted(namespace, documents)), 'model call')}.",
         aside=True,
     )
-    model = DirectModel("memory-extraction")
+    model = DirectModel("memory-extraction", payer)
     try:
         with model, progress_bar("Extracting") as progress:
             found = memory.extract(model, namespace, types=types, documents=documents, progress=progress)

@@ -1,16 +1,20 @@
 """The ledger of model calls, and the replies that they bought."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, and_, bindparam, case, exists, func, select, update
 
+from comitia.protocol import keys
 from comitia.protocol.calls import ModelCall, Spend
+from comitia.protocol.limits import Amounts
+from comitia.protocol.notices import LimitEvent
 from comitia.protocol.payload import Payload
 from comitia.protocol.records import RunRef
 from comitia.protocol.usage import COUNTS, USD_DIGITS, RunUsage, Usage
 from comitia.store.database import insert_or_replace
+from comitia.store.limits import pots
 from comitia.store.tables import calls, replies, runs
 
 AttemptState = Literal["sent", "replied", "failed"]
@@ -49,7 +53,7 @@ class LedgerEntry(Payload):
 # Built once, because they run on every call.
 _OF_CALL = (calls.c.run_id == bindparam("run"), calls.c.call_id == bindparam("call"))
 _ATTEMPTS = select(calls).where(*_OF_CALL).order_by(calls.c.attempt)
-_LOCK = select(calls.c.attempt).where(*_OF_CALL).order_by(calls.c.attempt).with_for_update()
+_LOCK = select(pots.IS_HELD, calls.c.attempt).where(*_OF_CALL).order_by(calls.c.attempt).with_for_update()
 _SETTLE = update(calls).where(*_OF_CALL, calls.c.attempt == bindparam("number"))
 _REPLY = select(replies).where(replies.c.call_id == bindparam("call"))
 _INSERT = calls.insert()
@@ -148,16 +152,27 @@ def fail_attempt(
 ) -> None:
     """Replace an attempt's worst case with what it is known to have used."""
     _settle(db, call, number, usage, state="failed", estimated=estimated, error=error)
+    pots.settle(db, keys.attempt_id(call.run.run_id, call.id, number), Amounts.of(usage))
 
 
 def record_reply(
-    db: Connection, call: ModelCall, number: int, reply: RecordedReply, *, estimated: bool = False
+    db: Connection,
+    call: ModelCall,
+    number: int,
+    reply: RecordedReply,
+    *,
+    estimated: bool = False,
+    on_notices: Callable[[list[LimitEvent]], None] = lambda _: None,
 ) -> RecordedReply:
     """Settle an attempt with its reply, and return the reply that counts.
 
     An attempt that was taken for dead may still finish. The first reply stands, and both are charged.
+
+    Args:
+        on_notices: Given the notices that are due, if the attempt was charged to limits across runs.
     """
-    db.execute(_LOCK, {"run": call.run.run_id, "call": call.id})
+    attempt_id = keys.attempt_id(call.run.run_id, call.id, number)
+    locked = db.execute(_LOCK, {"run": call.run.run_id, "call": call.id, "attempt_key": attempt_id}).all()
     standing = find_reply(db, call.run, call.id)
     if standing is None:
         shared = {"lineage": call.run.lineage, "trace_id": call.run.trace_id, "discarded": False}
@@ -166,12 +181,14 @@ def record_reply(
     counted = any(usage.calls for other, usage in enumerate(attempts, 1) if other != number)
     usage = reply.usage.model_copy(update={"calls": 0 if counted else 1})
     _settle(db, call, number, usage, state="replied", estimated=estimated, head=reply.head)
+    if locked and locked[0][0]:
+        on_notices(pots.settle(db, attempt_id, Amounts.of(reply.usage)))
     return standing or reply
 
 
 def _settle(db: Connection, call: ModelCall, number: int, usage: Usage, **columns: Any) -> None:
-    keys = {"run": call.run.run_id, "call": call.id, "number": number}
-    db.execute(_SETTLE, {**keys, **_columns(call, usage), **columns, "ended_at": datetime.now(UTC)})
+    which = {"run": call.run.run_id, "call": call.id, "number": number}
+    db.execute(_SETTLE, {**which, **_columns(call, usage), **columns, "ended_at": datetime.now(UTC)})
 
 
 def find_reply(db: Connection, run: RunRef, call_id: str) -> RecordedReply | None:

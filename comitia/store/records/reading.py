@@ -128,6 +128,7 @@ def result(db: Connection, run: RunSummary) -> Result[Any] | None:
         ok=outcome.ok,
         stop_reason=outcome.stop_reason,
         unverified=outcome.unverified,
+        limit=outcome.limit,
         rehearsal=run.rehearsal,
         dry=run.dry,
         output=content.unpack(db, run.lineage, outcome.output),

@@ -98,7 +98,7 @@ def close(db: Connection, run_id: str, ending: WorkflowEnding) -> bool:
         # Only the store ever had the whole of a large output.
         status = "failed"
     elif result:
-        told = result.model_dump(include={"ok", "stop_reason", "unverified"})
+        told = result.model_dump(include={"ok", "stop_reason", "unverified", "limit"})
         outcome = Outcome(output=Value(data=result.output), **told)
     now = datetime.now(UTC)
     if run is None or not recording.close_abandoned(db, run.ref, status, ending.error, now, outcome):

@@ -154,6 +154,7 @@ def close_run(db: Connection, closing: CloseRequest) -> None:
         "status": closing.status,
         "ok": bool(outcome and outcome.ok),
         "stop_reason": outcome.stop_reason if outcome else None,
+        "limit": outcome.limit if outcome else None,
         "error": closing.error.compact() if closing.error else None,
         "ended_at": closing.at,
     }

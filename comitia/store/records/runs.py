@@ -38,6 +38,7 @@ class RunSummary(Payload):
         task: Its first 500 characters.
         usage: In lists, this run's own, without that of the runs it resumes.
         definition: A digest of its squad, prompts, tools and models. Runs of version 0.1.0 have none.
+        limit: The limit across runs that stopped it, if one did.
     """
 
     run_id: str
@@ -72,6 +73,8 @@ class RunSummary(Payload):
     def dry(self) -> bool:
         """Whether the run is a what-if, in which no tool acts."""
         return self.purpose == "what_if"
+
+    limit: str | None = None
 
     @property
     def is_open(self) -> bool:

@@ -1,24 +1,35 @@
 """The tables of limits across runs. No row belongs to a run, so pruning and erasing leave them all."""
 
-from sqlalchemy import BigInteger, Boolean, Double, Index, Integer, Table
+from sqlalchemy import JSON, BigInteger, Double, Index, Integer, Table
 
 from comitia.store.tables.columns import key, metadata, optional, required
 
-limits = Table("limits", metadata, key("name"), required("definition"))
+# A limit that is removed and set again gets a new `limit_id`, and so new pots.
+limits = Table("limits", metadata, key("name"), required("limit_id"), required("definition", JSON))
 
-# What has settled, for one limit, period and value. The id is a hash of the three, so `label` can be erased.
+# One limit's spending in one period for one value, or its places under `at_once`.
+# The id is a hash of these, so that `label`, which spells the value, can be erased.
 pots = Table(
     "pots",
     metadata,
     key("pot_id"),
+    required("limit_id"),
     required("limit_name"),
     required("period"),
+    required("split_by"),
     optional("label"),
     required("usd", Double),
     required("tokens", BigInteger),
     required("calls", BigInteger),
-    required("is_announced", Boolean),
-    Index("pots_by_limit", "limit_name", "period"),
+    # The sums of its holds.
+    required("held_usd", Double),
+    required("held_tokens", BigInteger),
+    required("held_calls", BigInteger),
+    # The turn of the last call that it let in. See `store/limits/line.py`.
+    required("turn", BigInteger),
+    # The key of the last notice that went out for it.
+    optional("announced"),
+    Index("pots_by_limit", "limit_id", "period"),
 )
 
 # The worst case of each attempt that has not reported. It is in flight until `alive_until`, and then lost.
@@ -30,19 +41,21 @@ holds = Table(
     required("usd", Double),
     required("tokens", BigInteger),
     required("calls", Integer),
+    required("caps", JSON),
     required("alive_until", Double),
     optional("batch_lineage"),
-    Index("holds_by_pot", "pot_id"),
+    Index("holds_by_pot", "pot_id", "alive_until"),
 )
 
-# The calls that wait for a place under `at_once`.
-limit_queue = Table(
-    "limit_queue",
+# The calls at the front of a pot's line.
+tickets = Table(
+    "tickets",
     metadata,
-    key("pot_id"),
-    key("ticket"),
+    key("ticket_id"),
+    required("pot_id"),
     required("priority", Integer),
     required("party"),
     required("turn", BigInteger),
+    required("since", Double),
     required("alive_until", Double),
 )

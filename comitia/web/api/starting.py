@@ -5,7 +5,7 @@ import json
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Header, HTTPException, Response
 from pydantic import BaseModel, Field
 
 from comitia.errors import InputError
@@ -13,8 +13,9 @@ from comitia.formats.inputs import parse_input
 from comitia.protocol import keys
 from comitia.protocol.failures import RefusedError
 from comitia.protocol.payload import digest, to_json
-from comitia.protocol.public import MAX_CONTEXT_BYTES, MAX_FILES
-from comitia.squad.budget import Budget
+from comitia.protocol.public import MAX_CONTEXT_BYTES, MAX_FILES, USUAL_PRIORITY
+from comitia.squad.budget import Budget, Priority
+from comitia.squad.context_values import ContextName
 from comitia.squad.declared import schema_of
 from comitia.squad.draw import draw_text
 from comitia.squad.estimate import call_range
@@ -85,6 +86,12 @@ class NewRun(Given):
     files: list[Upload] = Field([], max_length=MAX_FILES)
     budget: Budget | None = None
     rehearse: bool = False
+    priority: Priority | None = Field(
+        None, description="1 goes first. A pinned token may only lower the squad's."
+    )
+    fair_by: ContextName | None = Field(
+        None, description="The fairness key. A pinned token may not choose it."
+    )
 
 
 class Resume(Body):
@@ -145,6 +152,12 @@ async def start_run(
     squad, context = site.squad(body.squad), with_pins(caller, body.context)
     if len(to_json(context).encode()) > MAX_CONTEXT_BYTES:
         raise InputError(f"The context is over {MAX_CONTEXT_BYTES:,} bytes. Pass bulky data as the input.")
+    usual = squad.priority or USUAL_PRIORITY
+    if caller.context and (body.fair_by or (body.priority or usual) < usual):
+        raise HTTPException(
+            403,
+            f"A pinned token cannot go first. Give no 'fair_by', and no priority under {usual}.",
+        )
     if site.rehearsals_only and not body.rehearse:
         raise InputError(
             "This server has no ANTHROPIC_API_KEY, so it can only rehearse. Restart it with one."
@@ -152,7 +165,8 @@ async def start_run(
     # One tenant's key must never find, or block, another's run.
     workflow_id = idempotency_key and keys.api_start_id(caller.context, idempotency_key)
     # Keys that were used before a field existed must still find their runs.
-    asked = body.model_dump(mode="json", exclude=set() if body.input_file else {"input_file"})
+    later = {name for name in ("input_file", "priority", "fair_by") if getattr(body, name) is None}
+    asked = body.model_dump(mode="json", exclude=later)
     fingerprint = digest(json.loads(json.dumps(asked, sort_keys=True)))
     start = await site.store.read(api_starts.find, workflow_id) if workflow_id else None
     response.status_code = 200
@@ -170,6 +184,8 @@ async def start_run(
             context=context,
             budget=body.budget,
             rehearse=body.rehearse,
+            priority=body.priority or squad.priority,
+            fair_by=body.fair_by or squad.fair_by,
             id=workflow_id,
             only_once=workflow_id is not None,
             # Two requests with one key may race, and the first to be noted need not be the one that started.

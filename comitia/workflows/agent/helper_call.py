@@ -26,6 +26,7 @@ async def helper_call(
     max_tokens: int | None = None,
     payer: tuple[Agent, UsageMeter] | None = None,
     guards: Sequence[str] = (),
+    is_optional: bool = False,
 ) -> Outcome:
     """Ask a model, which sees only `parts`, in a child step at `AT/NAME`. Its output is never the run's.
 
@@ -36,6 +37,7 @@ async def helper_call(
         shape: What the reply must match. The output is then JSON.
         payer: The agent whose own budget covers the call, and what its step has spent.
         guards: Those of the agent on whose behalf it is made; by default the payer's.
+        is_optional: At a limit across runs, give a stopped outcome and let the run go on.
 
     Raises:
         StepFailedError: The model gave no usable reply.
@@ -53,6 +55,7 @@ async def helper_call(
 
     async def work(child: StepContext, _: Node) -> Outcome:
         meter = payer[1] if payer else None
-        return await ModelLoop(child, agent, prompt=prompt, opening=parts, meter=meter).finish()
+        loop = ModelLoop(child, agent, prompt=prompt, opening=parts, meter=meter, is_optional=is_optional)
+        return await loop.finish()
 
     return await step.child(Step(name), at=at, work=work, is_intermediate=True, batch=False)

@@ -13,6 +13,7 @@ from comitia.protocol.calls import (
     READ_SPEND,
     Estimate,
     InputCount,
+    LimitMet,
     ModelCall,
     ModelReply,
     OutageReport,
@@ -24,6 +25,7 @@ from comitia.protocol.payload import Payload
 from comitia.protocol.usage import Usage
 from comitia.squad.budget import Budget
 from comitia.workflows.agent.batching import batched_spend
+from comitia.workflows.agent.limits import LimitWait
 from comitia.workflows.agent.notes import with_notes
 from comitia.workflows.agent.outages import OutageStart, OutageWait
 from comitia.workflows.agent.prompt_cache import after_cache_write
@@ -57,15 +59,22 @@ class UsageMeter(Payload):
 
 
 async def get_reply(
-    run: Run, call: ModelCall, meter: UsageMeter, own_budget: Budget | None, floor: int
+    run: Run,
+    call: ModelCall,
+    meter: UsageMeter,
+    own_budget: Budget | None,
+    floor: int,
+    *,
+    is_optional: bool = False,
 ) -> ModelReply:
-    """Return the model's reply, inside the run's budget and the agent's own.
+    """Return the model's reply, inside the run's budget, the agent's own and the limits across runs.
 
     Args:
         floor: The least that `max_tokens` may be shortened to.
+        is_optional: The run can do without the reply, so a limit ends only the step.
 
     Raises:
-        OverBudgetError: The run's budget has no room for the call.
+        OverBudgetError: The run's budget or a limit has no room for the call.
         OverOwnBudgetError: The agent's has none.
     """
     if meter.call_id != call.id:
@@ -74,13 +83,18 @@ async def get_reply(
     _require_price(call, own_budget)
     call, reply = call.model_copy(update={"checks_bound": True}), None
     async with after_cache_write(run, call):
-        with OutageWait(run, call, meter.outage) as outage:
+        with OutageWait(run, call, meter.outage) as outage, LimitWait(run, call, is_optional) as limits:
+            await limits.join_any_line()
             while reply is None:
-                call = await outage.next_try()
-                funded = _reclaim(run, call, meter) or await _fund(run, call, meter, own_budget, floor)
+                call = limits.dated(await outage.next_try())
+                funded = _reclaim(run, call, meter) or await _fund(
+                    run, call, meter, own_budget, floor, limits
+                )
                 answer = await _send(run, funded, meter) if isinstance(funded, ModelCall) else funded
                 if isinstance(answer, OutageReport):
                     await outage.pause(answer)
+                elif isinstance(answer, LimitMet):
+                    await limits.meet(answer)
                 else:
                     reply = answer
     meter.spent = meter.spent.plus(reply.reused or Usage())
@@ -124,7 +138,7 @@ def _reclaim(run: Run, call: ModelCall, meter: UsageMeter) -> ModelCall | None:
 
 
 async def _fund(
-    run: Run, call: ModelCall, meter: UsageMeter, own_budget: Budget | None, floor: int
+    run: Run, call: ModelCall, meter: UsageMeter, own_budget: Budget | None, floor: int, limits: LimitWait
 ) -> ModelCall | ModelReply | OutageReport:
     spending, is_patient = run.spending, True
     while True:
@@ -139,12 +153,13 @@ async def _fund(
             return call.model_copy(update=nothing)
         call = _bounded(call, meter)
         own_room = affordable_tokens(own_budget, meter.spent, call)
-        if spending.must_wait(call, own_room, ignoring=len(run.unclaimed_reservations)):
-            await _wait_for_room(run, call, own_room)
+        wanted = min(own_room, limits.affordable_tokens(call))
+        if spending.must_wait(call, wanted, ignoring=len(run.unclaimed_reservations)):
+            await _wait_for_room(run, call, wanted)
             continue
-        room = min(own_room, spending.affordable_tokens(call))
+        room = min(wanted, spending.affordable_tokens(call))
         may_be_cheaper = call.input_bound >= _WORTH_COUNTING or run.manifest.parent_run_id
-        if room < own_room and spending.held and is_patient:
+        if room < wanted and spending.held and is_patient:
             # A step that was abandoned as the run continued as new never comes back to settle.
             await run.wait(lambda: not run.unclaimed_reservations, _RECLAIM_TIME)
             is_patient = bool(run.pacer.queue)
@@ -158,6 +173,8 @@ async def _fund(
             return call.model_copy(update={"max_tokens": room, "attempts": meter.call_spend.attempts})
         elif own_room < min(floor, call.max_tokens):
             raise OverOwnBudgetError
+        elif wanted < min(floor, call.max_tokens):
+            limits.stop(call)
         else:
             await ask_for_more(run, call)
 
@@ -181,7 +198,7 @@ async def _wait_for_room(run: Run, call: ModelCall, tokens: int) -> None:
     return None
 
 
-async def _send(run: Run, call: ModelCall, meter: UsageMeter) -> ModelReply | OutageReport | None:
+async def _send(run: Run, call: ModelCall, meter: UsageMeter) -> ModelReply | OutageReport | LimitMet | None:
     policy = ActivityPolicy(
         timeout=_LONGEST_CALL_SECONDS,
         heartbeat=run.manifest.heartbeat_timeout,
@@ -200,7 +217,7 @@ async def _send(run: Run, call: ModelCall, meter: UsageMeter) -> ModelReply | Ou
         _settle(run, call, meter, await run.call(READ_SPEND, query, even_if_stopped=True))
         raise
     _settle(run, call, meter, spend)
-    return spend.reply or spend.outage
+    return spend.reply or spend.outage or spend.limit
 
 
 def _settle(run: Run, call: ModelCall, meter: UsageMeter, spend: Spend) -> None:

@@ -43,6 +43,7 @@ class ModelLoop:
         prompt: For an agent that is Comitia's own, and so is not in the manifest.
         opening: How the conversation starts, in place of the brief. Compaction keeps it word for word.
         meter: That of another step, whose own budget this one spends.
+        is_optional: The run can do without this step, so a limit across runs ends only the step.
     """
 
     # Comitia's own agents, such as a summariser, are not steered.
@@ -58,12 +59,13 @@ class ModelLoop:
         prompt: Value | None = None,
         opening: Sequence[Part] | None = None,
         meter: UsageMeter | None = None,
+        is_optional: bool = False,
     ) -> None:
         manifest, role = step.manifest, step.brief.role
         self.step = step
         self.agent = agent
         self._opening = opening or opening_parts(step, agent)
-        self._meter = meter
+        self._meter, self._is_optional = meter, is_optional
         self.offers = list(offers)
         self.shape = f"agent:{agent.name}" if agent.output is not None and prompt is None else None
         self.setup = Setup(
@@ -128,7 +130,10 @@ class ModelLoop:
         while True:
             call = self._call(thread, parts)
             try:
-                reply = await get_reply(run, call, self._meter or thread.meter, agent.budget, thread.floor)
+                meter = self._meter or thread.meter
+                reply = await get_reply(
+                    run, call, meter, agent.budget, thread.floor, is_optional=self._is_optional
+                )
             except StepFailedError as error:
                 if error.kind == Fault.MODEL_REJECTED and workflow.patched("mend-rejected-request"):
                     if is_too_long(error.message):

@@ -86,13 +86,18 @@ class OutageWait:
 
 
 def show_outage(run: Run, path: str, outage: Outage | None) -> None:
-    """Note on a step what it waits for, or that it waits no longer."""
+    """Note on a step which model it waits for, or that it waits no longer."""
+    show_waiting(run, path, "waiting_for", outage and outage.model_dump(mode="json"))
+
+
+def show_waiting(run: Run, path: str, detail: str, awaited: object) -> None:
+    """Set one of a step's details to what it waits for, or with None remove it."""
     if (entry := run.checkpoint.open.get(path)) is None:
         return
-    details = {name: value for name, value in entry.state.details.items() if name != "waiting_for"}
-    details |= {"waiting_for": outage.model_dump(mode="json")} if outage else {}
+    details = {name: value for name, value in entry.state.details.items() if name != detail}
+    details |= {detail: awaited} if awaited else {}
     if details != entry.state.details:
         entry.state.details = details
         record(run.outbox, entry.state)
         # With only waiting calls in flight, no activity would carry the row soon.
-        run.outbox.is_urgent |= outage is not None
+        run.outbox.is_urgent |= awaited is not None

@@ -94,6 +94,7 @@ class Run(Runtime):
         self.manifest, self.ref, self.squad_name = manifest, manifest.run, manifest.squad["name"]
         self.is_open, self.is_paced = True, manifest.is_paced
         self.is_guarded = bool(manifest.guards.messages)
+        self.priority = manifest.temporal_priority
         self.step_permits = StepPermits(MAX_OPEN_STEPS if self.is_paced else math.inf)
 
     @cached_property
@@ -162,6 +163,7 @@ class Run(Runtime):
             listening=self.messages.is_listening,
             ok=self.outcome.ok if self.outcome else None,
             stop_reason=self.outcome.stop_reason if self.outcome else None,
+            limit=self.outcome.limit if self.outcome else None,
             error=self.error,
             steps=_within(_LISTED_STEP_BYTES, self.checkpoint.states()),
             pending_approvals=shown,
@@ -259,6 +261,7 @@ class Run(Runtime):
                     encode(RunEvent(run=self.ref, event=event, approval_id=approval_id, people=people)),
                     id=f"{self.ref.run_id}/{hook.workflow}/{event}/{approval_id or ''}".rstrip("/"),
                     parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                    priority=self.priority,
                 )
                 if hook.wait:
                     await child

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import Priority, RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError
 
 from comitia.protocol.data import PACK_VALUE, PAGE_BYTES, PackRequest
@@ -106,8 +106,10 @@ class Runtime:
         is_parked: Steps stop at their next wait or call, so that they can be checkpointed.
         paused_by: Who has paused the run. Steps then start nothing, and their waits go on.
         progress: Counts new work in this history, so that continuing as new cannot loop.
+        limit: The limit across runs that stopped the run, if it `is_over_budget` for that.
         disowned: Why this history may no longer work for the run. It then starts nothing, and fails.
         is_paced: False only while a history of 0.1.0 goes on, whose order of work must not change.
+        priority: Of its activities. A workflow that Temporal's own tools started may have none to hand down.
         inherited_calls: The keys of the calls that an earlier history left in flight.
     """
 
@@ -120,8 +122,10 @@ class Runtime:
         self.is_parked = False
         self.paused_by: str | None = None
         self.is_over_budget = False
+        self.limit: str | None = None
         self.disowned: Failure | None = None
         self.is_paced = False
+        self.priority = Priority.default
         self.pacer = TaskPacer()
         self.inherited_calls = set(inherited_calls)
         self._call_slots = asyncio.Semaphore(MAX_CALLS_IN_FLIGHT)
@@ -135,10 +139,10 @@ class Runtime:
             scope.is_closed = True
             self._wake_stopped()
 
-    def stop_over_budget(self) -> None:
+    def stop_over_budget(self, limit: str | None = None) -> None:
         """Stop every step, but let the calls that are paid for finish."""
         if not self.is_over_budget:
-            self.is_over_budget = True
+            self.is_over_budget, self.limit = True, limit
             self._wake_stopped()
 
     def disown(self, reason: str) -> None:
@@ -298,6 +302,7 @@ class Runtime:
             retry_policy=policy.retries,
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=summary and summary[-150:],
+            priority=self.priority,
         )
         scope, call.is_quick = call.scope or CancelScope(), not policy.heartbeat
         try:

@@ -51,6 +51,8 @@ def was_cut(ending: ChildEnding, own: Caps, granted: Caps) -> bool:
     """Tell whether a run was stopped by a cap tighter than its own, taking the fullest cap as the cause."""
     if ending.stop_reason != "budget_exceeded":
         return False
+    if ending.limit:
+        return True
     used = _used(ending.usage)
     is_tighter = {name: cap < own.get(name, math.inf) for name, cap in granted.items()}
     if used["calls"] >= granted.get("calls", math.inf):
@@ -141,7 +143,7 @@ class Compare:
         firsts = [self._run(name, run, _own_caps(run), share, Usage()) for name, run in requests.items()]
         funded = dict(zip(requests, await asyncio.gather(*firsts), strict=True))
         for name, first in list(funded.items()):
-            if first.is_cut and len(requests) > 1:
+            if first.is_cut and len(requests) > 1 and not first.ending.limit:
                 spent = first.ending.usage
                 room = {cap: _used(spent)[cap] + left for cap, left in self._left().items()}
                 resume = RunInput(resume=first.ending.run_id, store=requests[name].store)
@@ -157,4 +159,5 @@ class Compare:
             # A run that cannot even open, as for an unknown price, is a mistake in the comparison itself.
             raise ApplicationError(ending.error.message, type=ending.error.kind, non_retryable=True)
         self._progress.usage = self._progress.usage.plus(ending.usage.plus(earlier, -1))
+        self._progress.limit = self._progress.limit or ending.limit
         return _Funded(ending, was_cut(ending, own, budget.caps))

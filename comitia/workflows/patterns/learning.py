@@ -115,8 +115,10 @@ async def _generalised(step: StepContext, tasks: list[Task], known: dict[str, st
         return None
     shape = _recipe_shape(tasks, list(known))
     outcome = await helper_call(
-        step, "generaliser", _GENERALISING, parts, shape=shape, max_tokens=_MAX_TOKENS
+        step, "generaliser", _GENERALISING, parts, shape=shape, max_tokens=_MAX_TOKENS, is_optional=True
     )
+    if outcome.stop_reason == "budget_exceeded":
+        return None
     recipe: dict[str, Any] = await load(step, "recipe", outcome.output)
     return recipe
 

@@ -4,7 +4,7 @@ A check is a function from the `Evidence` to sentences, each of which says how a
 """
 
 from tests.scenarios.log import Breach
-from tests.scenarios.oracle import acts, dry_runs, money, refusals, runs
+from tests.scenarios.oracle import acts, dry_runs, limits, money, refusals, runs
 from tests.scenarios.oracle.evidence import Evidence
 
 CHECKS = {
@@ -21,6 +21,8 @@ CHECKS = {
     "no real run builds on a dry one": dry_runs.leaks_from_dry_runs,
     "a dry run pays only for what is new, within its cap": dry_runs.dry_spending,
     "a dry run ends by itself, with its label": dry_runs.unsound_dry_runs,
+    "the limit holds": limits.passed_limits,
+    "only a limit on spending stops a run": limits.groundless_stops,
     "nothing acts after the end": runs.late_acts,
     "only one rival opens": runs.rivals_at_once,
     "every run ends": runs.unended_runs,

@@ -10,7 +10,7 @@ _RATES = {
     "cache_read_input_tokens": "cache_read",
     "cache_creation_input_tokens": "cache_write",
 }
-_IN_FLIGHT_SECONDS = 5
+IN_FLIGHT_SECONDS = 5
 
 
 def bill_of(calls):
@@ -30,7 +30,7 @@ def repeated_calls(evidence):
         earlier = latest.get((call.path, call.asked))
         if earlier and call.usage and not evidence.is_redone(call.path, earlier, call):
             yield f"{told(call)} was answered, and then paid for again."
-        if call.is_answered and call.is_usable and not _may_be_lost(evidence, call):
+        if call.is_answered and call.is_usable and not may_be_lost(evidence, call):
             latest[call.path, call.asked] = call
 
 
@@ -45,13 +45,13 @@ def passed_caps(evidence):
         calls = [call for call in evidence.all(Call) if evidence.chapter_of(call) <= number]
         bill = bill_of(calls)
         # A reply that never reached the record is paid for in tokens and dollars, and is not a call.
-        bill["calls"] -= sum(call.is_answered and _may_be_lost(evidence, call) for call in calls)
+        bill["calls"] -= sum(call.is_answered and may_be_lost(evidence, call) for call in calls)
         for name, cap in caps.items():
             if bill[name] > cap:
                 yield f"By start {number + 1} the bill was {bill[name]} {name}, over the cap of {cap}."
 
 
-def _may_be_lost(evidence, call):
+def may_be_lost(evidence, call):
     """Tell whether a mishap struck as a reply was on its way, and nothing shows that the reply arrived."""
-    is_struck = any(blow.at - _IN_FLIGHT_SECONDS <= call.at for blow in evidence.blows(call.run))
+    is_struck = any(blow.at - IN_FLIGHT_SECONDS <= call.at for blow in evidence.blows(call.run))
     return is_struck and not any(call.word in words_in(event) for event in evidence.work(call.run))
