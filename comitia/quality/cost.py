@@ -1,16 +1,20 @@
 """Where the money went."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Connection, Select, Text, cast, select
 
+from comitia.errors import InputError, did_you_mean
+from comitia.protocol.limits import text_at
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Purpose
 from comitia.quality.scope import NO_DEFINITION, Scope, Tally, TaskRuns, ended_tasks
 from comitia.quality.spend import Cost, Sums, Tiers, added, summed
 from comitia.quality.waste import Waste, find_waste
+from comitia.squad.context_values import is_name
 from comitia.store.records.anonymous_totals import of_erased
 from comitia.store.tables import calls, runs
 from comitia.store.tables.quality_tables import evaluations
@@ -20,9 +24,10 @@ DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 
 
 class CostRow(Cost):
-    """The spending of one run, agent, model, squad, definition, day or month, for one purpose.
+    """The spending of one run, agent, model, squad, definition, day, month or context value, for one purpose.
 
     Attributes:
+        key: For a context value, it is empty for the runs that lack it.
         squad: Given for a run, as are `workflow_id` and `status`.
     """
 
@@ -50,7 +55,7 @@ class CostReport(Payload):
     total: Cost
     apart: dict[Purpose, Cost]
     tasks: Tally
-    by: dict[Dimension, list[CostRow]]
+    by: dict[str, list[CostRow]]
     more_runs: bool = False
     waste: list[Waste]
     overall: Cost = Cost()
@@ -59,12 +64,23 @@ class CostReport(Payload):
 def cost_report(
     db: Connection,
     scope: Scope | None = None,
-    by: Sequence[Dimension] = ("agent", "run"),
+    by: Sequence[str] = ("agent", "run"),
     *,
     limit: int | None = 100,
     tiers: Tiers | None = None,
 ) -> CostReport:
-    """Report spending. `limit` is the most runs to list; totals always cover them all."""
+    """Report spending.
+
+    Args:
+        by: Any of `DIMENSIONS`, and values of the context such as `context.tenant`.
+        limit: The most runs to list. Totals always cover them all.
+    """
+    for name in by:
+        if name not in DIMENSIONS and not is_name(name):
+            hint = did_you_mean(name[:60], DIMENSIONS)
+            raise InputError(
+                f"Cost cannot be split by '{name[:60]}'. {hint} For a context value, write context.KEY."
+            )
     scope, tiers = scope or Scope(), tiers or Tiers()
     tasks = ended_tasks(db, scope, with_erased=True)
     keys = [runs.c.purpose, runs.c.squad, calls.c.agent, calls.c.model]
@@ -83,6 +99,7 @@ def cost_report(
     if judging := _judging_of(db, scope, tiers) if scope.lineage else []:
         apart["judging"] = Cost.of(judging)
     listed, more_runs = _run_rows(db, scope, tiers, limit) if "run" in by else ([], False)
+    rows = {"run": listed, **_context_rows(db, scope, tiers, list(filter(is_name, by)), tasks)}
     tally = Tally.of(tasks)
     is_rehearsal = scope.lineage and db.scalar(select(runs.c.rehearsal).where(runs.c.run_id == scope.lineage))
     return CostReport(
@@ -91,7 +108,7 @@ def cost_report(
         total=Cost.of(work, tally.completed),
         apart=apart,
         tasks=tally,
-        by={name: listed if name == "run" else _rows(cells, name, tasks) for name in by},
+        by={name: rows[name] if name in rows else _rows(cells, name, tasks) for name in by},
         more_runs=more_runs,
         waste=find_waste(db, scope, tiers, _without_days(work) if day or definition else work),
         overall=Cost.of([*cells, *judging]),
@@ -115,7 +132,7 @@ def _without_days(cells: Sequence[Sums]) -> list[Sums]:
     return [{**parts[0], **added(parts)} for parts in _grouped(cells, "squad", "agent", "model").values()]
 
 
-def _rows(cells: Sequence[Sums], dimension: Dimension, tasks: list[TaskRuns]) -> list[CostRow]:
+def _rows(cells: Sequence[Sums], dimension: str, tasks: list[TaskRuns]) -> list[CostRow]:
     # An agent or a model is set against the tasks of the squads that it worked in.
     unit = dimension if dimension in ("day", "month", "definition") else "squad"
     completed = Counter(getattr(task, unit) for task in tasks if task.completed)
@@ -130,7 +147,35 @@ def _rows(cells: Sequence[Sums], dimension: Dimension, tasks: list[TaskRuns]) ->
     ]
     if dimension in ("day", "month"):
         return sorted(rows, key=lambda row: (row.key, row.purpose != "work", row.purpose))
+    return _dearest_first(rows)
+
+
+def _dearest_first(rows: list[CostRow]) -> list[CostRow]:
     return sorted(rows, key=lambda row: (row.purpose != "work", -row.known_usd, row.key))
+
+
+def _context_rows(
+    db: Connection, scope: Scope, tiers: Tiers, names: list[str], tasks: list[TaskRuns]
+) -> dict[str, list[CostRow]]:
+    if not names:
+        return {}
+    # Grouped by the whole context's text, because the two databases spell a part of it differently.
+    whole = cast(runs.c.context, Text).label("whole")
+    cells = _cells(db, summed(scope, tiers, runs.c.purpose, whole))
+    succeeded = {task.lineage for task in tasks if task.completed}
+    lineages = db.execute(select(runs.c.lineage, whole).where(*scope.of_runs(), runs.c.ok).distinct())
+    completed = [json.loads(context) for lineage, context in lineages if lineage in succeeded]
+    rows = {}
+    for name in names:
+        counts = Counter(text_at(context, name) for context in completed)
+        valued = [{**cell, "value": text_at(json.loads(cell["whole"]), name)} for cell in cells]
+        rows[name] = _dearest_first(
+            [
+                CostRow.of(parts, counts[key] if purpose == "work" else 0, key=key, purpose=purpose)
+                for (key, purpose), parts in _grouped(valued, "value", "purpose").items()
+            ]
+        )
+    return rows
 
 
 def _run_rows(db: Connection, scope: Scope, tiers: Tiers, limit: int | None) -> tuple[list[CostRow], bool]:

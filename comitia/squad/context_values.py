@@ -10,9 +10,14 @@ PREFIX = "context."
 _NAME = re.compile(r"context\.\S(.{0,198}\S)?")
 
 
+def is_name(name: str) -> bool:
+    """Tell whether a name has the form `context.KEY`."""
+    return bool(_NAME.fullmatch(name)) and name.isprintable()
+
+
 def checked_name(name: str) -> str:
     """Return a name such as `context.tenant`, or raise `ValueError`."""
-    if not (_NAME.fullmatch(name) and name.isprintable()):
+    if not is_name(name):
         key = name if re.fullmatch(r"\w{1,40}", name) and name != "context" else "tenant"
         raise ValueError(f"Name a value of the run's context, as in context.{key}, not '{name[:60]}'.")
     return name

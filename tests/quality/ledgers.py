@@ -10,6 +10,7 @@ from comitia.protocol.usage import Usage
 from comitia.squad.models import TIER_MODELS, TIER_PRICES
 from comitia.store import tables
 from comitia.store.calls import ledger
+from comitia.store.records.recording import indexed_text
 
 DAY = datetime(2027, 1, 10, 12, tzinfo=UTC)
 FAST, STANDARD, PREMIUM = TIER_MODELS.values()
@@ -37,7 +38,7 @@ def add_run(db, squad="post", *, ok=True, at=DAY, resumes=None, context=None, **
     }
     db.execute(tables.runs.insert(), {**ids, **row, **columns})
     for name, value in (context or {}).items():
-        db.execute(tables.run_context.insert(), {**ids, "name": name, "value": value})
+        db.execute(tables.run_context.insert(), {**ids, "name": name, "value": indexed_text(value)})
     return run_id
 
 

@@ -25,6 +25,34 @@ def test_failed_runs_count_and_a_resumed_run_is_one_task(db):
     assert (one.total.usd, one.tasks.ended, len(one.by["run"])) == (2, 1, 2)
 
 
+def test_cost_is_split_by_any_value_of_the_context(store, cli):
+    with store.writing() as db:
+        acme = {"tenant": "acme", "plan": {"seats": 5}}
+        first = add_run(db, ok=False, context=acme)
+        others = [add_run(db, context=c) for c in ({"tenant": 42}, {"tenant": "42", "user": "ana"}, {})]
+        judge = add_run(db, context=acme, purpose="judging")
+        for run in (
+            first,
+            add_run(db, resumes=first, context=acme),
+            add_run(db, ok=False, context=acme),
+            *others,
+            judge,
+        ):
+            add_call(db, run, input=MILLION // 2)
+    by = cli("cost", "--by", "context.tenant,context.plan.seats", "--json")["by"]
+    assert [
+        (r["key"], r["purpose"], r["usd"], r["usd_per_completed_task"]) for r in by["context.tenant"]
+    ] == [
+        ("acme", "work", 3, 3),
+        ("42", "work", 2, 1),
+        ("", "work", 1, 1),
+        ("acme", "judging", 1, None),
+    ]
+    assert [(row["key"], row["usd"]) for row in by["context.plan.seats"]] == [("", 3), ("5", 3), ("5", 1)]
+    assert "(no value)" in cli("cost", "--by", "context.tenant")
+    assert "write context.KEY" in cli("cost", "--by", "tenant", code=2)
+
+
 def test_context_share_and_what_the_cache_saved(db):
     add_call(db, add_run(db), input=100_000, cache_write=200_000, cache_read=600_000, output=24_000)
     total = cost_report(db).total

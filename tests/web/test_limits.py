@@ -19,6 +19,7 @@ def test_a_pinned_token_sees_its_own_pots_and_can_neither_lift_a_limit_nor_go_fi
 
         assert seen("viewer") == {"firs": [None], "shops": ["elm", "oak"]}
         assert (seen(elm), seen(fir)) == ({"shops": ["elm"]}, {"firs": [None]})
+        assert "context.shop" in served.get("/cost", elm, by="context.shop")["by"]
         assert served.get("/limits", pots=1)[1]["more_pots"] == 1
         assert served.ask("PUT", "/limits/shops", elm, json={"calls": 9}).status_code == 403
         assert served.ask("DELETE", "/limits/shops", elm).status_code == 403

@@ -8,10 +8,9 @@ from comitia.cli import options, periods
 from comitia.cli.output import count, money, note, print_json, print_table, say
 from comitia.cli.periods import percent
 from comitia.cli.resources import database
-from comitia.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from comitia.quality.cost import CostReport, CostRow, Dimension
+    from comitia.quality.cost import CostReport, CostRow
     from comitia.quality.scope import Scope
     from comitia.quality.spend import Cost
 
@@ -25,7 +24,7 @@ def cost(
         typer.Option(
             "--by",
             metavar="WHAT",
-            help="run, agent, model, squad, definition, day or month; by default agent,run.",
+            help="run, agent, model, squad, definition, day, month or context.KEY; by default agent,run.",
         ),
     ] = None,
     since: periods.Since = None,
@@ -70,14 +69,8 @@ def cost(
         _print(report)
 
 
-def _dimensions(given: list[str]) -> "list[Dimension]":
-    from comitia.quality.cost import DIMENSIONS
-
-    known = {str(name): name for name in DIMENSIONS}
-    names = [name.strip() for part in given for name in part.split(",")]
-    if unknown := [name for name in names if name not in known]:
-        raise InputError(f"Cost cannot be split by '{unknown[0]}'. {did_you_mean(unknown[0], known)}")
-    return [known[name] for name in dict.fromkeys(names)]
+def _dimensions(given: list[str]) -> list[str]:
+    return list(dict.fromkeys(name.strip() for part in given for name in part.split(",")))
 
 
 def _spent(cost: "Cost") -> str:
@@ -137,7 +130,7 @@ def _print(report: "CostReport") -> None:
 
 def _print_rows(name: str, rows: "list[CostRow]") -> None:
     def cells(row: "CostRow") -> list[object]:
-        label = row.key if row.purpose == "work" else f"{row.key} ({row.purpose})"
+        label = (row.key or "(no value)") + ("" if row.purpose == "work" else f" ({row.purpose})")
         counts = [f"{number:,}" for number in (row.calls, row.prompt_tokens, row.output_tokens)]
         if name == "run":
             return [row.key, row.squad, counts[0], _spent(row), *[row.purpose] * is_mixed]
@@ -150,4 +143,4 @@ def _print_rows(name: str, rows: "list[CostRow]") -> None:
         print_table(headers, map(cells, rows), right=["Calls", "Cost"], whole=["Run"])
     else:
         numbers = ["Calls", "Input", "Output", "Context", "Cost", "Per task"]
-        print_table([name.title(), *numbers], map(cells, rows), right=numbers)
+        print_table([name if "." in name else name.title(), *numbers], map(cells, rows), right=numbers)

@@ -9,6 +9,7 @@ from comitia.quality.cost import CostReport, Dimension, cost_report
 from comitia.quality.impact import ImpactReport, impact_report
 from comitia.quality.scope import Scope
 from comitia.quality.spend import Tiers
+from comitia.squad.context_values import ContextName
 from comitia.store.quality import scores
 from comitia.web.api.access import ContextFilter, Here, Limit, Run
 from comitia.web.api.periods import During, TimeZone
@@ -33,7 +34,7 @@ Covered = Annotated[Scope, Depends(_scope)]
 async def get_cost(
     site: Here,
     scope: Covered,
-    by: Annotated[list[Dimension] | None, Query(max_length=10)] = None,
+    by: Annotated[list[Dimension | ContextName] | None, Query(max_length=10)] = None,
     limit: Limit = 50,
 ) -> CostReport:
     """Report spending, by default by day and squad. `limit` is the most runs to list."""
