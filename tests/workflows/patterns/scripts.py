@@ -44,3 +44,14 @@ def offered(request):
 
 async def details_of(run, name):
     return next(step.details for step in (await run.report()).steps if step.name == name)
+
+
+# What the marketing example's intake hands on.
+BRIEF = {
+    "format": "case study",
+    "audience": "Heads of logistics",
+    "goal": "Book a demo",
+    "facts": ["Late deliveries fell by 31%."],
+    "deadline": "Friday",
+    "missing": [],
+}

@@ -14,7 +14,17 @@ from comitia.squad.loading.files import load_squad, read_squad
 from comitia.store.learning import catalog, catalog_writing
 from comitia.testing import HttpError, Reply
 from tests.conftest import ROOT
-from tests.workflows.patterns.scripts import ACCEPT, details_of, framed, offered, plan_of, recipe, route, task
+from tests.workflows.patterns.scripts import (
+    ACCEPT,
+    BRIEF,
+    details_of,
+    framed,
+    offered,
+    plan_of,
+    recipe,
+    route,
+    task,
+)
 
 router, adapter, planner, worker, writer, verifier = (
     Agent(name, f"Be the {name}.")
@@ -272,6 +282,7 @@ async def test_the_marketing_example_asks_a_person_on_every_route(comitia, model
         "strategist", plan_of(task("facts", agent="analyst"), task("copy", "facts", agent="copywriter"))
     )
     model.always("claims-checker", ACCEPT)
+    model.always("intake", BRIEF)
     model.always("*", "# Late deliveries fell")
     model.script(
         "dispatcher", route("AD_HOC"), route("PIPELINE", "case-study"), route("DIRECT", "deliverable 1")
