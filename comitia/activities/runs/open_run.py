@@ -211,6 +211,8 @@ def _continued(
     kept: dict[str, Any] = earlier.model_dump(
         include={"task", "input", "files", "context", "rehearse", "purpose", "model", "cuts_results"}
     )
+    # A dry run's first notes are in the lineage that it was copied from.
+    notes = {note.number: note for note in (*earlier.notes, *interventions.notes_of(db, parent.lineage))}
     if is_fork:
         kept["purpose"] = "what_if"
     for name in ("priority", "fair_by"):
@@ -225,7 +227,7 @@ def _continued(
         parent_run_id=parent.run_id,
         blocked=earlier.blocked,
         salts=salts,
-        notes=interventions.notes_of(db, parent.lineage),
+        notes=[notes[number] for number in sorted(notes)],
         tiers={},
     )
 
