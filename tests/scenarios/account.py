@@ -2,7 +2,20 @@
 
 import json
 
-from tests.scenarios.log import Act, Ask, Blow, Call, Decision, DryEnd, DryStart, End, NeighboursCall, Start
+from tests.scenarios.log import (
+    Act,
+    Ask,
+    Blow,
+    Call,
+    Decision,
+    DryEnd,
+    DryStart,
+    End,
+    Hold,
+    NeighboursCall,
+    Note,
+    Start,
+)
 
 
 def account_of(story):
@@ -45,7 +58,7 @@ def _told(event, life):
         case Call():
             tokens = sum(count for count in event.usage.values() if isinstance(count, int))
             answer = event.fault or (event.word if event.is_answered else "the client left")
-            return f"{event.path} calls {event.model}: {answer}, {tokens} tokens"
+            return f"{event.path} calls {event.model}: {answer}, {tokens} tokens {' '.join(event.notes)}"
         case NeighboursCall():
             return f"the neighbour calls {event.model}, beside {event.beside}: {event.usage}"
         case Act():
@@ -54,8 +67,12 @@ def _told(event, life):
         case Ask():
             return f"{event.path} asks: {event.prompt:.60} {json.dumps(event.subject):.150}"
         case Decision():
-            extra = f" with {event.edit or event.adds}" if event.edit or event.adds else ""
+            extra = f" with {given}" if (given := event.edit or event.adds or event.answer) else ""
             return f"{event.by or 'nobody'}: {event.action} {event.ask.path}{extra} ({event.reply})"
+        case Note():
+            return f"NOTE {event.text} for {event.step or 'all'} ({event.reply})"
+        case Hold():
+            return f"PAUSED for {event.until - event.at:.1f} s"
         case Blow():
             return event.kind.upper()
         case End():

@@ -56,7 +56,8 @@ class RandomModel:
             run=request.headers["x-comitia-trace"],
             path=request.step,
             model=request.body["model"],
-            asked=_hash(prompt),
+            asked=_hash(_without_notes(prompt)),
+            notes=tuple(re.findall(r"note-\w{10}", request.text)),
             heard=frozenset(re.findall(r"word-\w{10}", request.text)),
             word=f"word-{_hash([request.step, prompt, request.call_id])}",
             beside=beside(request),
@@ -128,9 +129,21 @@ def _reply(rng, request, word):
 
 
 def _arguments(request, name, what):
+    if name == "ask_person":
+        return {"question": f"And {what}?", "choices": ["this", "that"] if what.endswith("1") else []}
     if name in TOOLS:
         return {"place": request.agent, "what": what, **TOOLS[name].given}
     return {} if name.startswith("handoff_to_") else {"task": what}
+
+
+def _without_notes(prompt):
+    """A call that comes again with a note added is still a repeat. The note moves the cache's mark too."""
+
+    def blocks(message):
+        kept = (block for block in message["content"] if not re.search(r"note-\w{10}", block.get("text", "")))
+        return [block | {"cache_control": None} for block in kept]
+
+    return [*prompt[:-1], [blocks(message) for message in prompt[-1]]]
 
 
 def _hash(value):

@@ -11,6 +11,8 @@ from tests.scenarios.nodes import Node
 from tests.scenarios.trees import KINDS, Mix, TreeDrawer, draw_rule
 
 MISHAPS = ("cancel", "terminate", "reset", "restart")
+# These befall a run too, and excuse no broken promise.
+INTERVENTIONS = ("steer", "pause")
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Mishap:
     """It strikes once the run has made `after` calls, acts and requests. A reset also strikes an ended run.
 
     Attributes:
-        share: How far into the history a reset goes back to.
+        share: How far back in the history a reset goes, which node a note is for, or how long a pause is.
         reapplies: A reset sends the later decisions again, as Temporal does by default.
     """
 
@@ -163,8 +165,12 @@ class Leaning:
 
 
 LEANINGS = {
-    "anything": Leaning(Mix(misconduct=0.15, heavy=0.05, timeouts=0.2, listers=0.3), tight_budget=0.7),
-    "refusals": Leaning(Mix((1, 1, 2), misconduct=0.15, timeouts=0.2), refusals=0.3, resumes=(0, 0, 1)),
+    "anything": Leaning(
+        Mix(misconduct=0.15, heavy=0.05, timeouts=0.2, listers=0.3, questions=0.25), tight_budget=0.7
+    ),
+    "refusals": Leaning(
+        Mix((1, 1, 2), misconduct=0.15, timeouts=0.2, questions=0.25), refusals=0.3, resumes=(0, 0, 1)
+    ),
     "tools": Leaning(Mix((1, 4, 0.3), misconduct=0.5), refusals=0.05, resumes=(1, 2)),
     "edits": Leaning(
         Mix((1, 3, 2), tools=("post", "ping", "look", "pay", "transfer"), timeouts=0.5, listers=0.5),
@@ -173,7 +179,9 @@ LEANINGS = {
         resumes=(1, 2),
     ),
     "money": Leaning(Mix((8, 1, 0), tools=("look", "post"), heavy=0.5), tight_budget=1, rivals=0.3),
-    "mishaps": Leaning(Mix((1, 2, 1), misconduct=0.25), refusals=0.2, mishaps=0.9, rivals=0.3),
+    "mishaps": Leaning(
+        Mix((1, 2, 1), misconduct=0.25, questions=0.25), refusals=0.2, mishaps=0.9, rivals=0.3
+    ),
     "faults": Leaning(Mix((5, 1, 1)), tight_budget=1, resumes=(1,)),
 }
 
@@ -202,8 +210,19 @@ def draw_life(seed):
     life = replace(life, limit=_limit(random.Random(f"limit {seed}"), 3 if is_heavy else 1))
     for _ in range(rng.choice(leaning.resumes)):
         life = replace(life, chapters=(*life.chapters, _resume(rng, leaning, life)))
+    life = _with_interventions(random.Random(f"interventions {seed}"), life)
     life = _with_what_ifs(random.Random(f"what if {seed}"), life)
     return _with_outage(rng, life) if rng.random() < 0.2 else life
+
+
+def _with_interventions(rng, life):
+    def mishaps_of(chapter):
+        kinds = [kind for kind in (*INTERVENTIONS, "steer") if rng.random() < 0.25]
+        drawn = [Mishap(kind, rng.randint(0, 4), round(rng.random(), 2)) for kind in kinds]
+        return tuple(sorted([*chapter.mishaps, *drawn], key=lambda mishap: mishap.after))
+
+    chapters = (one if one.has_rival else replace(one, mishaps=mishaps_of(one)) for one in life.chapters)
+    return replace(life, chapters=tuple(chapters))
 
 
 def _with_what_ifs(rng, life):

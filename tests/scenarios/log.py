@@ -1,8 +1,12 @@
 """What the witnesses write down: the double, the tools, the people and the operator."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from typing import Any
+
+# An answer that matches no question's choices or schema.
+UNFIT = "neither"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,7 +30,8 @@ class Call(Event):
     """The double got a request.
 
     Attributes:
-        asked: A hash of the prompt.
+        asked: A hash of the prompt, without people's notes.
+        notes: The people's notes that the prompt holds, each as often as it does.
         heard: The double's own earlier words that the prompt holds.
         word: What marks its reply, so that later witnesses can tell where a text came from.
         is_answered: The client read a whole reply.
@@ -38,6 +43,7 @@ class Call(Event):
     model: str
     asked: str
     heard: frozenset[str] = frozenset()
+    notes: tuple[str, ...] = ()
     word: str = ""
     usage: dict = field(default_factory=dict)
     is_answered: bool = True
@@ -94,8 +100,31 @@ class Decision(Event):
     action: str
     by: str = ""
     edit: Any = None
+    answer: Any = None
     adds: dict = field(default_factory=dict)
     reply: str = "accepted"
+
+
+@dataclass(kw_only=True, eq=False)
+class Note(Event):
+    """A person sent the agents a note, or those under the node `step`.
+
+    Attributes:
+        reply: As for a decision.
+        replied_at: When the sender knew.
+    """
+
+    text: str
+    step: str | None = None
+    reply: str = "accepted"
+    replied_at: float = math.inf
+
+
+@dataclass(kw_only=True, eq=False)
+class Hold(Event):
+    """A run said that it was paused. `until` is when someone first asked it to go on."""
+
+    until: float = math.inf
 
 
 @dataclass(kw_only=True, eq=False)

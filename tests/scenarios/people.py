@@ -3,6 +3,8 @@
 import random
 import re
 
+from tests.scenarios.log import UNFIT
+from tests.scenarios.toolbox import PLAN_NEEDS
 from tests.scenarios.trees import PEOPLE
 
 OUTSIDER = "intern"
@@ -18,6 +20,8 @@ def moves_at(gate, life, chapter, resets):
     if gate.kind == "budget":
         return [{"action": "reject", "by": "ana"} if rng.random() < 0.35 else _yes("ana", adds=_ADDED)]
     people = rng.sample(gate.approvers or [OUTSIDER, *PEOPLE], gate.required)
+    if gate.kind == "question":
+        return _answers(rng, gate, people[0], life.temper.refusals)
     moves = []
     if gate.approvers and rng.random() < 0.4:
         moves.append({"action": rng.choice(["approve", "approve", "reject"]), "by": OUTSIDER})
@@ -33,6 +37,35 @@ def moves_at(gate, life, chapter, resets):
     elif gate.editable and rng.random() < 0.2 and (edit := _edit(gate, node)):
         moves.append(_yes(last, edit=edit))
     return [*moves, _yes(last)]
+
+
+def _answers(rng, gate, person, refusals):
+    moves = []
+    if gate.approvers and rng.random() < 0.4:
+        moves.append({"action": "answer", "by": OUTSIDER, "answer": _fitting(rng, gate)})
+    if (gate.choices or gate.answer_schema) and rng.random() < 0.4:
+        moves.append({"action": "answer", "by": person, "answer": UNFIT})
+    if gate.deadline and rng.random() < 0.5:
+        return moves
+    if rng.random() < refusals:
+        return [*moves, {"action": "reject", "by": person}]
+    return [*moves, {"action": "answer", "by": person, "answer": _fitting(rng, gate)}]
+
+
+def _fitting(rng, gate):
+    fields = (gate.answer_schema or {}).get("properties", {})
+    if gate.choices:
+        return rng.choice(gate.choices)
+    if "approved" in fields:
+        return {"approved": rng.random() < 0.7, "reason": "Because."}
+    if "tasks" in fields:
+        agents = fields["tasks"]["items"]["properties"]["agent"]["enum"]
+        tasks = [
+            {"id": name, "agent": rng.choice(agents), "task": f"Do {name}.", "needs": needs}
+            for name, needs in PLAN_NEEDS.items()
+        ]
+        return {"tasks": tasks}
+    return f"answered at {gate.id}"
 
 
 def _yes(person, **details):

@@ -1,6 +1,7 @@
 """Plays a life as an operator would: starts and resumes runs, has people decide, and brings on mishaps."""
 
 import asyncio
+import math
 import time
 import traceback
 import uuid
@@ -13,10 +14,10 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
-from comitia import Budget, ComitiaError, NotFoundError, RefusedError, RunState
+from comitia import Budget, ComitiaError, NotFoundError, RefusedError, RunState, UnavailableError
 from tests.scenarios import books
 from tests.scenarios.lives import Life
-from tests.scenarios.log import Act, Ask, Blow, Breach, Call, Decision, End, Start, run_key
+from tests.scenarios.log import Act, Ask, Blow, Breach, Call, Decision, End, Hold, Note, Start, run_key
 from tests.scenarios.neighbour import set_limit, sharing_a_limit
 from tests.scenarios.oracle import judge
 from tests.scenarios.people import moves_at
@@ -125,6 +126,7 @@ class Watch:
         self._mishaps = list(world.life.chapters[chapter].mishaps)
         self._asks = {}
         self._answered_at = {}
+        self._hold, self._unpause_at = None, math.inf
 
     async def to_the_end(self):
         while True:
@@ -147,6 +149,8 @@ class Watch:
                     return False
                 if self.world.tools.wants_restart and not self.world.life.chapters[self.chapter].has_rival:
                     await self.restart()
+                elif now >= self._unpause_at:
+                    await self._unpause()
                 elif self._mishaps and count >= self._mishaps[0].after:
                     mishap = self._mishaps.pop(0)
                     if await getattr(self, mishap.kind)(mishap):
@@ -190,6 +194,31 @@ class Watch:
         self._blow("restart")
         await self.world.stop_worker()
         await self.world.start_worker()
+
+    async def steer(self, mishap):
+        nodes = list(self.world.life.tree_in(self.chapter).walk())
+        step = nodes[int(mishap.share * 100) % len(nodes)].id if mishap.share < 0.4 else None
+        note = Note(run=self.key, text=f"note-{uuid.uuid4().hex[:10]}", step=step, reply="unknown")
+        self.world.log.append(note)
+        with suppress(ComitiaError, RPCError):
+            await self.run.steer(note.text, by="ana", step=step)
+            note.reply, note.replied_at = "accepted", time.time()
+
+    async def pause(self, mishap):
+        """Pause the run for a while, in which people go on deciding and other mishaps strike."""
+        with suppress(ComitiaError, RPCError):
+            await self.run.pause(by="ana")
+            self.world.log.append(hold := Hold(run=self.key))
+            self._hold = hold
+        self._unpause_at = time.monotonic() + 2 * mishap.share
+
+    async def _unpause(self):
+        if self._hold:
+            self._hold.until = min(self._hold.until, time.time())
+        with suppress(UnavailableError, RPCError):
+            with suppress(RefusedError):
+                await self.run.unpause(by="bo")
+            self._unpause_at = math.inf
 
     async def reset(self, mishap):
         """Do as `temporal workflow reset` does, and tell whether there is now a new history to follow."""
@@ -256,7 +285,10 @@ class Watch:
             "budget": Budget(**decision.adds) if decision.adds else None,
         }
         try:
-            await self.run.decide(decision.action, decision.ask.gate, by=decision.by, **details)
+            if decision.action == "answer":
+                await self.run.answer(decision.ask.gate, decision.answer, by=decision.by)
+            else:
+                await self.run.decide(decision.action, decision.ask.gate, by=decision.by, **details)
             decision.reply = "accepted"
         except RefusedError as error:
             # A run may end between taking a decision and answering it.

@@ -1,7 +1,7 @@
 """What is drawn, and how a failing life is made smaller."""
 
 from comitia import Squad
-from tests.scenarios.lives import EDITS, MISHAPS, draw_life
+from tests.scenarios.lives import EDITS, INTERVENTIONS, MISHAPS, draw_life
 from tests.scenarios.log import Breach
 from tests.scenarios.nodes import squad_data
 from tests.scenarios.player import Story
@@ -22,10 +22,21 @@ def test_every_kind_stands_in_every_role_and_every_mishap_and_edit_is_drawn():
     lives = [draw_life(seed) for seed in range(6000)]
     placed = {(node.slot, node.kind) for life in lives for node in life.tree.walk()}
     roles = "reviewer voters judge debaters workers executors planner node by left".split()  # noqa: SIM905
-    kinds = ["agent", "tool", "approval", "pipeline", "parallel", "review", "route", "debate", "orchestrator"]
+    kinds = [
+        "agent",
+        "tool",
+        "approval",
+        "question",
+        "pipeline",
+        "parallel",
+        "review",
+        "route",
+        "debate",
+        "orchestrator",
+    ]
     assert {(role, kind) for role in roles for kind in kinds} <= placed
     chapters = [chapter for life in lives for chapter in life.chapters]
-    assert {mishap.kind for chapter in chapters for mishap in chapter.mishaps} == set(MISHAPS)
+    assert {mishap.kind for chapter in chapters for mishap in chapter.mishaps} == {*MISHAPS, *INTERVENTIONS}
     edits = {edit.kind for chapter in chapters for edit in chapter.edits}
     assert len(edits) == len({edit for listed in EDITS.values() for edit in listed})
 

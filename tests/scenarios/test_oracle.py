@@ -9,7 +9,7 @@ import pytest
 
 from tests.scenarios import oracle
 from tests.scenarios.lives import Chapter, Edit, Life
-from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, NeighboursCall, Start
+from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Hold, NeighboursCall, Note, Start
 from tests.scenarios.nodes import Node
 from tests.scenarios.test_dry_oracle import CASES as DRY_CASES
 from tests.scenarios.toolbox import MODELS
@@ -385,6 +385,59 @@ def an_act_is_not_recorded(wrong):
     log.act("post")
     log.end(**({"recorded_acts": frozenset()} if wrong else {}))
     return log
+
+
+def with_question():
+    return Log(pipeline(node("question1", people=["ana"]), node("agent1")), Chapter())
+
+
+@breaks("only a fitting answer passes a question")
+def an_outsider_answers(wrong):
+    log = with_question()
+    log.decide("pipeline1/question1", "answer", "intern" if wrong else "ana", answer="Friday")
+    return log
+
+
+@breaks("only a fitting answer passes a question")
+def work_goes_on_unanswered(wrong):
+    log = with_question()
+    log.decide(
+        "pipeline1/question1", "answer", "ana", answer="Friday", reply="refused" if wrong else "accepted"
+    )
+    log.call("pipeline1/agent1")
+    return log
+
+
+@breaks("no question is asked twice")
+def a_resume_asks_again(wrong):
+    log = with_question()
+    log.decide("pipeline1/question1", "answer", "ana", answer="Friday")
+    log.resume(None if wrong else "pipeline1")
+    log.decide("pipeline1/question1", "answer")
+    return log
+
+
+def two_calls_after(kind, notes=(), **fields):
+    log = Log(pipeline(node("agent1"), node("agent2")))
+    log.add(kind, **fields)
+    log.call("pipeline1/agent1", word=WORD)
+    log.call("pipeline1/agent2", heard=frozenset([WORD]), notes=notes)
+    return log
+
+
+@breaks("a note reaches its agents, once")
+def a_later_call_lacks_the_note(wrong):
+    return two_calls_after(Note, () if wrong else ("note",), text="note", replied_at=11)
+
+
+@breaks("a note reaches its agents, once")
+def a_note_reaches_another_step(wrong):
+    return two_calls_after(Note, ("note",), text="note", step="agent1" if wrong else "agent2", replied_at=11)
+
+
+@breaks("nothing starts in a pause")
+def a_call_follows_one_in_flight(wrong):
+    return two_calls_after(Hold, until=99 if wrong else 25)
 
 
 @pytest.mark.parametrize(("check", "write"), CASES)

@@ -36,6 +36,7 @@ class Mix:
         leaves: The weights of agents, tool steps and approvals.
         misconduct: The chance that a node's tools misbehave.
         heavy: The chance of each of long instructions, a dense output schema and a fallback.
+        questions: The chance that a leaf is a question, and that an agent may ask.
     """
 
     leaves: tuple[float, float, float] = (2, 1, 1)
@@ -44,6 +45,7 @@ class Mix:
     heavy: float = 0
     timeouts: float = 0
     listers: float = 0
+    questions: float = 0
 
 
 def draw_rule(rng, timeouts):
@@ -80,6 +82,8 @@ class TreeDrawer:
         return getattr(self, kind)(role)
 
     def leaf(self, role):
+        if self._asks():
+            return self.question(role)
         agents, tools, approvals = self.mix.leaves
         # The squad's own checks refuse an approval inside a triage.
         weights = (agents, tools, 0 if self._in_triage else approvals)
@@ -92,6 +96,8 @@ class TreeDrawer:
         if has_tools and rng.random() < 0.3 + heavy:
             options["tools"] = sorted({rng.choice(self.mix.tools) for _ in range(2)})
             traits |= self._misconduct()
+        if has_tools and self._asks():
+            options["can_ask"] = self._whom() or True
         if rng.random() < heavy:
             options["fallback"] = FALLBACK
             traits["overloaded_from_turn"] = rng.choice([1, 2, 2])
@@ -104,6 +110,16 @@ class TreeDrawer:
     def approval(self, role):
         answer = {"answer": self.rng.choice(role.answers)} if role and role is not VERDICT else {}
         return self._node("approval", {"prompt": "Go on?", **draw_rule(self.rng, self.mix.timeouts)}, answer)
+
+    def question(self, role):
+        return self._node("question", {"prompt": "Which?", **self._whom()})
+
+    def _asks(self):
+        return self.mix.questions and self.rng.random() < self.mix.questions
+
+    def _whom(self):
+        people = {"people": self.rng.sample(PEOPLE, 2)} if self.rng.random() < 0.5 else {}
+        return people | ({"timeout": SHORT_WAIT} if self.rng.random() < self.mix.timeouts else {})
 
     def pipeline(self, role):
         return self._node("pipeline", stages=[*self._several(None, 1, 2), self.any(role)])

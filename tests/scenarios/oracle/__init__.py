@@ -4,7 +4,7 @@ A check is a function from the `Evidence` to sentences, each of which says how a
 """
 
 from tests.scenarios.log import Breach
-from tests.scenarios.oracle import acts, dry_runs, limits, money, refusals, runs
+from tests.scenarios.oracle import acts, dry_runs, limits, money, people, refusals, runs
 from tests.scenarios.oracle.evidence import Evidence
 
 CHECKS = {
@@ -15,6 +15,10 @@ CHECKS = {
     "nothing passes an unmet approval": refusals.unmet_approvals,
     "a person's no is final": refusals.ignored_refusals,
     "refused work is withheld": refusals.leaked_work,
+    "only a fitting answer passes a question": people.unanswered_questions,
+    "no question is asked twice": people.repeated_questions,
+    "a note reaches its agents, once": people.unheard_notes,
+    "nothing starts in a pause": people.work_in_a_pause,
     "no call is paid for twice": money.repeated_calls,
     "the cap holds": money.passed_caps,
     "no tool acts in a dry run": dry_runs.dry_acts,

@@ -24,7 +24,7 @@ def unmet_approvals(evidence):
     for event in evidence.work():
         line = evidence.line_of(event)
         for parent, child in pairwise(line):
-            earlier = _finished_before(parent, child)
+            earlier = finished_before(parent, child)
             for gate in (gate for node in earlier for gate in _gates_passed(node, parent)):
                 approvals = _approvals_of(evidence, gate, event)
                 if approvals == []:
@@ -48,7 +48,7 @@ def _acts_on_input(event, node):
     return isinstance(event, Act) and node.kind == "tool"
 
 
-def _finished_before(parent, child):
+def finished_before(parent, child):
     if child.slot == "stages":
         return parent.children[: parent.children.index(child)]
     return parent.in_slot(*_AFTER.get(child.slot, ()))
@@ -130,7 +130,7 @@ def _refusals(evidence):
     for decision in evidence.all(Decision):
         if decision.action in ("reject", "expire") and decision.reply == "accepted":
             line = evidence.line_of(decision.ask)
-            if line and line[-1].kind in ("approval", "tool"):
+            if line and line[-1].kind in ("approval", "tool", "question"):
                 yield decision, line
 
 
@@ -168,7 +168,7 @@ def _is_downstream(evidence, no, line, event):
 
 
 def _follows(parent, first, second):
-    return first in _finished_before(parent, second) or (first.slot, second.slot) == ("debaters", "judge")
+    return first in finished_before(parent, second) or (first.slot, second.slot) == ("debaters", "judge")
 
 
 def _is_alongside(parent, refused, other, refused_place, other_place):
