@@ -49,6 +49,7 @@ class Implementation(Generic[Request, Response]):
     function: Callable[[Services, Request], Awaitable[Response]]
     writes_records: bool
     open_attempt: OpenAttempt | None
+    checks_owner: bool
 
 
 def implements(
@@ -56,14 +57,17 @@ def implements(
     *,
     writes_records: bool = False,
     open_attempt: OpenAttempt | None = None,
+    checks_owner: bool = False,
 ) -> Callable[[Callable[[Services, Request], Awaitable[Response]]], Implementation[Request, Response]]:
     """Say which activity a function is. List it in `registry.py` too.
 
     Args:
         writes_records: It writes the request's rows in a transaction of its own, which saves one.
         open_attempt: Given for work that goes on when its run continues as new.
+        checks_owner: It calls `ownership.require_open` before it does anything that matters, so a history
+            that this worker has admitted once need not be looked up again.
     """
-    return lambda function: Implementation(signature, function, writes_records, open_attempt)
+    return lambda function: Implementation(signature, function, writes_records, open_attempt, checks_owner)
 
 
 def bind(implementation: Implementation[Any, Any], services: Services) -> Callable[..., Any]:
@@ -126,8 +130,9 @@ async def _for_run(implementation: Implementation[Any, Any], services: Services,
     run, began = request.run, time.monotonic()
     run.history_id = history_id()
     try:
-        await _admit(services, run)
         attaches = getattr(request, "attach", False)
+        if attaches or not (implementation.checks_owner and run.history_id in services.admitted_histories):
+            await _admit(services, run)
         if request.records and (attaches or not implementation.writes_records):
             await services.write_patiently(recording.write_records, run, request.records)
         if not (implementation.open_attempt and request.call_key):
@@ -172,6 +177,8 @@ async def _admit(services: Services, run: RunRef) -> None:
     """Refuse an activity of any history but the one that holds its run."""
     if await services.store.read(ownership.holder, run) != history_id():
         await services.write_patiently(ownership.claim, run, history_id(), history_id())
+    if history_id() not in services.admitted_histories:
+        services.admitted_histories.append(history_id())
 
 
 async def reconcile_run(services: Services, run_id: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
@@ -42,6 +42,7 @@ log = logging.getLogger("comitia")
 _STORE_PATIENCE_SECONDS = 45 * 60
 _MOST_THREADS = 10_000
 _SHORTEST_HOLD_SECONDS = 10
+_REMEMBERED_HISTORIES = 500
 
 
 async def _patiently(write: Callable[[], Awaitable[T]]) -> T:
@@ -63,6 +64,7 @@ class Services:
 
     Attributes:
         code: Of all the squads together. A run that brings its own definition can name any of it.
+        admitted_histories: The latest Temporal histories that were found to hold their runs.
         backoffs: By endpoint of the API and model.
         cleanup: Closed when the worker stops.
         tool_recordings: By idempotency key, the results that are on their way into the store.
@@ -88,6 +90,7 @@ class Services:
         self.is_searchable = False
         self.heartbeats = Heartbeats.of(settings)
         self.server_marks: list[str] = []
+        self.admitted_histories: deque[str] = deque(maxlen=_REMEMBERED_HISTORIES)
         self.transcripts = Transcripts(store)
         self.cleanup = AsyncExitStack()
         # A tool takes one of `free_threads` before it starts, so the pool itself never has to queue it.

@@ -207,8 +207,9 @@ class RunHandle(Generic[T]):
         run = await self._store.read(runs.get, self.run_id) if not self.is_new else None
         if run is None or run.is_open:
             await self.closed()
-            await self.reconcile()
         result = await self._store.read(reading.result_of, self.run_id)
+        if result is None and await self.reconcile():
+            result = await self._store.read(reading.result_of, self.run_id)
         if result is None:
             state = await self.recorded_state(reconcile=True)
             if state.status == "cancelled":
@@ -227,7 +228,7 @@ class RunHandle(Generic[T]):
 
     async def closed(self) -> None:
         """Wait until the run's workflow has closed, or the run has ended and no worker will close it."""
-        await self._workflow.closed()
+        await self._workflow.closed(is_new=self.is_new)
 
     async def decide(
         self,

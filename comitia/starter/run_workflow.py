@@ -107,10 +107,15 @@ class RunWorkflow:
             await asyncio.sleep(0.2)
         return False
 
-    async def closed(self) -> None:
-        """Wait until the workflow has closed, or the run has ended and no worker will close it."""
+    async def closed(self, *, is_new: bool = False) -> None:
+        """Wait until the workflow has closed, or the run has ended and no worker will close it.
+
+        Args:
+            is_new: It has only just started. Looking for trouble so soon would load a busy server for nothing.
+        """
         await self._connection.get()
-        waiting, pause = asyncio.create_task(self._until_closed()), _FIRST_LOOK_SECONDS
+        pause = PATIENCE_SECONDS if is_new else _FIRST_LOOK_SECONDS
+        waiting = asyncio.create_task(self._until_closed())
         try:
             while not (await asyncio.wait([waiting], timeout=pause))[0]:
                 pause = min(1.5 * pause, _LONGEST_LOOK_SECONDS)

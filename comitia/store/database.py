@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
@@ -57,7 +57,10 @@ class Store:
         self.engine = _sqlite_engine(url) if self._is_sqlite else _postgres_engine(url)
         # Threads queue here, which is far quicker than SQLite's sleeping on a busy file.
         self._writer: AbstractContextManager[Any] = threading.Lock() if self._is_sqlite else nullcontext()
+        # Threads of its own, so that blocking tools cannot keep a paid reply from being recorded.
         self._threads = ThreadPoolExecutor(_THREADS, "comitia-store")
+        # SQLite takes one write at a time, and writes that wait their turn must not take the readers' threads.
+        self._write_threads = ThreadPoolExecutor(1, "comitia-writer") if self._is_sqlite else self._threads
         try:
             # Two processes that both switch a new file to WAL mode do not wait for each other.
             with FileLock(f"{url.database}.lock") if self._is_sqlite else nullcontext():
@@ -135,7 +138,7 @@ class Store:
         deadline = time.monotonic() + READ_PATIENCE_SECONDS
         while True:
             try:
-                return await self._off_loop(self.reading, lambda db: query(db, *args, **kwargs))
+                return await _off_loop(self._threads, self.reading, lambda db: query(db, *args, **kwargs))
             except (OperationalError, InterfaceError) as error:
                 if self._is_sqlite:
                     raise
@@ -150,15 +153,7 @@ class Store:
         self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run a change off the event loop, in one transaction."""
-        return await self._off_loop(self.writing, lambda db: change(db, *args, **kwargs))
-
-    async def _off_loop(self, connect: Callable[[], Any], work: Callable[[Connection], T]) -> T:
-        def connected() -> T:
-            with connect() as db:
-                return work(db)
-
-        # Threads of its own, so that blocking tools cannot keep a paid reply from being recorded.
-        return await asyncio.get_running_loop().run_in_executor(self._threads, connected)
+        return await _off_loop(self._write_threads, self.writing, lambda db: change(db, *args, **kwargs))
 
     async def ping(self) -> None:
         """Raise unless the database answers."""
@@ -172,8 +167,17 @@ class Store:
 
     def close(self) -> None:
         """Finish the work under way and close every connection."""
+        self._write_threads.shutdown()
         self._threads.shutdown()
         self.engine.dispose()
+
+
+async def _off_loop(threads: Executor, connect: Callable[[], Any], work: Callable[[Connection], T]) -> T:
+    def connected() -> T:
+        with connect() as db:
+            return work(db)
+
+    return await asyncio.get_running_loop().run_in_executor(threads, connected)
 
 
 def _open_artifacts(settings: Settings, store_id: str) -> Artifacts:

@@ -115,7 +115,7 @@ def begin(db: Connection, api: ApiCall, applicant: Applicant) -> AttemptStart:
     return AttemptStart(earlier, number=len(earlier) + 1)
 
 
-@implements(CALL_MODEL, writes_records=True, open_attempt=ledger.open_attempt)
+@implements(CALL_MODEL, writes_records=True, open_attempt=ledger.open_attempt, checks_owner=True)
 async def call_model(services: Services, call: ModelCall) -> Spend:
     """Return the call's reply: the recorded one, or a new one."""
     backoff = outages.backoff_for(services, call)

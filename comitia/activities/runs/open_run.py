@@ -99,6 +99,7 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
     is_chat = manifest.mode.has_people and any(node.takes_messages for node in squad.walk())
     write = chat.open_run if is_chat else recording.open_run
     manifest = await services.store.write(write, opening, manifest, task, holder)
+    services.admitted_histories.append(holder.history_id)
     log.info("Run %s of %s opened", ref.run_id, squad.name)
     return manifest
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from comitia.protocol.calls import StandIn
 from comitia.protocol.chat import ChatMessage
@@ -34,6 +34,14 @@ from comitia.store.reuse.journal import paths_to
 from comitia.store.tables import approvals, steps
 
 RECENT_STEPS = 200
+
+# Built once, because every run's end reads them.
+_OUTCOME = select(tables.run_details.c.outcome).where(tables.run_details.c.run_id == bindparam("run"))
+_FILES = (
+    select(tables.files)
+    .where(tables.files.c.run_id == bindparam("run"), tables.files.c.role == bindparam("role"))
+    .order_by(tables.files.c.name)
+)
 
 
 class StatusChange(Payload):
@@ -118,7 +126,7 @@ def state(db: Connection, run: RunSummary) -> RunState:
 
 def result(db: Connection, run: RunSummary) -> Result[Any] | None:
     """Return the result of a completed run, with its whole output."""
-    data = db.scalar(select(tables.run_details.c.outcome).where(tables.run_details.c.run_id == run.run_id))
+    data = db.scalar(_OUTCOME, {"run": run.run_id})
     if data is None or run.status != "completed":
         return None
     outcome = Outcome.model_validate(data)
@@ -147,15 +155,14 @@ def result_of(db: Connection, run_id: str) -> Result[Any] | None:
 def output_origin(db: Connection, run_id: str) -> Origin | None:
     """Return the origin of a completed run's output, from which its typed values are rebuilt."""
     run = runs.get(db, run_id)
-    data = db.scalar(select(tables.run_details.c.outcome).where(tables.run_details.c.run_id == run_id))
+    data = db.scalar(_OUTCOME, {"run": run_id})
     return origins.read(db, run.lineage, Outcome.model_validate(data).output) if run and data else None
 
 
 def files(db: Connection, run_id: str, role: str = "output") -> list[StoredFile]:
     """Return the files that a run saved, or with the role `input` was given."""
-    table = tables.files
-    query = select(table).where(table.c.run_id == run_id, table.c.role == role).order_by(table.c.name)
-    return [StoredFile.model_validate(row._asdict()) for row in db.execute(query)]
+    rows = db.execute(_FILES, {"run": run_id, "role": role})
+    return [StoredFile.model_validate(row._asdict()) for row in rows]
 
 
 def refused(db: Connection, run_id: str) -> list[Refusal]:

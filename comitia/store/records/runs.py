@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import computed_field
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from comitia.errors import InputError, NotFoundError
 from comitia.protocol.manifest import Manifest
@@ -29,6 +29,7 @@ _SHORTEST_PREFIX = 8
 _SHORT_ID_DIGITS = 12
 _ID_END = re.compile("[0-9a-f]{8,12}")
 _OFFERED_RUNS, _OFFERED_VALUES, _LONGEST_OFFERED = 2000, 200, 200
+_BY_ID = select(runs).where(runs.c.run_id == bindparam("run"))
 
 
 class RunSummary(Payload):
@@ -89,7 +90,7 @@ class RunSummary(Payload):
 
 def get(db: Connection, run_id: str) -> RunSummary | None:
     """Return the run with exactly this id."""
-    row = db.execute(select(runs).where(runs.c.run_id == run_id)).first()
+    row = db.execute(_BY_ID, {"run": run_id}).first()
     return RunSummary.model_validate(row._asdict()) if row else None
 
 
