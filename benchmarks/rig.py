@@ -16,13 +16,13 @@ from comitia.testing import ScriptedModel
 ROOT = Path(__file__).parent.parent
 
 _WORKER = """
-import asyncio, gc, sys
+import asyncio, sys
 from comitia import load_squads, serve
+from comitia.worker.serving import tune_collector
 
 async def main():
     async with serve(*load_squads(sys.argv[1:]), task_queue="comitia"):
-        gc.collect()
-        gc.freeze()
+        tune_collector()
         print("ready", flush=True)
         await asyncio.Event().wait()
 

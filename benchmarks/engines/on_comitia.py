@@ -1,11 +1,11 @@
 """Comitia, with its default settings."""
 
 import asyncio
-import gc
 from functools import cache
 
 from benchmarks.engines.protocol import AT_ONCE, answer, history_bytes, page
 from comitia import Agent, Budget, Each, Pipeline, Squad, serve, tool
+from comitia.worker.serving import tune_collector
 
 
 @tool(idempotent=True)
@@ -27,8 +27,7 @@ async def main() -> None:
     )
     async with serve(reading, wide, pipeline(3), pipeline(50)) as client:
         # As `comitia worker` does.
-        gc.collect()
-        gc.freeze()
+        tune_collector()
 
         async def steps(count: int) -> None:
             assert (await client.run(pipeline(count).name, "Go")).usage.calls == count

@@ -21,6 +21,8 @@ from comitia.starter import Client, connect
 from comitia.starter.local_guards import ServedCode
 from comitia.worker.plugin import ComitiaPlugin
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+
 
 @asynccontextmanager
 async def serve(
@@ -77,7 +79,7 @@ async def working(
             max_eager_activity_reservations_per_workflow_task=10,
         )
         if owns_process:
-            _freeze_loaded_objects()
+            tune_collector()
         services = plugin.services
         with client.connection.guards.beside(
             ServedCode(services.squads, services.code.guards, services.deps_for_guard)
@@ -88,9 +90,11 @@ async def working(
 
 # Only once, because what is frozen is never collected.
 @cache
-def _freeze_loaded_objects() -> None:
+def tune_collector() -> None:
     """Keep the collector off modules and models: walking them again stalls heartbeats and workflow tasks."""
     gc.collect()
     gc.freeze()
+    # By default it would run several times in each step, over objects that are about to be freed anyway.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     # Otherwise some of torch's extensions print a report of leaks.
     atexit.register(gc.unfreeze)
