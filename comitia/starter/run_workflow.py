@@ -111,7 +111,7 @@ class RunWorkflow:
         """Wait until the workflow has closed, or the run has ended and no worker will close it.
 
         Args:
-            is_new: It has only just started. Looking for trouble so soon would load a busy server for nothing.
+            is_new: It has only just started, so a look for trouble would load the server for nothing.
         """
         await self._connection.get()
         pause = PATIENCE_SECONDS if is_new else _FIRST_LOOK_SECONDS

@@ -59,7 +59,7 @@ class Store:
         self._writer: AbstractContextManager[Any] = threading.Lock() if self._is_sqlite else nullcontext()
         # Threads of its own, so that blocking tools cannot keep a paid reply from being recorded.
         self._threads = ThreadPoolExecutor(_THREADS, "comitia-store")
-        # SQLite takes one write at a time, and writes that wait their turn must not take the readers' threads.
+        # SQLite takes one write at a time, and those that wait must not take the threads that read.
         self._write_threads = ThreadPoolExecutor(1, "comitia-writer") if self._is_sqlite else self._threads
         try:
             # Two processes that both switch a new file to WAL mode do not wait for each other.
