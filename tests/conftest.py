@@ -23,6 +23,7 @@ os.environ["COMITIA_HEARTBEAT_INTERVAL"] = "0.5"
 
 def pytest_addoption(parser):
     parser.addoption("--live", action="store_true", help="Run tests/contract against Anthropic's API.")
+    parser.addoption("--deployed", action="store_true", help="Serve the dashboard by TLS, on PostgreSQL.")
 
 
 def pytest_configure(config):

@@ -11,12 +11,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+from pydantic import SecretStr
 
 from comitia.settings import Settings
 from comitia.stack import free_port
 from comitia.store.access import tokens
 from comitia.store.database import Store
 from comitia.store.tables.learning_tables import catalog_entries
+from tests.web.tls_proxy import TlsProxy
 
 SQUADS = Path(__file__).parent / "squads"
 COMMAND = [sys.executable, "-m", "comitia"]
@@ -51,9 +53,12 @@ class _Relaying(BaseHTTPRequestHandler):
 
 
 class Served:
-    def __init__(self, home, temporal_address, model):
+    def __init__(self, home, temporal_address, model, database_url=None):
+        """With a `database_url` it is deployed: on PostgreSQL, and behind a TLS proxy for browsers."""
         self.home, self.model, self.relay, self.port = home, model, Relay(model), free_port()
         self.url = f"http://127.0.0.1:{self.port}"
+        self.proxy = database_url and TlsProxy(home, self.port)
+        self.public_url = self.proxy.url if self.proxy else self.url
         self.environment = os.environ | {
             "COMITIA_HOME": str(home),
             "COMITIA_HEARTBEAT_TIMEOUT": "30",
@@ -64,7 +69,10 @@ class Served:
             "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{self.relay.server_port}",
             "ANTHROPIC_API_KEY": "scripted",
         }
-        self.store = Store(Settings.model_construct(home=home))
+        if database_url:
+            self.environment |= {"COMITIA_DATABASE_URL": database_url, "COMITIA_PUBLIC_URL": self.public_url}
+        secret_url = database_url and SecretStr(database_url)
+        self.store = Store(Settings.model_construct(home=home, database_url=secret_url))
         self.secrets = {}
         self.http = httpx.Client(base_url=f"{self.url}/api", timeout=240)
         for role in tokens.ROLES:
@@ -147,12 +155,19 @@ class Served:
                     yield int(fields.get("id", 0)), fields["event"], json.loads(fields["data"])
                 fields = fields | dict([line.partition(": ")[::2]]) if line else {}
 
-    def learn(self, name, scope, status="pending"):
+    def learn(self, name, scope, status="pending", version=1):
         tasks = [
             {"id": "research", "agent": "market", "task": "Research."},
             {"id": "draft", "agent": "writer", "task": "Write.", "needs": ["research"]},
         ]
-        entry = {"id": name, "name": name, "squad": name, "scope": scope, "number": 1, "version": 1}
+        entry = {
+            "id": name,
+            "name": name,
+            "squad": name,
+            "scope": scope,
+            "number": version,
+            "version": version,
+        }
         flow = {"description": "Researches, then drafts.", "signature": "", "tasks": tasks, "definition": {}}
         with self.store.writing() as db:
             row = {**entry, **flow, "origin": "learned", "status": status, "created_at": datetime.now(UTC)}

@@ -1,13 +1,12 @@
 import base64
-import os
 from pathlib import Path
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from comitia.testing import Page, Reply, call
 from tests.samples import image
+from tests.web.browsing import look, press, sign_in, upload, visit
 from tests.web.served import POST
 
 FACTS = """
@@ -23,25 +22,16 @@ HOSTILE = """# Hello
 """
 
 
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def sign_in(page, served, who):
-    page.goto(served.url)
-    page.get_by_label("Token").fill(served.secrets[who])
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
-
-
-@pytest.mark.parametrize("restart", [False, True], ids=["steady", "restarted"])
-def test_the_journey_from_sign_in_to_download(page, served, restart, tmp_path):
+@pytest.mark.parametrize("restart", [False, True], ids=["steady", "restarted on PostgreSQL behind TLS"])
+def test_the_journey_from_sign_in_to_download(page, request, restart, tmp_path):
+    served = request.getfixturevalue("deployed" if restart else "served")
     served.model.script("writer", "A long first draft", "A short draft")
     if restart:
         sign_in(page, served, "operator")
+        assert [cookie["secure"] for cookie in page.context.cookies()] == [True]
     else:
         page.goto(served.link)
-        expect(page).to_have_url(f"{served.url}/#/inbox")
+        expect(page).to_have_url(f"{served.public_url}/#/inbox")
     page.get_by_role("link", name="New run").click()
     page.get_by_label("Squad").first.select_option("launch-post")
     page.get_by_label("Briefing").fill("Announce the Orders API")
@@ -54,9 +44,17 @@ def test_the_journey_from_sign_in_to_download(page, served, restart, tmp_path):
     expect(page.locator(".writing")).to_contain_text("Noted.")
     expect(page.locator(".node.upcoming")).to_have_count(2)
     expect(page.get_by_text("of $0.75")).to_be_visible()
+    cost = page.locator(".stat").first
+    expect(cost).to_contain_text("set aside for calls in flight")
+    expect(cost.locator("strong")).to_have_text("$0.00")
     served.relay.flowing.set()
     card = page.get_by_role("article", name="Publish this post?")
     expect(card).to_contain_text("A long first draft")
+    top = {
+        name: page.locator(".node", has_text=name).bounding_box()["y"]
+        for name in ("market", "tech", "review", "writer", "editor", "approval")
+    }
+    assert top["market"] == top["tech"] < top["review"] < top["writer"] < top["editor"] < top["approval"]
     assert "40 złoty" in str(served.model.requests_of("market")[-1].body)
     press(card, "Revise")
     card.get_by_label("What should change?").fill("Shorter")
@@ -114,7 +112,7 @@ def test_sources_are_listed_as_text_and_only_web_addresses_are_links(page, serve
     run = served.begin("memo")
     served.decide(served.gate(run), "approve")
     sign_in(page, served, "operator")
-    page.goto(f"{served.url}/#/runs/{run}")
+    visit(page, served, f"runs/{run}")
     sources = page.locator(".sources").first
     for text in ("<img src=/hacked>", "A quote", "javascript:window.hacked=1"):
         expect(sources).to_contain_text(text)
@@ -127,34 +125,20 @@ def test_a_tools_exact_arguments_and_then_its_budget_are_approved_on_a_phone(pag
     run = served.begin("refund", context={"case": "phone"})
     page.set_viewport_size({"width": 375, "height": 700})
     sign_in(page, served, who)
-    expect(page.locator(".exact")).to_contain_text("9007199254740993")
+    expect(page.locator(".subject")).to_contain_text("9007199254740993")
     press(page, "Edit")
-    editor = page.get_by_label("Your version")
-    editor.fill(editor.input_value().replace('"usd": 40', '"usd": 25'))
+    page.get_by_label("Usd").fill("25")
     press(page, "Approve with this edit")
     press(page, "Add budget")
     page.get_by_role("spinbutton", name="Calls").fill("2")
     press(page, "Add and continue")
+    expect(page.get_by_text("You added 2 calls.")).to_be_visible()
     served.ended(run)
     (paid,) = served.get(f"/runs/{run}/transcript")["tool_calls"]
     assert paid["result"]["result"] == "Paid 25.0 on 9007199254740993."
 
 
-def look(page, name):
-    """Check a page wide and light, then narrow and dark. With SCREENSHOTS=FOLDER, also save its pictures."""
-    expect(page.locator(".loading")).to_have_count(0)
-    for width, scheme in ((390, "dark"), (1440, "light")):
-        page.set_viewport_size({"width": width, "height": 1140})
-        page.emulate_media(color_scheme=scheme)
-        violations = Axe().run(page).response["violations"]
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
-        serious = [each for each in violations if each["impact"] in ("serious", "critical")]
-        assert [(name, each["id"], each["nodes"][0]["html"]) for each in serious] == []
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
-
-
-def test_every_page_is_accessible_wide_and_narrow(page, served):
+def test_the_inbox_runs_and_search_are_accessible_wide_and_narrow(page, served):
     who = served.issue("marketing", "operator", {"team": "launch"}, ["brand"])
     done, waiting = (
         served.begin("launch-post", f"Announce the {name} API", who) for name in ("Billing", "Orders")
@@ -166,48 +150,33 @@ def test_every_page_is_accessible_wide_and_narrow(page, served):
     served.gate(waiting, after=first)
     served.model.script("cashier", call("pay_back", order=1042, usd=40))
     served.gate(served.begin("refund", "Refund order 1042", who))
-    chat = served.begin("help-desk", "Hello, I need a hand", who)
     served.begin("memo", "Tell the team", who, rehearse=True)
-    served.learn("launch-brief", "brand")
 
-    page.goto(served.url)
+    page.goto(served.public_url)
     look(page, "sign-in")
     sign_in(page, served, who)
     look(page, "inbox")
-    pages = {"run": f"runs/{waiting}", "done": f"runs/{done}"} | {
-        n: n for n in ("runs", "new", "catalog", "cost")
-    }
+    pages = {"run": f"runs/{waiting}", "done": f"runs/{done}"}
     for name, address in pages.items():
-        page.goto(f"{served.url}/#/{address}")
-        page.reload()
-        expect(page.locator("main .card").first).to_be_visible()
+        visit(page, served, address)
+        expect(page.get_by_role("heading", name="Orders" if name == "run" else "Billing")).to_be_visible()
         if name == "done":
             press(page, "Timeline")
             page.get_by_text("Conversation").click()
         look(page, name)
 
-    page.goto(f"{served.url}/#/runs/{chat}")
-    served.state_when(chat, lambda state: state["listening"])
-    served.model.script("greeter", "Of course. Which order?")
-    page.get_by_label("Your message").fill("Where is my parcel?")
-    press(page, "Send")
-    expect(page.get_by_role("log").locator("p")).to_contain_text(["Where is my parcel?", "Which order?"])
-    look(page, "chat")
-
     page.get_by_role("link", name="Memory").click()
     press(page, "Add")
     page.get_by_role("textbox", name="Namespace").fill("brand")
-    texts = {"entities.yaml": FACTS, "voice.md": "# Voice\n\nWrite plainly about the Orders API."}
-    files = [
-        {"name": name, "mimeType": "text/plain", "buffer": text.encode()} for name, text in texts.items()
-    ]
-    page.get_by_label("Files").set_input_files(files)
+    voice = "# Voice\n\nWrite plainly about the Orders API. Its box is 20*30*40 cm."
+    upload(page.get_by_label("Files"), entities_yaml=FACTS, voice_md=voice)
     press(page, "Add to memory")
     expect(page.get_by_text("Added 2 documents")).to_be_visible(timeout=200_000)
     press(page, "Search")
     page.get_by_label("Question").fill("How do we write about the Orders API?")
     page.keyboard.press("Enter")
     expect(page.get_by_text("Words #1")).to_be_visible()
+    expect(page.get_by_text("20*30*40 cm")).to_be_visible()
     look(page, "memory")
     press(page, "Entity graph")
     expect(page.locator(".relation")).to_have_count(1)
@@ -215,14 +184,14 @@ def test_every_page_is_accessible_wide_and_narrow(page, served):
 
 
 def test_any_upload_reaches_a_tool_and_the_transcript_names_the_image_that_came_back(page, served):
-    upload = {"name": "scan.raw", "base64": base64.b64encode(b"\0\0" + image("png")).decode()}
-    refused = served.ask("POST", "/runs", json={"squad": "help-desk", "task": "Look", "files": [upload]})
+    scan = {"name": "scan.raw", "base64": base64.b64encode(b"\0\0" + image("png")).decode()}
+    refused = served.ask("POST", "/runs", json={"squad": "help-desk", "task": "Look", "files": [scan]})
     assert refused.is_client_error and "ctx.files" in refused.text
     served.model.script("scanner", call("scan", name="scan.raw"), "A black square.")
-    run = served.begin("scanner", files=[upload])
+    run = served.begin("scanner", files=[scan])
     served.ended(run)
     sign_in(page, served, "operator")
-    page.goto(f"{served.url}/#/runs/{run}")
+    visit(page, served, f"runs/{run}")
     page.get_by_text("Conversation (").click()
     expect(page.get_by_text("Tools can read scan.raw")).to_be_visible()
     expect(page.get_by_text("File: scan.png")).to_be_visible()

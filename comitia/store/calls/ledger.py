@@ -259,6 +259,14 @@ def reserved_usage(db: Connection, run_id: str) -> Usage:
     return usage_of(db.execute(select(*TOTALS).where(calls.c.run_id == run_id, IS_RESERVED)).one())
 
 
+def estimated_usd(db: Connection, lineage: str, until: datetime) -> float:
+    """Sum the part of a lineage's spending that is the worst case of attempts that never reported."""
+    query = _LINEAGE_SPENDING.where(calls.c.estimated)
+    return round(
+        sum(row.usd or 0 for row in db.execute(query, {"lineage": lineage, "until": until})), USD_DIGITS
+    )
+
+
 def inherited_usage(db: Connection, lineage: str) -> RunUsage:
     """Return what a resume starts from: the ledger's sum, and each reply that a batch still owes."""
     query = (

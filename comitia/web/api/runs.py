@@ -54,7 +54,8 @@ class RunView(BaseModel):
     """A run at a glance. Until a worker has opened it, `run` is null.
 
     `resumes` has the ids of the runs that went on from it, oldest first. `outline` has the steps that are
-    in no list, since a long list crowds them out of the state.
+    in no list, since a long list crowds them out of the state. `estimated_usd` is the part of the state's
+    spending that stands for attempts that never reported.
     """
 
     state: RunState
@@ -71,6 +72,7 @@ class RunView(BaseModel):
     result: Result[Any] | None = None
     resumes: list[str] = []
     outline: list[StepState] = []
+    estimated_usd: float = 0
 
 
 class StepView(BaseModel):
@@ -185,6 +187,7 @@ def _view(db: Connection, state: RunState) -> RunView:
         files=reading.files(db, run.run_id),
         result=reading.result(db, run),
         resumes=runs.later_in_lineage(db, run),
+        estimated_usd=ledger.estimated_usd(db, run.lineage, run.created_at),
         outline=listed_items.steps_outside(db, run, state.steps),
     )
 

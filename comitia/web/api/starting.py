@@ -3,7 +3,7 @@
 import asyncio
 import json
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, HTTPException, Response
 from pydantic import BaseModel, Field
@@ -131,10 +131,16 @@ async def list_squads(site: Here, _: Viewer) -> Squads:
 
 
 @router.post("/squads/{squad}/check")
-async def check_start(site: Here, caller: Operator, squad: str, body: Given) -> Checked:
-    """Read an input and a context as a run of this squad would, and start nothing."""
+async def check_start(
+    site: Here, caller: Operator, squad: str, body: Given, only: Literal["input"] | None = None
+) -> Checked:
+    """Read an input and a context as a run of this squad would, and start nothing.
+
+    With `only=input`, the context that the squad declares is not asked for.
+    """
+    declaring = site.squad(squad).model_copy(update={"context": None} if only else {})
     given = await asyncio.to_thread(body.read_input), with_pins(caller, body.context)
-    data, context = await asyncio.to_thread(site.squad(squad).admit, *given)
+    data, context = await asyncio.to_thread(declaring.admit, *given)
     if isinstance(data, list):
         return Checked(input=data[:_PREVIEWED_ITEMS], items=len(data), context=context)
     return Checked(input=data, items=None, context=context)

@@ -16,12 +16,18 @@ function keepDigits(_, value, context) {
 
 export const parseJson = (text) => JSON.parse(text, keepDigits);
 
+let shownName = "";
+export const signedInName = () => shownName;
+/** Each request says whose name this tab shows, and is refused if the browser's session is now another's. */
+export const setSignedInName = (name) => void (shownName = name);
+
 export async function api(path, { method = "GET", body, headers } = {}) {
+  const name = shownName;
   let response, text;
   try {
     response = await fetch(`/api${path}`, {
       method,
-      headers: { "X-Requested-With": "dashboard", "Content-Type": "application/json", ...headers },
+      headers: { "X-Requested-With": "dashboard", "X-Signed-In-As": encodeURIComponent(name), "Content-Type": "application/json", ...headers },
       body: body === undefined ? undefined : JSON.stringify(body),
     });
     text = await response.text();
@@ -30,7 +36,7 @@ export async function api(path, { method = "GET", body, headers } = {}) {
   }
   const data = text && response.headers.get("content-type")?.includes("json") ? parseJson(text) : null;
   if (response.ok) return data;
-  if (response.status === 401) dispatchEvent(new Event("signed-out"));
+  if (response.status === 401 && name && name === shownName) dispatchEvent(new CustomEvent("signed-out", { detail: name }));
   throw new ApiError(response.status, data?.error?.message ?? `The server answered ${response.status}.`);
 }
 
@@ -41,8 +47,11 @@ export function query(values) {
   return `?${new URLSearchParams(pairs.filter(([, value]) => value !== "" && value != null))}`;
 }
 
-/** Loads a path, again every `seconds` and whenever `version` changes. A failed refresh keeps the data. */
-export function useApi(path, { seconds, version } = {}) {
+/**
+ * Loads a path, again every `seconds` and whenever `version` changes. A failed refresh keeps the data.
+ * With `isSteady` so does a new path, until it has loaded.
+ */
+export function useApi(path, { seconds, version, isSteady = false } = {}) {
   const [result, setResult] = useState({});
   const load = useRef(() => {});
   useEffect(() => {
@@ -68,20 +77,27 @@ export function useApi(path, { seconds, version } = {}) {
     };
   }, [path, seconds]);
   useEffect(() => void load.current(), [path, seconds, version]);
-  return { ...(result.path === path && result), reload: useCallback(() => load.current(), []) };
+  return { ...((result.path === path || isSteady) && result), reload: useCallback(() => load.current(), []) };
 }
 
 /** Runs what a person asked for, and keeps whether it is under way and how it failed. */
 export function useAction() {
   const [state, setState] = useState({});
+  const isBusy = useRef(false);
   async function run(work) {
+    if (isBusy.current) return;
+    isBusy.current = true;
     setState({ busy: true });
     setState(await work().then(() => ({}), (error) => ({ error })));
+    isBusy.current = false;
   }
-  return { ...state, run };
+  return { ...state, run, reset: () => setState({ busy: isBusy.current }) };
 }
 
-export async function uploads(files) {
+/** Names one request, so that sending it again after a lost answer does nothing twice. */
+export const newRequestId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+export async function uploads(files = []) {
   const read = (file) =>
     new Promise((resolve, reject) => {
       const reader = new FileReader();
@@ -89,8 +105,8 @@ export async function uploads(files) {
       reader.onerror = () => reject(new Error(`${file.name} cannot be read. Choose it again.`));
       reader.readAsDataURL(file);
     });
-  if ([...files].reduce((sum, file) => sum + file.size, 0) > 32e6) {
+  if (files.reduce((sum, file) => sum + file.size, 0) > 32e6) {
     throw new Error("Together the files are over 32 MB. Send fewer.");
   }
-  return Promise.all([...files].filter((file) => file.name).map(read));
+  return Promise.all(files.map(read));
 }

@@ -1,11 +1,13 @@
-import { useState } from "../../vendor/preact.js";
 import { query, useApi } from "../api.js";
+import { changeFilters, DateFields, daysAfter, rangeOf, ScopeFields, TIME_ZONE, today, useKnownValues } from "../filters.js";
 import { count, duration, money, number, percent, tokens, words } from "../format.js";
 import { Plot } from "../plot.js";
-import { Card, Choice, Empty, Heading, html, Loaded, Message, Notice, Stat, Table } from "../ui.js";
+import { Card, Empty, Field, Heading, html, Loaded, Message, Notice, Select, Stat, Table } from "../ui.js";
+import { FullLimits } from "./limits.js";
 
 const DAY = 86400;
-const SPLITS = { squad: "Squad", agent: "Agent", model: "Model", day: "Day" };
+const MONTHS = 18;
+const SPLITS = { squad: "Squad", agent: "Agent", model: "Model", day: "Day", month: "Month", definition: "Version of the squad" };
 const orDash = (value, format) => (value == null ? "–" : format(value));
 const spent = (cost) => (cost.usd === null && cost.known_usd ? `${money(cost.known_usd)} + unknown` : money(cost.usd));
 
@@ -31,28 +33,56 @@ const DECLARED_COLUMNS = [
   ["Less AI cost", (row) => money(row.declared.net_usd), "number"],
 ];
 
-export function CostPage() {
-  const [period, setPeriod] = useState("30");
-  const today = Math.floor(Date.now() / 1000 / DAY) * DAY;
-  const days = Array.from({ length: Number(period) }, (_, index) => today - (period - 1 - index) * DAY);
-  const since = new Date(days[0] * 1000).toISOString();
-  const cost = useApi(`/cost${query({ since, by: Object.keys(SPLITS) })}`);
-  const impact = useApi(`/impact${query({ since })}`);
-  return html`<${Heading} title="Cost and impact" lead="Real work only, by day in UTC. Rehearsals are left out.">
-      <${Choice} label="Period" value=${period} options=${{ 7: "7 days", 30: "30 days", 90: "90 days" }} onChange=${setPeriod} />
-    <//>
-    <${Loaded} from=${cost}>${(report) => (report.by.day.length ? html`<${Spending} report=${report} days=${days} />`
+function monthRange(month) {
+  const from = `${month}-01`;
+  return { from, to: daysAfter(`${daysAfter(from, 31).slice(0, 7)}-01`, -1) };
+}
+
+/** The periods that can be chosen by name: the last days, and each of the last calendar months. */
+function periods() {
+  const named = [7, 30, 90].map((days) => [`Last ${days} days`, { from: daysAfter(today(), 1 - days), to: today() }]);
+  for (let day = today(); named.length < 3 + MONTHS; day = daysAfter(named.at(-1)[1].from, -1)) {
+    named.push([new Date(day).toLocaleDateString([], { month: "long", year: "numeric", timeZone: "UTC" }), monthRange(day.slice(0, 7))]);
+  }
+  return new Map(named);
+}
+
+export function CostPage({ filters }) {
+  const [named, known] = [periods(), useKnownValues()];
+  const range = filters.from || filters.to ? { from: filters.from, to: filters.to } : named.get("Last 30 days");
+  const period = [...named].find(([, { from, to }]) => from === range.from && to === range.to)?.[0] ?? "Other dates";
+  const splits = { ...SPLITS, ...Object.fromEntries(Object.keys(known.context).map((name) => [`context.${name}`, words(name)])) };
+  const split = filters.by ?? "squad";
+  const scope = { ...rangeOf(range), squad: filters.squad, context: filters.context };
+  const cost = useApi(`/cost${query({ ...scope, by: [...new Set(["day", split])] })}`);
+  const impact = useApi(`/impact${query(scope)}`);
+  return html`<${Heading} title="Cost and impact" lead="Days are those of ${TIME_ZONE}. Rehearsals and calls in flight are left out." />
+    <${FullLimits} />
+    <div class="filters">
+      <${Field} label="Period"><${Select} value=${period} options=${[...named.keys()].map((name) => [name, name])} onChange=${(to) => changeFilters(named.get(to))} /><//>
+      <${DateFields} ...${range} onChange=${(change) => changeFilters({ ...range, ...change })} />
+      <${ScopeFields} known=${known} filters=${filters} onChange=${changeFilters} />
+      <${Field} label="Split by"><${Select} value=${split} options=${Object.entries(splits)} onChange=${(by) => changeFilters({ by })} /><//>
+    </div>
+    <${Loaded} from=${cost}>${(report) => (report.by.day.length ? html`<${Spending} report=${report} range=${range} split=${split} heading=${splits[split] ?? split} />`
       : html`<${Empty} title="Nothing was spent in this period">Costs appear with the first model call.<//>`)}<//>
     <${Loaded} from=${impact}>${({ squads }) => squads.length > 0 && html`<${Impact} squads=${squads} />`}<//>`;
 }
 
-function Spending({ report: { total, tasks, by, apart, waste }, days }) {
-  const [split, setSplit] = useState("squad");
+/** Every day of a range, as seconds since 1970. A long or open range is cut to the days between the first and last spending. */
+function daysOf({ from, to }, rows) {
+  const isShort = Date.parse(to) - Date.parse(from) < 400 * DAY * 1000;
+  const [first, last] = (isShort ? [from, to] : [rows[0].key, rows.at(-1).key]).map((date) => Date.parse(date) / 1000);
+  return Array.from({ length: (last - first) / DAY + 1 }, (_, index) => first + index * DAY);
+}
+
+function Spending({ report: { total, overall, tasks, by, apart, waste }, range, split, heading }) {
+  const days = daysOf(range, by.day);
   const work = new Map(by.day.filter((row) => row.purpose === "work").map((row) => [Date.parse(row.key) / 1000, row]));
   const plot = (label, field) => html`<${Card} title=${label}>
     <${Plot} label=${label} days=${days} values=${days.map((day) => work.get(day)?.[field] ?? null)} format=${money} /><//>`;
   const saving = (name, usd, note) => html`<${Stat} label="${name} ${usd < 0 ? "added" : "saved"}" value=${money(usd && Math.abs(usd))}>${note}<//>`;
-  const named = (row) => (row.purpose === "work" ? row.key : `${row.key} (${row.purpose})`);
+  const named = (row) => `${row.key || "None"}${row.purpose === "work" ? "" : ` (${words(row.purpose).toLowerCase()})`}`;
   return html`<div class="stats">
       <${Stat} label="Spent" value=${spent(total)}>${count(total.calls, "call")}${total.estimated_usd > 0 && `; ${money(total.estimated_usd)} is estimated`}<//>
       <${Stat} label="Per completed task" value=${orDash(total.usd_per_completed_task, money)}>${number(tasks.completed)} of ${number(tasks.ended)} completed<//>
@@ -60,9 +90,10 @@ function Spending({ report: { total, tasks, by, apart, waste }, days }) {
     </div>
     ${waste.map((each) => html`<${Notice} tone="warn"><${Message} text="${each.squad}: ${each.message}" /><//>`)}
     <div class="columns even">${plot("Spending", "known_usd")}${plot("Cost per completed task", "usd_per_completed_task")}</div>
-    <${Card} title="Where it went" aside=${html`<${Choice} label="Split by" value=${split} options=${SPLITS} onChange=${setSplit} />`}>
-      <${Table} label="Cost by ${split}" columns=${[[SPLITS[split], named, "wide"], ...COST_COLUMNS]} rows=${by[split]} />
-      ${Object.entries(apart).map(([purpose, each]) => html`<p class="muted">${words(purpose)} cost ${spent(each)}, apart from the figures at the top.</p>`)}
+    <${Card} title="Where it went">
+      <${Table} label="Cost by ${heading}" columns=${[[heading, named, "wide"], ...COST_COLUMNS]} rows=${by[split]}
+        total=${{ ...overall, key: "Total", purpose: "work" }} />
+      ${Object.entries(apart).map(([purpose, each]) => html`<p class="muted">${words(purpose)} cost ${spent(each)}. That is in the total, and not in the figures at the top.</p>`)}
     <//>`;
 }
 

@@ -1,37 +1,42 @@
-import { useState } from "../../vendor/preact.js";
+import { setFilters } from "../address.js";
 import { query, useApi } from "../api.js";
-import { ago, between, clock, duration, money, shorten } from "../format.js";
-import { Badge, Card, Choice, Empty, Heading, html, Loaded, Pager, Rehearsal, RunStatus, Table } from "../ui.js";
+import { changeFilters, DateFields, rangeOf, ScopeFields, Typed, useKnownValues } from "../filters.js";
+import { ago, asText, between, clock, duration, money, shorten, shortId } from "../format.js";
+import * as ui from "../ui.js";
 
+const { html, Badge, Empty } = ui;
 const PAGE = 25;
-const VIEWS = { all: "All", running: "Running", waiting_human: "Waiting", completed: "Ended", failed: "Failed" };
-const STATUSES = { all: [], completed: ["completed", "cancelled"] };
+const VIEWS = { all: "All", running: "Running", waiting: "Waiting", succeeded: "Succeeded", failed: "Failed or stopped" };
+const CONDITIONS = { running: { status: ["pending", "running"] }, waiting: { status: "waiting_human" }, succeeded: { ok: true }, failed: { ok: false } };
+const facts = (run) => [run.squad, shortId(run.run_id), ...Object.entries(run.context).slice(0, 2).map(([name, value]) => `${name}: ${shorten(asText(value), 30)}`)];
 const COLUMNS = [
   ["Task", (run) => html`<a class="title" href="#/runs/${run.run_id}">${shorten(run.task.trim(), 90) || run.workflow_id}</a>
-    <div class="row muted">${run.squad}<${Rehearsal} when=${run.rehearsal} />
-      ${run.purpose !== "work" && html`<${Badge} tone="outline">${run.purpose}<//>`}</div>`, "wide"],
-  ["Status", (run) => html`<${RunStatus} run=${run} />`],
-  ["Started", (run) => html`<time title=${clock(run.created_at)}>${ago(run.created_at)}</time>`, "optional"],
+    <div class="row muted">${facts(run).join(" · ")}<${ui.Rehearsal} when=${run.rehearsal} /><${ui.Purpose} run=${run} />
+      ${run.parent_run_id && !run.dry && html`<${Badge} tone="outline">Resumed<//>`}</div>`, "wide"],
+  ["Status", (run) => html`<${ui.RunStatus} run=${run} />`],
+  ["Started", (run) => html`<time title=${clock(run.created_at)}>${between(run.created_at) < 86400 ? ago(run.created_at) : clock(run.created_at)}</time>`, "optional"],
   ["Took", (run) => (run.ended_at ? duration(between(run.created_at, run.ended_at)) : "–"), "number optional"],
   ["Cost", (run) => money(run.usage.usd), "number optional"],
 ];
 
-export function RunsPage() {
-  const [{ view, squad, offset }, setFilter] = useState({ view: "all", squad: "", offset: 0 });
-  const change = (changes) => setFilter({ view, squad, offset: 0, ...changes });
-  const page = useApi(`/runs${query({ status: STATUSES[view] ?? view, squad, offset, limit: PAGE })}`, { seconds: 3 });
-  const served = useApi("/squads").data?.items.map((each) => each.name) ?? [];
-  const squads = new Set([...served, ...(page.data?.items.map((run) => run.squad) ?? []), squad].filter(Boolean));
-  return html`<${Heading} title="Runs" lead="Newest first.">
-      <select aria-label="Squad" value=${squad} onChange=${(event) => change({ squad: event.target.value })}>
-        <option value="">Every squad</option>${[...squads].sort().map((name) => html`<option key=${name}>${name}</option>`)}
-      </select>
-      <${Choice} label="Status" value=${view} options=${VIEWS} onChange=${(chosen) => change({ view: chosen })} />
+export function RunsPage({ filters }) {
+  const { view = "all", q = "", squad, context } = filters;
+  const offset = Number(filters.offset) || 0;
+  const page = useApi(`/runs${query({ ...CONDITIONS[view], q, squad, context, ...rangeOf(filters), offset, limit: PAGE })}`, { seconds: 3 });
+  const isFiltered = Object.keys(filters).length > 0;
+  return html`<${ui.Heading} title="Runs" lead="Newest first.">
+      <${ui.Choice} label="Status" value=${view} options=${VIEWS} onChange=${(to) => changeFilters({ view: to === "all" ? "" : to })} />
     <//>
-    <${Loaded} from=${page}>${({ items, next_offset }) => html`
-      ${items.length ? html`<${Card}><${Table} label="Runs" columns=${COLUMNS} rows=${items} /><//>`
-        : view === "all" && !squad ? html`<${Empty} title="No runs yet">Runs appear here, wherever they were started.<//>`
-        : html`<${Empty} title="No runs match">Try another status or squad.<//>`}
-      <${Pager} offset=${offset} step=${PAGE} hasMore=${next_offset !== null} onChange=${(to) => change({ offset: to })} />`}
+    <form class="filters" role="search" onSubmit=${ui.submitted((data) => changeFilters({ q: data.get("q") }))}>
+      <${ui.Field} label="Words or id"><${Typed} type="search" name="q" value=${q} /><//>
+      <${ScopeFields} known=${useKnownValues()} filters=${filters} onChange=${changeFilters} />
+      <${DateFields} from=${filters.from} to=${filters.to} onChange=${changeFilters} />
+      <div class="row"><button>Search</button>${isFiltered && html`<a href="#/runs">Clear</a>`}</div>
+    </form>
+    <${ui.Loaded} from=${page}>${({ items, next_offset }) => html`
+      ${items.length ? html`<${ui.Card}><${ui.Table} label="Runs" columns=${COLUMNS} rows=${items} /><//>`
+        : isFiltered ? html`<${Empty} title="No runs match">Try other words, or clear the filters.<//>`
+        : html`<${Empty} title="No runs yet">Runs appear here, wherever they were started.<//>`}
+      <${ui.Pager} offset=${offset} step=${PAGE} hasMore=${next_offset !== null} onChange=${(to) => setFilters({ offset: to || "" })} />`}
     <//>`;
 }

@@ -1,0 +1,34 @@
+"""Runs that wait or stop for a limit, a model or an event."""
+
+from playwright.sync_api import expect
+
+from tests.web.browsing import button, look, press, press_by_keyboard, sign_in, visit
+
+
+def test_a_limit_is_set_met_raised_and_removed(page, served):
+    sign_in(page, served, "operator", "limits")
+    press_by_keyboard(page, button(page, "Add a limit"))
+    page.get_by_label("Name").fill("monthly")
+    page.get_by_label("Calls").fill("1")
+    page.get_by_label("For each").fill("guest")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("1 call per month, for each guest.")).to_be_visible()
+    try:
+        run = served.begin("launch-post", context={"guest": "acme"})
+        visit(page, served, f"runs/{run}")
+        expect(page.get_by_text("it reached the limit “monthly”")).to_be_visible()
+
+        page.get_by_role("link", name="Cost").click()
+        expect(page.get_by_text("100% of the limit monthly is used by acme.")).to_be_visible()
+        page.get_by_role("link", name="monthly").click()
+        press(page, "Change")
+        page.get_by_label("Calls").fill("4")
+        look(page, "limits")
+        press(page, "Save the limit")
+        expect(page.get_by_text("4 calls per month, for each guest.")).to_be_visible()
+        expect(page.get_by_role("row", name="acme")).to_contain_text("25%")
+        press(page, "Remove")
+        press(page, "Yes, remove it")
+        expect(page.get_by_text("There are no limits")).to_be_visible()
+    finally:
+        served.ask("DELETE", "/limits/monthly")
