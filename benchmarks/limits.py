@@ -140,9 +140,9 @@ async def time_steps(steps, rounds, latency):
 
 async def step(steps: int, rounds: int, **_: int) -> bool:
     with Postgres() as database:
-        for store, url in (("SQLite", ""), ("PostgreSQL", database.url)):
-            os.environ["COMITIA_DATABASE_URL"] = url
+        for store in ("SQLite", "PostgreSQL"):
             for latency, count, repeats in ((0, steps, rounds), (1, max(steps // 16, 1), 1)):
+                os.environ["COMITIA_DATABASE_URL"] = "" if store == "SQLite" else database.new_database()
                 medians = await time_steps(count, repeats, latency)
                 cells = (
                     f"{arm} {1000 * t:.1f} ms ({t / medians['no limit']:.2f})" for arm, t in medians.items()

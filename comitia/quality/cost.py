@@ -21,6 +21,8 @@ from comitia.store.tables.quality_tables import evaluations
 
 Dimension = Literal["run", "agent", "model", "squad", "day", "month", "definition"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+# Stands for any value of the context of the runs that were erased.
+ERASED = "(erased)"
 
 
 class CostRow(Cost):
@@ -161,7 +163,9 @@ def _context_rows(
         return {}
     # Grouped by the whole context's text, because the two databases spell a part of it differently.
     whole = cast(runs.c.context, Text).label("whole")
-    cells = _cells(db, summed(scope, tiers, runs.c.purpose, whole))
+    spending = summed(scope, tiers, runs.c.purpose, whole)
+    erased = _cells(db, of_erased(summed(scope, tiers, runs.c.purpose)))
+    cells = _cells(db, spending)
     succeeded = {task.lineage for task in tasks if task.completed}
     lineages = db.execute(select(runs.c.lineage, whole).where(*scope.of_runs(), runs.c.ok).distinct())
     completed = [json.loads(context) for lineage, context in lineages if lineage in succeeded]
@@ -169,6 +173,7 @@ def _context_rows(
     for name in names:
         counts = Counter(text_at(context, name) for context in completed)
         valued = [{**cell, "value": text_at(json.loads(cell["whole"]), name)} for cell in cells]
+        valued += [{**cell, "value": ERASED} for cell in erased]
         rows[name] = _dearest_first(
             [
                 CostRow.of(parts, counts[key] if purpose == "work" else 0, key=key, purpose=purpose)

@@ -14,6 +14,7 @@ from comitia.store.database import Store
 from comitia.store.limits import admission, definitions, pots, reports
 from comitia.store.limits.line import Waiter
 from comitia.store.limits.pots import Charge, PotName
+from comitia.store.records import pot_names
 
 WAITER = Waiter("ticket", priority=3, party="party", since=None, most_tickets=0)
 
@@ -101,7 +102,7 @@ def test_only_a_new_period_or_a_new_limit_refills_a_pot(store):
     assert charge(store, "first", call)
     with store.writing() as db:
         definitions.put(db, "yearly", terms | {"where": {"tenant": "acme"}})
-        assert reports.forget(db, "tenant", "acme") == ["yearly"]
+        pot_names.forget(db, [{"tenant": "acme"}])
         (pot,) = reports.listed(db)[0].pots
     assert (pot.value, pot.is_erased, pot.reserved) == (None, True, call)
     assert not charge(store, "second", call)

@@ -23,6 +23,7 @@ from comitia.starter.erasure.histories import Histories, Unrecorded, each
 from comitia.starter.handle import RunHandle
 from comitia.store.access import tokens
 from comitia.store.database import Store
+from comitia.store.limits import definitions
 from comitia.store.records import runs
 from comitia.store.records.customers import Customer
 from comitia.store.records.erasing import Cleared, RowEraser
@@ -185,6 +186,11 @@ class Eraser:
         for token in await self._store.read(tokens.everyone):
             if self._customer.has(token.context):
                 self._leave(f"The token '{token.name}'", "Revoke it with `comitia token revoke`.")
+        for limit in (await self._store.read(definitions.read)).limits:
+            if self._customer.has(limit.where):
+                self._leave(
+                    f"The limit '{limit.name}', which names them", "Remove it with `comitia limit remove`."
+                )
         with self._reaching("Their schedules"):
             for name in await self._schedules():
                 remedy = "It holds their task, and starts new runs. Remove it with `comitia schedule delete`."

@@ -1,16 +1,16 @@
-"""Says what is used of each limit, and forgets who used it."""
+"""Says what is used of each limit."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, select, update
+from sqlalchemy import Connection, Row, select
 
 from comitia.protocol.limits import Amounts, Limit, LimitReport, Pot, period_at, text_at
 from comitia.protocol.values import as_text
 from comitia.squad.context_values import PREFIX
 from comitia.store.limits import definitions
-from comitia.store.limits.pots import PLACES, InFlight, PotName, charged, in_flight, label_of
+from comitia.store.limits.pots import PLACES, InFlight, PotName, charged, in_flight
 from comitia.store.tables.limit_tables import pots
 
 
@@ -85,16 +85,3 @@ def _is_own(limit: Limit, pins: Mapping[str, Any]) -> bool:
         else limit.by == PREFIX + key and as_text(value)
         for key, value in pins.items()
     )
-
-
-def forget(db: Connection, key: str, value: Any) -> list[str]:
-    """Take a value of the context off its pots, which stay as full as they are.
-
-    Returns:
-        The names of the limits whose own terms still name it.
-    """
-    text = as_text(value)
-    db.execute(
-        update(pots).where(pots.c.split_by == PREFIX + key, pots.c.label == label_of(text)).values(label=None)
-    )
-    return [limit.name for limit in definitions.read(db).limits if limit.where.get(key) == text]

@@ -15,7 +15,7 @@ from comitia.protocol.payload import digest, to_json
 from comitia.store import content
 from comitia.store.database import Store, insert_new
 from comitia.store.files.artifacts import DIGEST, ListedFile
-from comitia.store.records import anonymous_totals, customers, retention
+from comitia.store.records import anonymous_totals, customers, pot_names, retention
 from comitia.store.records.customers import Customer
 from comitia.store.records.runs import with_context
 from comitia.store.tables import facts, files, run_details, runs, tool_calls
@@ -83,13 +83,18 @@ class RowEraser:
                 db.execute(delete(api_starts).where(api_starts.c.run_id == run_id))
             cleared.rows[api_starts.name] += len(theirs)
             self._finish(db, unopened, [])
+            if not self._dry_run:
+                pot_names.forget(db, [customer.values])
         for start in range(0, len(self._lineages), retention.LINEAGES_AT_ONCE):
             with store.reading() if self._dry_run else store.writing() as db:
                 batch = self._ended(db, self._lineages[start : start + retention.LINEAGES_AT_ONCE])
                 self._finish(db, self._remains_of(db, batch, taken), batch)
                 if not self._dry_run:
                     anonymous_totals.keep(db, batch)
+                contexts = db.scalars(select(runs.c.context).where(runs.c.lineage.in_(batch))).all()
                 cleared.rows += retention.clear(db, batch, self._dry_run)
+                if not self._dry_run:
+                    pot_names.forget(db, contexts)
         return cleared
 
     def _ended(self, db: Connection, lineages: list[str]) -> list[str]:

@@ -9,10 +9,12 @@ from pydantic import SecretStr
 
 from comitia import Agent, Budget, Each, Pipeline, Price, RunFailedError, Squad, load_squad
 from comitia.activities.direct import DirectModel, LimitReachedError
+from comitia.quality.cost import cost_report
 from comitia.starter.quality import evaluate, experiment_of, start_comparison
 from comitia.store.records import retention, runs
 from comitia.testing import CutStream, HttpError, Reply
 from tests.helpers import idle_client
+from tests.leaks import files_holding
 from tests.mail import MailServer
 from tests.processes import WorkerProcess, eventually
 from tests.quality.judges import grading
@@ -106,6 +108,26 @@ async def test_a_limit_reaches_an_open_run_and_a_resume_pays_for_nothing_twice(c
         await client.limits.remove("few")
         assert (await (await client.resume(run.run_id)).result()).ok
     assert model.counts == {"writer": 5}
+
+
+async def test_erasing_takes_a_customers_names_off_the_pots_and_refills_none(comitia, model):
+    model.always("writer", "Words.")
+    elm = {"tenant": "elm-corp", "user": "ana@elm-corp", "plan": "pro"}
+    async with comitia.serve(ONE) as client:
+        for key, calls in (("tenant", 1), ("user", 9), ("plan", 9)):
+            await client.limits.set(key, calls=calls, by=f"context.{key}")
+        for context in (elm, BIRCH | {"plan": "pro"}):
+            await client.run(ONE, "Go.", context=context)
+        await client.erase({"tenant": "elm-corp"})
+        assert files_holding(comitia.settings.home, "elm-corp") == []
+        assert [pot.is_erased for pot in (await pots(client, "tenant")).values()] == [True, False]
+        assert list(await pots(client, "plan")) == ["pro"]
+        report = await client.store.read(cost_report, by=["context.tenant"])
+        assert {row.key: row.calls for row in report.by["context.tenant"]} == {"(erased)": 1, "birch": 1}
+        assert (await client.run(ONE, "Go.", context=elm)).limit == "tenant"
+        await client.limits.set("own", calls=9, where={"tenant": "elm-corp"})
+        left = (await client.erase({"tenant": "elm-corp"})).unreached
+        assert "The limit 'own', which names them" in [each.what for each in left]
 
 
 async def test_a_limit_in_dollars_needs_a_price(comitia, model):
