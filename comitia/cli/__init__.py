@@ -27,6 +27,7 @@ from comitia.cli.commands import (
     schedule,
     serve,
     steering,
+    streaming,
     token,
     workers,
 )
@@ -57,6 +58,7 @@ _SECTIONS: dict[str, dict[str, Any]] = {
         "list": history.list_runs,
         "status": history.status,
         "show": history.show,
+        "stream": streaming.stream,
         "export": history.export,
         "cost": cost.cost,
         "eval": evaluate.evaluate,

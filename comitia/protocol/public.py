@@ -23,7 +23,7 @@ BY_TIMEOUT = "timeout"
 # What Temporal gives a run that asks for no priority.
 USUAL_PRIORITY = 3
 
-_PATTERNS = "agent pipeline parallel review vote each route debate orchestrator swarm plan triage"
+_PATTERNS = "agent pipeline parallel review vote each route debate orchestrator swarm chat plan triage"
 # By kind of root. The type `Squad` takes any.
 WORKFLOW_TYPES = {kind: kind.title() for kind in _PATTERNS.split()}
 

@@ -108,8 +108,13 @@ def test_a_conversation(cli, server, model):
     waiting = cli("run", "chat.json", "Hello", "--id", "c", code=4)
     assert "How can I help?" in waiting.out
     assert "comitia say" in waiting.out
-    assert cli("say", "c", "A refund, please").out == "Of course.\n"
+    for _ in range(2):
+        assert cli("say", "c", "A refund, please", "--id", "m", "--by", "ana").out == "Of course.\n"
     assert cli("say", "c", "--end", "--json").json["stop_reason"] == "done"
+    assert "2  ana: A refund, please" in cli("show", "c").out
+    assert cli("stream", "c").out == "How can I help?\nOf course.\n"
+    events = [json.loads(line) for line in cli("stream", "c", "--after", "2", "--json").out.splitlines()]
+    assert (next(event["number"] for event in events if event["number"]), events[-1]["kind"]) == (3, "end")
 
 
 def test_start_needs_a_server_and_warns_of_no_worker(cli, temporal_address, monkeypatch):

@@ -47,14 +47,14 @@ class RecordedText:
 
 
 _WRITTEN = Piece._fields[:-1]
-_REPLY_TO = steps.c.state[("details", "reply_to")].as_integer()
+REPLY_TO = steps.c.state[("details", "reply_to")].as_integer()
 _OF_RUN = live_text.c.run_id == bindparam("run")
 _DROP_STREAM = delete(live_text).where(_OF_RUN, live_text.c.stream == bindparam("named"))
 _DROP_EARLIER = delete(live_text).where(
     _OF_RUN, live_text.c.call_id == bindparam("call"), live_text.c.stream != bindparam("named")
 )
 _UNREPLIED = (
-    select(*(live_text.c[name] for name in _WRITTEN), _REPLY_TO)
+    select(*(live_text.c[name] for name in _WRITTEN), REPLY_TO)
     .outerjoin_from(
         live_text, steps, (steps.c.run_id == live_text.c.run_id) & (steps.c.path == live_text.c.path)
     )
@@ -69,7 +69,7 @@ _UNREPLIED = (
 _STOP_REASON = select(replies.c.stop_reason).where(
     replies.c.call_id == bindparam("call"), replies.c.head == bindparam("head")
 )
-_STEP_REPLIES_TO = select(_REPLY_TO).where(
+_STEP_REPLIES_TO = select(REPLY_TO).where(
     steps.c.run_id == bindparam("run"), steps.c.path == bindparam("path")
 )
 

@@ -5,14 +5,15 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
 
-from comitia.protocol.chat import ChatMessage, MessageStatus, QueuedMessage, Receipt
+from comitia.protocol.chat import ChatMessage, QueuedMessage, Receipt
 from comitia.protocol.lifecycle import OpenRequest
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import Answer, trace_id_of
 from comitia.protocol.records import RunRef
 from comitia.protocol.values import as_text
 from comitia.store import content, ownership, tables
-from comitia.store.database import insert_new, insert_or_replace
+from comitia.store.calls import live_text
+from comitia.store.database import insert_new
 from comitia.store.records import legacy_chat, recording, runs
 from comitia.store.records.runs import RunSummary
 from comitia.store.tables import steps
@@ -114,7 +115,10 @@ def record_reply(db: Connection, run: RunRef, answer: Answer, words: Any = None)
         status="answered" if answer.ok else "failed",
         **answer.model_dump(exclude={"text", "ok"}),
     )
-    insert_or_replace(db, table, _row(run.lineage, reply))
+    if (given := find(db, run.lineage, reply.number, "assistant")) and given.text != reply.text:
+        # A resume with an edited agent takes the last turn again. What the person was told before stays.
+        reply.number = number_opening(db, run, f"again/{reply.number}")
+    insert_new(db, table, _row(run.lineage, reply))
     return reply.as_answer()
 
 
@@ -152,9 +156,12 @@ def history(
     replies = {message.number: message.status for message in found if message.role == "assistant"}
     owner = runs.get(db, ownership.open_run_of(db, run.lineage) or "") if found else None
     listener = owner.run_id if owner and is_open(db, owner) else None
+    # A resume takes up the message that an earlier run was working on.
+    turns = select(live_text.REPLY_TO).where(steps.c.run_id == listener, steps.c.ended_at.is_(None))
+    taken_up = db.scalars(turns).all() if listener else []
     for message in found:
-        unreplied: MessageStatus = "waiting" if message.run_id == listener else "unanswered"
-        message.status = replies.get(message.number, unreplied)
+        is_waiting = message.run_id == listener or message.number in taken_up
+        message.status = replies.get(message.number, "waiting" if is_waiting else "unanswered")
     found.sort(key=lambda message: (message.number, message.role == "assistant"))
     # One with no text only opens or ends a conversation.
     return [message for message in found if message.text]

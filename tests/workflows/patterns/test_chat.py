@@ -96,7 +96,9 @@ async def test_a_brief_is_never_made_up_when_the_person_leaves(comitia, model):
 @pytest.mark.usefixtures("either_store")
 async def test_every_message_is_stored_and_the_history_goes_on_in_a_resume(comitia, model):
     held = threading.Event()
-    model.script("desk", "Hello", HttpError(400), Reply("Lost", hold=held), "Found", "Bye")
+    model.script(
+        "desk", "Hello", HttpError(400), *(Reply(text, hold=held) for text in ("Lost", "Found")), "Bye"
+    )
     async with comitia.serve(CHAT) as client:
         first = await client.start(CHAT, "Hi")
         assert not (await first.say("Fails")).ok
@@ -113,6 +115,9 @@ async def test_every_message_is_stored_and_the_history_goes_on_in_a_resume(comit
             (4, "Is never read", "unanswered"),
         ]
         run = await client.resume(first.run_id)
+        await anext(run.stream_reply(3))
+        assert [status for _, _, status in (await said(run))[-2:]] == ["waiting", "unanswered"]
+        held.set()
         assert (await run.say("Is never read", id="m")).text == "Bye"
         history = await said(run)
         assert await said(run, before=4, limit=1) == history[4:6]
@@ -170,6 +175,19 @@ async def test_a_second_chat_opens_under_a_number_of_its_own_and_the_budget_answ
             (3, "My turn", "answered"),
             (4, "Too dear", "unanswered"),
         ]
+
+
+async def test_an_edited_agent_adds_to_the_history_and_rewrites_nothing(comitia, model):
+    edited = squad(Chat(Agent("desk", "Be brief.")))
+    model.script("desk", "Hello", "Goodbye", "Bye")
+    async with comitia.serve(CHAT) as client:
+        run = await client.start(CHAT, "Hi")
+        await run.say("That is all", end=True)
+        before = await said(run)
+        await run.result()
+        run = await client.resume(run.run_id, squad=edited)
+        assert (await run.result()).output == "Bye"
+        assert await said(run) == [*before, (3, "Bye", "answered")]
 
 
 async def test_a_run_with_no_chat_says_so_and_a_rehearsal_walks_past_an_intake(comitia, model):
