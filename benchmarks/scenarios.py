@@ -19,7 +19,7 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from benchmarks.rig import rig
 from tests.scenarios.account import account_of
 from tests.scenarios.lives import draw_life
-from tests.scenarios.log import Act, Blow, Call, Decision, End
+from tests.scenarios.log import Act, Blow, Call, Decision, End, Said
 from tests.scenarios.oracle import CHECKS
 from tests.scenarios.player import play
 from tests.scenarios.shrinking import shrink
@@ -49,6 +49,8 @@ def tally(story, counts):
                 counts["Tool calls"][event.misconduct or "returns"] += 1
             case Decision():
                 counts["Decisions"][event.action if event.reply == "accepted" else event.reply] += 1
+            case Said():
+                counts["Messages"]["taken" if event.number else "refused"] += 1
             case Blow():
                 counts["Mishaps"][event.kind] += 1
             case End():

@@ -11,10 +11,13 @@ from tests.scenarios.log import (
     DryEnd,
     DryStart,
     End,
+    History,
     Hold,
     NeighboursCall,
     Note,
+    Said,
     Start,
+    Streamed,
 )
 
 
@@ -73,6 +76,12 @@ def _told(event, life):
             return f"NOTE {event.text} for {event.step or 'all'} ({event.reply})"
         case Hold():
             return f"PAUSED for {event.until - event.at:.1f} s"
+        case Said():
+            return f"the person sends {event.text}, number {event.number}"
+        case Streamed():
+            return f"the person is streamed {event.text}"
+        case History():
+            return f"the history has {event.said} and {event.replies}"
         case Blow():
             return event.kind.upper()
         case End():

@@ -59,6 +59,7 @@ class RandomModel:
             asked=_hash(_without_notes(prompt)),
             notes=tuple(re.findall(r"note-\w{10}", request.text)),
             heard=frozenset(re.findall(r"word-\w{10}", request.text)),
+            messages=tuple(re.findall(r"said-\d+", request.text)),
             word=f"word-{_hash([request.step, prompt, request.call_id])}",
             beside=beside(request),
         )

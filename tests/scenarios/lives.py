@@ -111,6 +111,8 @@ class Life:
     temper: Temper = Temper()
     settings: dict = field(default_factory=dict)
     limit: dict = field(default_factory=dict)
+    # How many a person sends to its chat, if it has one.
+    messages: int = 0
 
     def tree_in(self, chapter):
         tree = self.tree
@@ -208,6 +210,7 @@ def draw_life(seed):
     budget = draw_budget(rng, 3 if is_heavy else 1) if is_tight else {"calls": 30}
     life = Life(seed, name, tree, budget, (Chapter(mishaps=_mishaps(rng, leaning)),), temper, settings)
     life = replace(life, limit=_limit(random.Random(f"limit {seed}"), 3 if is_heavy else 1))
+    life = _with_chat(random.Random(f"chat {seed}"), life, leaning.mix)
     for _ in range(rng.choice(leaning.resumes)):
         life = replace(life, chapters=(*life.chapters, _resume(rng, leaning, life)))
     life = _with_interventions(random.Random(f"interventions {seed}"), life)
@@ -235,6 +238,16 @@ def _with_what_ifs(rng, life):
         for chapter, what_if in zip(life.chapters, drawn, strict=True)
     )
     return replace(life, chapters=tuple(chapters))
+
+
+def _with_chat(rng, life, mix):
+    """Have some lives begin with a conversation, which cannot stand wherever other nodes can."""
+    if rng.random() >= 0.15:
+        return life
+    agent = TreeDrawer(rng, replace(mix, heavy=0)).agent()
+    chat = Node("chat0", "chat", {"agent": "agent0"}, children=(replace(agent, id="agent0", slot="peers"),))
+    stages = tuple(replace(stage, slot="stages") for stage in (chat, life.tree))
+    return replace(life, tree=Node("pipeline0", "pipeline", children=stages), messages=rng.randint(1, 4))
 
 
 def _with_outage(rng, life):

@@ -37,6 +37,7 @@ class Call(Event):
         is_answered: The client read a whole reply.
         is_usable: That reply was not cut short.
         beside: How many other requests were open as it was sent.
+        messages: The person's messages that the prompt holds, in order.
     """
 
     path: str
@@ -50,6 +51,7 @@ class Call(Event):
     is_usable: bool = True
     fault: str | None = None
     beside: int = 0
+    messages: tuple[str, ...] = ()
 
 
 @dataclass(kw_only=True, eq=False)
@@ -125,6 +127,29 @@ class Hold(Event):
     """A run said that it was paused. `until` is when someone first asked it to go on."""
 
     until: float = math.inf
+
+
+@dataclass(kw_only=True, eq=False)
+class Said(Event):
+    """A person sent a message to a chat, under its text as its id. It has a number if it was taken."""
+
+    text: str
+    number: int | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Streamed(Event):
+    """The pieces of a chat's reply added up to this, for someone who followed the run."""
+
+    text: str
+
+
+@dataclass(kw_only=True, eq=False)
+class History(Event):
+    """The person read the conversation after a run: their messages and the agent's replies, by number."""
+
+    said: dict
+    replies: dict
 
 
 @dataclass(kw_only=True, eq=False)

@@ -21,6 +21,7 @@ from tests.scenarios.log import Act, Ask, Blow, Breach, Call, Decision, End, Hol
 from tests.scenarios.neighbour import set_limit, sharing_a_limit
 from tests.scenarios.oracle import judge
 from tests.scenarios.people import moves_at
+from tests.scenarios.talker import Talker
 from tests.scenarios.what_ifs import try_what_if
 from tests.scenarios.world import World
 
@@ -127,6 +128,7 @@ class Watch:
         self._asks = {}
         self._answered_at = {}
         self._hold, self._unpause_at = None, math.inf
+        self._talker = Talker(world, run)
 
     async def to_the_end(self):
         while True:
@@ -158,6 +160,7 @@ class Watch:
                         closed = asyncio.create_task(self._closed())
                 elif now - looked > min(1, 0.3 + (now - stirred) / 2):
                     await self._answer_gates()
+                    await self._talker.talk()
                     looked = time.monotonic()
                 await asyncio.wait([closed], timeout=_TICK_SECONDS)
             return closed.result()
@@ -313,6 +316,7 @@ class Watch:
         if state.error:
             end.error, end.message = state.error.kind, state.error.message
         self.world.log.append(end)
+        await self._talker.note_end()
         try:
             report = await self.run.report()
         except NotFoundError:

@@ -11,6 +11,7 @@ from tests.scenarios import oracle
 from tests.scenarios.lives import Chapter, Edit, Life
 from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Hold, NeighboursCall, Note, Start
 from tests.scenarios.nodes import Node
+from tests.scenarios.test_chat_oracle import CHECKS as CHAT_CHECKS
 from tests.scenarios.test_dry_oracle import CASES as DRY_CASES
 from tests.scenarios.toolbox import MODELS
 
@@ -447,7 +448,9 @@ def test_a_check_fails_only_when_its_promise_is_broken(check, write):
 
 
 def test_every_check_has_a_case():
-    assert {case.values[0] for case in CASES} | DRY_CASES.keys() - {None} == set(oracle.CHECKS)
+    assert {case.values[0] for case in CASES} | set(CHAT_CHECKS) | DRY_CASES.keys() - {None} == set(
+        oracle.CHECKS
+    )
 
 
 def test_nothing_that_the_oracle_imports_imports_comitia():

@@ -16,7 +16,7 @@ async def try_what_if(world, number, parent, report, path_of):
     redo, replaced = path_of(what_if.redo, report), path_of(what_if.replaced, report)
     steps = {step.path: step for step in report.steps}
     is_text = replaced and steps[replaced].status == "done" and isinstance(steps[replaced].output, str)
-    is_text = is_text and steps[steps[replaced].parent or replaced].kind != "swarm"
+    is_text = is_text and steps[steps[replaced].parent or replaced].kind not in ("swarm", "chat")
     run = await world.client.resume(
         parent.run_id,
         dry=True,
@@ -29,7 +29,10 @@ async def try_what_if(world, number, parent, report, path_of):
     world.log.append(DryStart(run=key, chapter=number, redo=redo))
     with suppress(TimeoutError):
         async with asyncio.timeout(_LONGEST_SECONDS):
-            await run.wait()
+            while (await run.wait()).listening:
+                # The record may still say so just after the conversation has ended.
+                with suppress(ComitiaError):
+                    await run.say(end=True)
     state = await run.recorded_state(reconcile=True)
     if state.is_open:
         with suppress(ComitiaError):

@@ -96,7 +96,7 @@ async def open_run(services: Services, opening: OpenRequest) -> Manifest:
     task = parent[0].task if parent else request.task or ""
     if parent and manifest.task != parent[1].task:
         task = await services.unpack(manifest.run, manifest.task)
-    is_chat = manifest.mode.has_people and any(node.takes_messages for node in squad.walk())
+    is_chat = manifest.mode.has_sender and any(node.takes_messages for node in squad.walk())
     write = chat.open_run if is_chat else recording.open_run
     manifest = await services.store.write(write, opening, manifest, task, holder)
     services.admitted_histories.append(holder.history_id)

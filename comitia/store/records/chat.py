@@ -63,11 +63,18 @@ def open_run(
     """Write a new run, with its task as the first message unless it resumes a conversation."""
     manifest = recording.open_run(db, opening, manifest, task, holder)
     run, message_id = manifest.run, opening.request.message_id
-    if not last_number(db, run.lineage):
-        text = content.unpack(db, run.lineage, manifest.task)
-        earlier = legacy_chat.messages(db, run.lineage, text) if manifest.parent_run_id else []
-        first = ChatMessage(number=1, role="user", text=text, at=opening.at, run_id=run.run_id, id=message_id)
-        insert_new(db, table, [_row(run.lineage, message) for message in earlier or [first]])
+    if last_number(db, run.lineage):
+        return manifest
+    text, source = content.unpack(db, run.lineage, manifest.task), run.forked_from or run.lineage
+    earlier = []
+    if manifest.parent_run_id:
+        stored = db.execute(select(table).where(table.c.lineage == source))
+        earlier = list(map(message_of, stored)) or legacy_chat.messages(db, source, text)
+    if run.forked_from:
+        # A dry run's copy must not be taken for the real run's own rows.
+        earlier = [message.model_copy(update={"run_id": run.run_id}) for message in earlier]
+    first = ChatMessage(number=1, role="user", text=text, at=opening.at, run_id=run.run_id, id=message_id)
+    insert_new(db, table, [_row(run.lineage, message) for message in earlier or [first]])
     return manifest
 
 

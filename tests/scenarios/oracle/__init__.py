@@ -4,7 +4,7 @@ A check is a function from the `Evidence` to sentences, each of which says how a
 """
 
 from tests.scenarios.log import Breach
-from tests.scenarios.oracle import acts, dry_runs, limits, money, people, refusals, runs
+from tests.scenarios.oracle import acts, chats, dry_runs, limits, money, people, refusals, runs
 from tests.scenarios.oracle.evidence import Evidence
 
 CHECKS = {
@@ -27,6 +27,9 @@ CHECKS = {
     "a dry run ends by itself, with its label": dry_runs.unsound_dry_runs,
     "the limit holds": limits.passed_limits,
     "only a limit on spending stops a run": limits.groundless_stops,
+    "a message is stored and read once": chats.lost_or_doubled_messages,
+    "a conversation's history stays": chats.rewritten_histories,
+    "replies and streams are the model's": chats.untrue_replies,
     "nothing acts after the end": runs.late_acts,
     "only one rival opens": runs.rivals_at_once,
     "every run ends": runs.unended_runs,

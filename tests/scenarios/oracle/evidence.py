@@ -15,6 +15,7 @@ _REPEATED = {
     "plan": None,
     "triage": None,
     "each": None,
+    "chat": None,
     "orchestrator": ("workers",),
 }
 _OVERLAPPING = (

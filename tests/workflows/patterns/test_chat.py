@@ -179,12 +179,15 @@ async def test_a_second_chat_opens_under_a_number_of_its_own_and_the_budget_answ
 
 async def test_an_edited_agent_adds_to_the_history_and_rewrites_nothing(comitia, model):
     edited = squad(Chat(Agent("desk", "Be brief.")))
-    model.script("desk", "Hello", "Goodbye", "Bye")
+    model.script("desk", "Hello", "Goodbye", "Tried", "Bye")
     async with comitia.serve(CHAT) as client:
         run = await client.start(CHAT, "Hi")
         await run.say("That is all", end=True)
         before = await said(run)
         await run.result()
+        dry = await client.resume(run.run_id, squad=edited, dry=True)
+        await dry.result()
+        assert (await said(dry), await said(run)) == ([*before, (3, "Tried", "answered")], before)
         run = await client.resume(run.run_id, squad=edited)
         assert (await run.result()).output == "Bye"
         assert await said(run) == [*before, (3, "Bye", "answered")]
