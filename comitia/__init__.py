@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from comitia.protocol.comparing import Experiment as Experiment
     from comitia.protocol.erasure import Erased as Erased
     from comitia.protocol.erasure import Unreached as Unreached
+    from comitia.protocol.events import EventReceipt as EventReceipt
     from comitia.protocol.failures import Fault as Fault
     from comitia.protocol.failures import RefusedError as RefusedError
     from comitia.protocol.failures import RunCancelledError as RunCancelledError
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from comitia.protocol.memory import IngestionProgress as IngestionProgress
     from comitia.protocol.memory import Unread as Unread
     from comitia.protocol.public import Answer as Answer
+    from comitia.protocol.public import AwaitedEvent as AwaitedEvent
     from comitia.protocol.public import DecisionRecord as DecisionRecord
     from comitia.protocol.public import Failure as Failure
     from comitia.protocol.public import Gate as Gate
@@ -63,6 +65,11 @@ if TYPE_CHECKING:
     from comitia.squad.call_range import CallRange as CallRange
     from comitia.squad.child_role import ChildRole as ChildRole
     from comitia.squad.declared import MismatchError as MismatchError
+    from comitia.squad.flow import Flow as Flow
+    from comitia.squad.flow import flow as flow
+    from comitia.squad.flow_errors import RejectedError as RejectedError
+    from comitia.squad.flow_errors import StepError as StepError
+    from comitia.squad.flow_function import FlowFunction as FlowFunction
     from comitia.squad.guards.guard import Blocked as Blocked
     from comitia.squad.guards.guard import Guard as Guard
     from comitia.squad.guards.guard import GuardContext as GuardContext
@@ -77,6 +84,7 @@ if TYPE_CHECKING:
     from comitia.squad.patterns import Chat as Chat
     from comitia.squad.patterns import Debate as Debate
     from comitia.squad.patterns import Each as Each
+    from comitia.squad.patterns import FlowStep as FlowStep
     from comitia.squad.patterns import Orchestrator as Orchestrator
     from comitia.squad.patterns import Parallel as Parallel
     from comitia.squad.patterns import Pipeline as Pipeline
@@ -88,6 +96,7 @@ if TYPE_CHECKING:
     from comitia.squad.patterns import ToolStep as ToolStep
     from comitia.squad.patterns import Triage as Triage
     from comitia.squad.patterns import Vote as Vote
+    from comitia.squad.patterns import Wait as Wait
     from comitia.squad.people import Asking as Asking
     from comitia.squad.references import From as From
     from comitia.squad.shapes import StaticShape as StaticShape
@@ -138,6 +147,7 @@ if TYPE_CHECKING:
     from comitia.worker.plugin import ComitiaPlugin as ComitiaPlugin
     from comitia.worker.serving import serve as serve
     from comitia.workflows.child import ChildRun as ChildRun
+    from comitia.workflows.child import ChildRunError as ChildRunError
     from comitia.workflows.child import run_squad as run_squad
     from comitia.workflows.child import start_squad as start_squad
 else:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from comitia.activities.flows.advancing import advance_flow
 from comitia.activities.memory.archive import archive_run
 from comitia.activities.memory.catalog import find_similar_entries, learn_entry, shortlist, update_entry
 from comitia.activities.memory.ingestion import ingest_batch
@@ -16,12 +17,13 @@ from comitia.activities.quality.comparing import read_task_page, record_trials
 from comitia.activities.quality.judging import prepare_judging, read_ending, record_scores
 from comitia.activities.registration import Implementation, bind
 from comitia.activities.runs.chat import number_opening, receive_messages, record_reply
-from comitia.activities.runs.child_output import read_output
+from comitia.activities.runs.child_output import read_output, read_usage
 from comitia.activities.runs.guarding import guard_parts, guard_sent
 from comitia.activities.runs.open_run import open_run
 from comitia.activities.runs.records import (
     begin_hand_over,
     close_run,
+    find_event,
     prepare_gate,
     read_journal,
     read_manifest,
@@ -44,6 +46,7 @@ from comitia.activities.values.operations import (
 )
 
 IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
+    advance_flow,
     archive_run,
     shortlist,
     find_similar_entries,
@@ -66,11 +69,13 @@ IMPLEMENTATIONS: list[Implementation[Any, Any]] = [
     read_ending,
     record_scores,
     read_output,
+    read_usage,
     open_run,
     write_records,
     begin_hand_over,
     read_manifest,
     read_journal,
+    find_event,
     prepare_gate,
     receive_messages,
     number_opening,

@@ -25,6 +25,7 @@ from comitia.protocol.records import RunRef
 from comitia.protocol.values import INLINE_BYTES, Value
 from comitia.settings import Settings
 from comitia.squad.code import Code, add_once
+from comitia.squad.flow_links import with_flows
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import Deps, Tool
 from comitia.squad.tools.versions import version_of
@@ -105,6 +106,7 @@ class Services:
         self.backoffs: defaultdict[tuple[str, str], Backoff] = defaultdict(Backoff)
         self.calls_at_front = 0
         self.holds = HoldKeeper(lambda ids, lease: self.write_patiently(pots.renew, ids, lease))
+        self._shared: dict[object, Any] = {}
         self._deps_of_tool: dict[str, Deps] = {}
         self._deps_of_guard: dict[str, Deps] = {}
         self._opened_deps: dict[Deps, Any] = {}
@@ -114,6 +116,8 @@ class Services:
         for squad in squads:
             add_once(self.squads, squad.name, squad, "squads")
             self._add(squad.code)
+        # A squad may name a flow that came with another squad, or among the worker's tools.
+        self.squads = {name: self.linked(squad) for name, squad in self.squads.items()}
 
     @property
     def hold_seconds(self) -> float:
@@ -121,7 +125,12 @@ class Services:
         return max(self.heartbeats.timeout, _SHORTEST_HOLD_SECONDS)
 
     def _add(self, code: Code) -> None:
-        for kind, plural in (("tools", "tools"), ("toolsets", "tool sets"), ("models", "output models")):
+        for kind, plural in (
+            ("tools", "tools"),
+            ("toolsets", "tool sets"),
+            ("models", "output models"),
+            ("flows", "flows"),
+        ):
             for name, item in getattr(code, kind).items():
                 add_once(getattr(self.code, kind), name, item, plural)
         for name, guard in code.guards.items():
@@ -129,6 +138,17 @@ class Services:
         if code.deps:
             self._deps_of_guard |= dict.fromkeys(code.guards, code.deps)
             self._deps_of_tool |= dict.fromkeys([*code.tools, *code.toolsets], code.deps)
+
+    def linked(self, squad: Squad) -> Squad:
+        """Return a squad with its flows as this worker has them."""
+        return with_flows(squad, self.code, keeps_members=True)
+
+    def shared(self, kind: Callable[["Services"], T]) -> T:
+        """Return the one object of a class that this worker's activities share."""
+        if kind not in self._shared:
+            self._shared[kind] = kind(self)
+        found: T = self._shared[kind]
+        return found
 
     async def open(self) -> None:
         """Open every `@deps` function and tool set, until `cleanup` is closed."""
@@ -176,6 +196,9 @@ class Services:
 
     def output_model(self, name: str | None) -> type[BaseModel] | None:
         """Return the pydantic model behind a shape, if this worker has it."""
+        flow, is_a_flows, _ = (name or "").partition("/")
+        if is_a_flows and flow in self.code.flows:
+            return self.code.flows[flow].model_named(str(name))
         return self.code.models.get(name or "")
 
     async def write_patiently(

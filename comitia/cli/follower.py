@@ -174,7 +174,7 @@ class Follower:
     async def _wants_attention(self, state: RunState) -> bool:
         if not state.is_open or self._unasked(state):
             return True
-        is_waiting = state.status == "waiting_human" or state.paused
+        is_waiting = state.status == "waiting_human" or state.paused or views.waits_long(state)
         if not is_waiting or any(map(self._is_outdated, state.pending_approvals)):
             return False
         # Other branches go on beside a gate, and would stall if this command's worker left now.

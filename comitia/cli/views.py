@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -19,6 +19,8 @@ from comitia.store.records.runs import RunSummary
 
 REHEARSAL = "rehearsal: placeholder replies, no tool runs"
 DRY_RUN = "dry run: no tool acts"
+# A command stays for a wait that ends this soon, and leaves any other to a later command or a worker.
+_SHORT_WAIT = timedelta(seconds=60)
 
 _MARKS = {
     "running": ("…", "cyan"),
@@ -152,6 +154,9 @@ def _remarks(step: StepState) -> str:
         remarks.append(f"{details.get('decision')} by {', '.join(details['by'])}")
     if limit := details.get("waiting_for_limit"):
         remarks.append(f"waits for the limit {limit}")
+    if step.kind == "wait":
+        until = details.get("until") if step.status == "waiting" else None
+        remarks += [details.get("event"), until and f"until {output.clock(datetime.fromisoformat(until))}"]
     remarks += [details.get(name) for name in ("chosen", "route", "model")]
     return output.one_line(", ".join(str(remark) for remark in remarks if remark))
 
@@ -199,6 +204,18 @@ def more_budget(budget: Budget) -> str:
     return ",".join(f"{name}={round(cap, 6) or 1}" for name, cap in budget.caps.items())
 
 
+def waits_long(state: RunState) -> bool:
+    """Tell whether a step waits for an event or sleeps for long, and no wait is about to end by itself."""
+    waits = [step.details for step in state.steps if step.kind == "wait" and step.status == "waiting"]
+    now = datetime.now(UTC)
+
+    def ends_soon(wait: dict[str, Any]) -> bool:
+        patience = timedelta() if "event" in wait else _SHORT_WAIT
+        return bool(wait.get("until")) and datetime.fromisoformat(wait["until"]) <= now + patience
+
+    return bool(waits) and not any(map(ends_soon, waits))
+
+
 def next_commands(state: RunState, extra: Sequence[object] = ()) -> list[str]:
     """Return the commands that would move a waiting run on. `extra` goes on those that may end it well."""
     commands = []
@@ -215,6 +232,10 @@ def next_commands(state: RunState, extra: Sequence[object] = ()) -> list[str]:
         commands.append(output.command("say", state.run_id, "your message"))
     if state.paused:
         commands.append(output.command("unpause", state.run_id, *extra))
+    names = dict.fromkeys(event.name for event in state.awaited_events)
+    commands += [output.command("send", state.run_id, name, *extra) for name in names]
+    if not commands and waits_long(state):
+        commands.append(output.command("resume", state.run_id, *extra))
     return commands
 
 

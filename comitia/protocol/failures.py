@@ -30,6 +30,8 @@ class Fault(StrEnum):
     MEMORY_UNAVAILABLE = "MemoryUnavailable"
     NO_ROUTE = "NoRoute"
     BAD_PLAN = "BadPlan"
+    FLOW_FAILED = "FlowFailed"
+    FLOW_CHANGED = "FlowChanged"
     TERMINATED = "Terminated"
     GUARD_FAILED = "GuardFailed"
     STUCK = "Stuck"

@@ -59,6 +59,21 @@ def chat_message(run_id: str, path: str) -> str:
     return digest("message", run_id, path)
 
 
+def flow_turns(run_id: str, path: str) -> str:
+    """Begin the names of a flow's turns in one run."""
+    return digest("flow turns", run_id, path)
+
+
+def flow_memories(path: str) -> str:
+    """Begin the names of what a flow remembers from run to run."""
+    return digest("flow memories", path)
+
+
+def event_mark(name: str, id: str) -> str:
+    """Name an event by its sender's id, so that a repeat is known."""
+    return digest("event", name, id)[:16]
+
+
 def recalled_passages(text: str) -> str:
     """Name the passages behind the text that a recall showed."""
     return digest("passages", text)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
+from comitia.protocol.events import EventsSoFar
 from comitia.protocol.files import Attachment
 from comitia.protocol.guards import GuardPlan
 from comitia.protocol.modes import Mode
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from temporalio.common import Priority
 
 Event = Literal["approval_requested", "approval_escalated", "run_ended", "run_failed", "limit_warning"]
+# Begins the key of a shape that is a model in a flow's code, which no manifest could list beforehand.
+FLOW_MODEL = "flow:"
 
 
 class ToolSpec(Payload):
@@ -85,6 +88,8 @@ class Manifest(Payload):
         model: One model for every agent.
         salts: By path, what makes a step new although its content is not.
         usage: What the runs before this one spent.
+        flows: By flow, a hash of its code.
+        events: What the runs before this one were sent.
         history_events: How long history may grow before the run continues as new.
         heartbeat_timeout: Seconds of silence after which a model call's worker is taken for dead.
         outage_wait: Seconds that a call waits for a model that is unavailable. Version 0.1.0 did not wait.
@@ -136,11 +141,17 @@ class Manifest(Payload):
     blocked: str | None = None
     priority: int | None = None
     fair_by: str | None = None
+    events: EventsSoFar = Field(default_factory=EventsSoFar)
+    flows: dict[str, str] = Field(default_factory=dict)
 
     @property
     def temporal_priority(self) -> "Priority":
         """The priority and the fairness key of the run's activities."""
         return temporal_priority(self.priority, self.fair_by, self.context)
+
+    def shape(self, key: str) -> Shape:
+        """Return the shape that a value names."""
+        return self.shapes.get(key) or Shape(json_schema={}, model=key.removeprefix(FLOW_MODEL))
 
     @property
     def mode(self) -> Mode:

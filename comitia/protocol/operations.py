@@ -1,4 +1,4 @@
-"""Requests that tell the outside about a run, and that fetch a child's large output."""
+"""Requests that tell the outside about a run, and that fetch a child's large output or its spending."""
 
 from datetime import datetime
 
@@ -6,6 +6,7 @@ from comitia.protocol.manifest import RunEvent
 from comitia.protocol.notices import LimitEvent, Recipient, Recipients
 from comitia.protocol.payload import Payload
 from comitia.protocol.records import Nothing, RunRef
+from comitia.protocol.usage import RunUsage
 from comitia.protocol.wire import Activity
 
 # The error type with which a worker hands on the task of a run that is in another store.
@@ -48,3 +49,4 @@ LIST_RECIPIENTS = Activity("comitia.list_recipients", Delivery, Recipients)
 SEND_NOTICE = Activity("comitia.send_notice", Delivery, Nothing)
 EXPORT_TRACE = Activity("comitia.export_trace", Delivery, Nothing)
 READ_OUTPUT = Activity("comitia.read_output", OutputQuery, OutputPiece)
+READ_USAGE = Activity("comitia.read_usage", OutputQuery, RunUsage)

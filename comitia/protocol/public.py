@@ -375,6 +375,14 @@ class Outage(Payload):
     until: datetime | None = None
 
 
+class AwaitedEvent(Payload):
+    """An event that the step at `path` waits for, until a time if it has a timeout."""
+
+    name: str
+    path: str
+    until: datetime | None = None
+
+
 class RunState(Payload):
     """A run as it stands: its open steps and the last 200, its gates and its spending.
 
@@ -388,6 +396,7 @@ class RunState(Payload):
         paused: Nothing starts until someone unpauses it. Its `status` stays as it is.
         notes: What people have told its agents, in this run and those that it resumes.
         limit: The limit across runs that stopped it, if one did.
+        awaited_events: The events that its steps wait for.
     """
 
     run_id: str
@@ -414,6 +423,16 @@ class RunState(Payload):
     paused_by: str | None = None
     notes: list[Intervention] = Field(default_factory=list)
     limit: str | None = None
+    awaited_events: list[AwaitedEvent] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _gather_awaited_events(self) -> Self:
+        self.awaited_events = [
+            AwaitedEvent(name=step.details["event"], path=step.path, until=step.details.get("until"))
+            for step in self.steps
+            if self.is_open and step.status == "waiting" and "event" in step.details
+        ]
+        return self
 
     @model_validator(mode="after")
     def _gather_outages(self) -> Self:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import (
+    DecisionRecord,
     Gate,
     Intervention,
     Refusal,
@@ -75,6 +76,7 @@ class Outcome(Payload):
         sent_back: This verdict is against the work because a person asked for changes.
         approvers: Whom an approval's references named, which the squad alone does not tell.
         limit: On a run's own outcome, the limit across runs that stopped it.
+        decision: The rejection that stopped this work.
     """
 
     output: Value = Value()
@@ -88,6 +90,7 @@ class Outcome(Payload):
     sent_back: bool = False
     approvers: tuple[str, ...] = ()
     limit: str | None = None
+    decision: DecisionRecord | None = None
 
     @property
     def refusal(self) -> RefusalReason | None:
@@ -105,6 +108,13 @@ class Outcome(Payload):
     def stopped(cls, reason: StopReason, output: Value | None = None) -> "Outcome":
         """Make the outcome of a step that a limit or a person ended."""
         return cls(output=output or Value(), ok=False, stop_reason=reason)
+
+    @classmethod
+    def refused_at(cls, gate: Gate, output: Value) -> "Outcome":
+        """Make the outcome of a step whose gate was rejected or has expired."""
+        if gate.status == "expired":
+            return cls.stopped("expired", output)
+        return cls(output=output, ok=False, stop_reason="rejected", decision=gate.decisions[-1])
 
 
 class StepRecord(Payload):
@@ -151,6 +161,22 @@ class LostTool(Payload):
     told: str
 
 
+class EventRecord(Payload):
+    """An event from outside, numbered through its lineage.
+
+    Attributes:
+        mark: A hash of its name and its id, if it has an id.
+        taken_by: The key of the wait that took it.
+    """
+
+    number: int
+    name: str
+    data: Value = Value()
+    at: datetime
+    mark: str | None = None
+    taken_by: str | None = None
+
+
 class Records(Payload):
     """Rows to write. Writing them twice or out of order is harmless, since the highest `seq` wins.
 
@@ -166,6 +192,7 @@ class Records(Payload):
     lost_tools: list[LostTool] = Field(default_factory=list)
     discarded: list[str] = Field(default_factory=list)
     interventions: dict[int, Intervention] = Field(default_factory=dict)
+    events: list[EventRecord] = Field(default_factory=list)
 
 
 class RunRequest(Payload):

@@ -9,6 +9,7 @@ from comitia.protocol.comparing import MAX_TASK_BYTES, MAX_TASKS, Case, Experime
 from comitia.protocol.payload import to_json
 from comitia.squad.checks.soundness import require_sound
 from comitia.squad.code import Code
+from comitia.squad.flow_links import with_flows
 from comitia.squad.loading.files import read_squad
 from comitia.squad.squad import Squad
 
@@ -55,7 +56,7 @@ def _case(number: int, row: Any, context: dict[str, Any]) -> Case:
 def require_comparable(experiment: Experiment, code: Code) -> None:
     """Raise `InputError` for whatever would fail a comparison, or leave it waiting for ever."""
     for variant, definition in experiment.squads.items():
-        squad = read_squad(definition)
+        squad = with_flows(read_squad(definition), code, keeps_members=True)
         require_sound(squad, code)
         if any(node.takes_messages for node in squad.walk()):
             raise InputError(

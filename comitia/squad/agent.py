@@ -101,8 +101,8 @@ _FIRST_FIELDS = frozenset(
 )
 
 
-class AgentOptions(TypedDict, total=False):
-    """The keywords of `Agent`, besides its name and its instructions."""
+class AgentSettings(TypedDict, total=False):
+    """The keywords of `Agent`, besides its name, its instructions and its output."""
 
     description: str | None
     tier: Tier | Literal["auto"]
@@ -110,7 +110,6 @@ class AgentOptions(TypedDict, total=False):
     fallback: str | None
     effort: Effort | None
     tools: Sequence[NameLike]
-    output: OutputLike
     memory: str | From | Sequence[str | From] | None
     recall: Recall
     remember: bool | str | From
@@ -128,7 +127,31 @@ class AgentOptions(TypedDict, total=False):
     guards: Sequence[NameLike]
 
 
-class Agent(Definition, Member):
+class AgentOptions(AgentSettings, total=False):
+    """The keywords of `Agent`, besides its name and its instructions."""
+
+    output: OutputLike
+
+
+# To an editor, `Agent[Verdict]` gives a `Verdict`. Pydantic must not take it for a generic model.
+if TYPE_CHECKING:
+    from typing import Generic, overload
+
+    from typing_extensions import TypeVar
+
+    _Output = TypeVar("_Output", covariant=True, default=Any)
+    _Model = TypeVar("_Model", bound=BaseModel)
+
+    class _Gives(Generic[_Output]): ...
+else:
+    _Output = None
+
+    class _Gives:
+        def __class_getitem__(cls, output):
+            return cls
+
+
+class Agent(_Gives[_Output], Definition, Member):
     """A model with instructions, and optionally tools, memory and a typed output.
 
     Attributes:
@@ -191,7 +214,24 @@ class Agent(Definition, Member):
 
     if TYPE_CHECKING:
 
-        def __init__(self, name: str, instructions: str, **options: Unpack[AgentOptions]) -> None: ...
+        @overload
+        def __init__(
+            self: "Agent[str]", name: str, instructions: str, **options: Unpack[AgentSettings]
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: "Agent[_Model]",
+            name: str,
+            instructions: str,
+            *,
+            output: type[_Model],
+            **options: Unpack[AgentSettings],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: "Agent[Any]", name: str, instructions: str, **options: Unpack[AgentOptions]
+        ) -> None: ...
+        def __init__(self, name: str, instructions: str, **options: Any) -> None: ...
 
     @property
     def namespaces(self) -> tuple[str | From, ...]:

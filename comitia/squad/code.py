@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 from pydantic import BaseModel
 
 from comitia.squad.base import Problem, SquadError
+from comitia.squad.flow_function import FlowFunction
 from comitia.squad.guards.guard import Guard
 from comitia.squad.tiers import TierPolicy
 from comitia.squad.tools.tool import Deps, Tool, ToolSet
@@ -14,7 +15,7 @@ from comitia.squad.tools.tool import Deps, Tool, ToolSet
 
 @dataclass
 class Code:
-    """Tools, tool sets and output models by name, and the `@deps` that go with them."""
+    """Tools, tool sets, flows and output models by name, and the `@deps` that go with them."""
 
     tools: dict[str, Tool[..., Any]] = field(default_factory=dict)
     toolsets: dict[str, ToolSet] = field(default_factory=dict)
@@ -22,17 +23,18 @@ class Code:
     deps: Deps | None = None
     tier_policy: TierPolicy | None = None
     guards: dict[str, Guard] = field(default_factory=dict)
+    flows: dict[str, FlowFunction[Any]] = field(default_factory=dict)
 
     def objects(self) -> list[object]:
         """Return all that `of` would need to make this again."""
-        named = (self.guards, self.tools, self.toolsets, self.models)
+        named = (self.guards, self.tools, self.toolsets, self.models, self.flows)
         return [*(item for group in named for item in group.values()), self.deps, self.tier_policy]
 
     @classmethod
     def of(cls, objects: Iterable[object]) -> "Code":
         """Pick the code out of any objects, such as a module's globals."""
         code = cls()
-        for item in objects:
+        for item in _with_what_flows_use(objects):
             if isinstance(item, Tool):
                 if item.is_unbound:
                     message = f"It is a method, and needs its object. Give it as in my_object.{item.name}."
@@ -42,6 +44,8 @@ class Code:
                 add_once(code.toolsets, item.name, item, "tool sets")
             elif isinstance(item, Guard):
                 add_once(code.guards, item.name, item, "guards")
+            elif isinstance(item, FlowFunction):
+                add_once(code.flows, item.name, item, "flows")
             elif isinstance(item, TierPolicy):
                 if code.tier_policy not in (None, item):
                     raise SquadError([Problem("There are two @tier_policy functions. Keep one.")])
@@ -53,6 +57,16 @@ class Code:
             elif _is_output_model(item):
                 add_once(code.models, item.__name__, item, "output models")
         return code
+
+
+def _with_what_flows_use(objects: Iterable[object]) -> list[object]:
+    found = list(objects)
+    entered: set[int] = set()
+    for item in found:
+        if isinstance(item, FlowFunction) and id(item) not in entered:
+            entered.add(id(item))
+            found.extend(item.members)
+    return found
 
 
 def _is_output_model(item: object) -> TypeGuard[type[BaseModel]]:

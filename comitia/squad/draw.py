@@ -76,15 +76,25 @@ def _box(squad: Squad, node: Node, role: str) -> _Box:
     notes += [f"saves {node.save}"] if node.save else []
     if isinstance(node, Step) and node.name in squad.agents:
         return _Box(role, _agent_text(squad, node.name, notes))
-    title = f"{squad.kind_of(node)} {node.name if isinstance(node, NamedNode) else ''}".strip()
+    title = (
+        f"{squad.kind_of(node)} {node.name if isinstance(node, NamedNode) else node.flow_name or ''}".strip()
+    )
     return _Box(role, _noted(title, [*_settings(node), *notes]), tuple(children))
 
 
 def _settings(node: Node) -> Iterator[str]:
-    unsaid = {*SHARED_FIELDS, "name", *(keys[1] for keys, _ in [*node.children(), *node.agent_names()])}
+    unsaid = {
+        *SHARED_FIELDS,
+        "name",
+        "description",
+        *(keys[1] for keys, _ in [*node.children(), *node.agent_names()]),
+    }
     said = {name for name in type(node).model_fields if name not in unsaid}
-    for name, value in node.model_dump(mode="json", include=said, exclude_defaults=True).items():
-        if isinstance(held := getattr(node, name), From):
+    for field, value in node.model_dump(
+        mode="json", include=said, exclude_defaults=True, by_alias=False
+    ).items():
+        name = field.removesuffix("_")
+        if isinstance(held := getattr(node, field), From):
             yield f"{name} {held.expression}"
         elif isinstance(held, timedelta):
             unit, seconds = next(

@@ -9,6 +9,9 @@ MAX_EXPRESSION_LENGTH = 500
 MAX_ROUNDS = 100
 MAX_TURNS = 100_000
 MAX_ITEMS = 100_000
+# The steps that one flow may ask for, and how many of them run at once.
+MAX_FLOW_STEPS = 10_000
+MAX_FLOW_WIDTH = 1_000
 MAX_OUTPUT_TOKENS = 128_000
 # Of the data itself, with YAML's aliases written out: levels of mappings and lists, and values in all.
 MAX_NESTING = 100

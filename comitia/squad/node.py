@@ -119,6 +119,15 @@ class Node(Definition):
         """The one agent whose output is always this node's, if the node runs such an agent itself."""
         return None
 
+    @property
+    def flow_name(self) -> str | None:
+        """The name of the `@flow` function that the node runs, if it runs one."""
+        return None
+
+    def event_names(self) -> Iterator[str | None]:
+        """Yield the names of the events that the node waits for, or None if they may be any."""
+        return iter(())
+
     def children(self) -> Iterator[tuple[Location, "Node"]]:
         """Yield each direct child, with the keys that lead to it from this node in a file."""
         for name, value in self.__dict__.items():
@@ -195,7 +204,7 @@ class NamedNode(Node):
 
     shorthand = "name"
     # What the name may belong to, and the keys that lead to it in a file.
-    may_name: ClassVar[tuple[str, ...]] = ("an agent", "a team", "a tool")
+    may_name: ClassVar[tuple[str, ...]] = ("an agent", "a team", "a tool", "a flow")
     name_keys: ClassVar[Location] = ()
     name: Name
 
@@ -240,7 +249,7 @@ def read_node(value: Any) -> Node:
     if isinstance(value, str | Member):
         return _validated(Step, {"name": value}, ())
     if not isinstance(value, Mapping):
-        hint = " Put @tool on the function." if callable(value) else ""
+        hint = " Put @tool or @flow on the function." if callable(value) else ""
         raise ValueError(f"A node is a name, or a mapping such as {{pipeline: [...]}}.{hint}")
     kinds = [key for key in value if key in NODE_TYPES or key == "team"]
     if unknown := [str(key) for key in value if key not in kinds and key not in SHARED_FIELDS]:

@@ -14,6 +14,7 @@ from comitia.squad.budget import Budget
 from comitia.squad.checks.soundness import require_sound
 from comitia.squad.code import Code, add_once
 from comitia.squad.declared import DeclaredLike, MismatchError, as_written, read_context, read_input
+from comitia.squad.flow_links import with_flows
 from comitia.squad.models import Price, Tier
 from comitia.squad.node import NodeLike
 from comitia.squad.references import From
@@ -86,6 +87,7 @@ class Squad(SquadTree):
         deps = fields.pop("deps", None)
         super().__init__(**fields | {"name": name, "flow": flow, "agents": agents, "teams": teams})
         self._code = Code.of([*members, deps])
+        self.__dict__.update(with_flows(self, self._code).__dict__)
         require_sound(self)
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]

@@ -14,7 +14,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
+from comitia.protocol import keys
 from comitia.protocol.chat import ChatMessage, MessageNumber
+from comitia.protocol.events import EventReceipt, SentEvent
 from comitia.protocol.failures import BUSY, Fault, RefusedError, RunCancelledError, RunFailedError
 from comitia.protocol.guards import BLOCKED_TEXT, CHANGED_ARGUMENTS
 from comitia.protocol.outputs import is_reference, load_output
@@ -49,6 +51,7 @@ from comitia.store.records import chat, exports, inbox, reading, runs
 from comitia.store.records.reading import RunReport
 from comitia.store.records.reconciling import Standing, WorkflowEnding
 from comitia.store.records.runs import RunSummary
+from comitia.store.reuse import sent_events
 
 T = TypeVar("T")
 Sent = TypeVar("Sent", bound=BaseModel)
@@ -179,9 +182,9 @@ class RunHandle(Generic[T]):
                     self.raise_if_stuck()
 
     async def wait(self) -> RunState:
-        """Return the state once the run has ended, needs a person or is paused."""
+        """Return the state once the run has ended, needs a person, is paused or waits for an event."""
         async for state in self.follow():
-            if not state.is_open or state.status == "waiting_human" or state.paused:
+            if not state.is_open or state.status == "waiting_human" or state.paused or state.awaited_events:
                 return state
         raise AssertionError("Following ends only with the run.")
 
@@ -393,6 +396,33 @@ class RunHandle(Generic[T]):
         """Let a paused run go on."""
         request = _checked(Pause, {"by": repaired(by)})
         return decode(Intervention, await self._prompt_update("unpause", request, "it"))
+
+    async def send(self, name: str, data: Any = None, *, id: str | None = None) -> EventReceipt:
+        """Send an event to a flow or a `wait` node. One that comes before anything waits for it is kept.
+
+        Args:
+            data: JSON or a pydantic model, of up to 64 KB.
+            id: Your own name for this event. Sending it again is then harmless, even once the run has ended.
+
+        Raises:
+            RefusedError: The run has ended, or nothing in it could take the event.
+        """
+        try:
+            data = repaired(to_jsonable_python(repaired(data), inf_nan_mode="null"))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"The event's data is not JSON: {error}. Give plain data or a model.") from None
+        event = _checked(SentEvent, {"name": name, "data": data, "id": repaired(id)})
+        try:
+            await self._require_open()
+            return decode(EventReceipt, await self._prompt_update("event", event, "the event"))
+        except RefusedError:
+            run = await self._store.read(runs.get, self.run_id)
+            mark = event.id and keys.event_mark(event.name, event.id)
+            if not (run and mark):
+                raise
+            if await self._store.read(sent_events.has_mark, run.lineage, mark):
+                return EventReceipt(name=event.name, id=event.id, status="repeat")
+            raise
 
     async def cancel(self, *, force: bool = False) -> None:
         """Stop the run. It ends `cancelled` once the calls in flight have settled.

@@ -4,23 +4,30 @@ import asyncio
 import os
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any, Unpack
 
 from anthropic import AsyncAnthropic
 from temporalio.client import Client as TemporalClient
 
 from comitia.claude.endpoints import OTHER_MODELS
-from comitia.protocol.public import Gate, Result
+from comitia.protocol.failures import RefusedError
+from comitia.protocol.payload import digest
+from comitia.protocol.public import Gate, Result, RunState
 from comitia.settings import Settings
 from comitia.squad.squad import Squad
-from comitia.starter import Client
+from comitia.starter import Client, RunHandle
 from comitia.starter.client import StartOptions
 from comitia.store.records.reading import RunReport
 from comitia.testing import replays
 from comitia.testing.model import ScriptedModel
 from comitia.testing.replays import Replay
 from comitia.worker import serve
+
+_LOOK_SECONDS = 0.1
+# A test sits out a wait that ends this soon by itself.
+_SHORT_WAIT = timedelta(seconds=60)
 
 
 class Harness:
@@ -55,6 +62,7 @@ class Harness:
         *,
         approve: bool = False,
         answers: Sequence[Any] | Mapping[str, Any] = (),
+        events: Mapping[str, Any] | None = None,
         **options: Unpack[StartOptions],
     ) -> Result[Any]:
         """Run a squad to its end from a plain test function.
@@ -62,6 +70,7 @@ class Harness:
         Args:
             approve: Approve every gate. Otherwise a gate fails the test, which would wait for ever.
             answers: To its questions: a list in the order that they come, or by words that a question holds.
+            events: By name, the data to send whenever the run waits for that event.
         """
         in_order = iter(answers)
 
@@ -77,6 +86,7 @@ class Harness:
         async def run_to_end() -> Result[Any]:
             async with self.serve(squad) as client:
                 run = await client.start(squad, task, **options)
+                sending = asyncio.create_task(_send_events(client, run, events or {}))
                 async for gate in run.approvals():
                     people = gate.approvers or ["test", *(f"test {n}" for n in range(2, gate.required + 1))]
                     if gate.kind == "question":
@@ -88,6 +98,7 @@ class Harness:
                         )
                     for person in people[: gate.required]:
                         await run.approve(gate.id, by=person)
+                await sending
                 return await run.result()
 
         return asyncio.run(run_to_end())
@@ -118,3 +129,32 @@ class Harness:
         if found and exact:
             raise AssertionError("\n- ".join([f"The replay of {path} went otherwise:", *found[:20]]))
         return Replay(report, export.result, found)
+
+
+async def _send_events(client: Client, run: RunHandle[Any], events: Mapping[str, Any]) -> None:
+    """Send each event that the run waits for. If only another could move it on, end it and fail the test."""
+    while (state := await run.recorded_state(reconcile=True)).is_open:
+        for awaited in state.awaited_events:
+            if awaited.name in events:
+                with suppress(RefusedError):
+                    await run.send(awaited.name, events[awaited.name], id=digest(awaited.path))
+        missing = [awaited.name for awaited in state.awaited_events if awaited.name not in events]
+        if missing and await _is_stalled(client, run, state):
+            await run.cancel()
+            raise AssertionError(
+                f"The run waits for the event '{missing[0]}'. Add it to events=, or use serve()."
+            )
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+async def _is_stalled(client: Client, run: RunHandle[Any], state: RunState) -> bool:
+    soon = datetime.now(UTC) + _SHORT_WAIT
+    ends = [step.details.get("until") for step in state.steps if step.status == "waiting"]
+    if state.pending_approvals or any(end and datetime.fromisoformat(end) < soon for end in ends):
+        return False
+    described = await (await client.connection.get()).get_workflow_handle(run.workflow_id).describe()
+    raw = described.raw_description
+    return (
+        not (raw.pending_activities or raw.HasField("pending_workflow_task"))
+        and state == await run.recorded_state()
+    )

@@ -224,10 +224,10 @@ def _is_edited(squad: Squad, manifest: Manifest) -> bool:
 
 
 def _missing(manifest: Manifest, codes: list[Code]) -> list[str]:
-    needed = {shape.model for shape in manifest.shapes.values() if shape.model}
+    needed = {shape.model for shape in manifest.shapes.values() if shape.model} | manifest.flows.keys()
     # A tool set names its tools only once it has connected.
     if not any(code.toolsets for code in codes):
         needed.update(manifest.tools)
     needed.update(manifest.guards.points)
-    served = {name for code in codes for name in (*code.tools, *code.models, *code.guards)}
+    served = {name for code in codes for name in (*code.tools, *code.models, *code.guards, *code.flows)}
     return [f"'{name}'" for name in sorted(needed - served)]

@@ -78,7 +78,7 @@ class ComitiaPlugin(SimplePlugin):
             services = Services(settings, self._store or Store(settings), self._squads, self._code, endpoints)
             if self._store is None:
                 services.cleanup.push_async_callback(asyncio.to_thread, services.store.close)
-            for squad in self._squads:
+            for squad in services.squads.values():
                 require_sound(squad, services.code)
                 for extra, reason in needed_extras(squad).items():
                     with needs_extra(extra, reason):

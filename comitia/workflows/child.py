@@ -10,9 +10,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 from temporalio import workflow
 from temporalio.common import RawValue
+from temporalio.exceptions import ActivityError, ChildWorkflowError
 
 from comitia.protocol.failures import Fault, fault
-from comitia.protocol.operations import READ_OUTPUT, OutputQuery
+from comitia.protocol.operations import READ_OUTPUT, READ_USAGE, OutputQuery
 from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
 from comitia.protocol.priority import temporal_priority
@@ -28,6 +29,7 @@ from comitia.protocol.public import (
 )
 from comitia.protocol.records import RunRef
 from comitia.protocol.summary import plain_summary
+from comitia.protocol.usage import RunUsage
 from comitia.protocol.wire import decode, encode
 from comitia.squad.base import problems_of
 from comitia.squad.budget import Budget
@@ -36,6 +38,9 @@ from comitia.workflows.engine.runtime import ActivityPolicy
 
 T = TypeVar("T")
 Sent = TypeVar("Sent", bound=BaseModel)
+
+# A parent learns of its child's end even if no worker is left to say what that spent.
+_USAGE_PATIENCE = timedelta(minutes=1)
 
 
 class ChildOptions(TypedDict, total=False):
@@ -60,6 +65,20 @@ class ChildOptions(TypedDict, total=False):
     whole: bool
     priority: int | None
     fair_by: str | None
+
+
+class ChildRunError(ChildWorkflowError):
+    """A child run failed or was cancelled. It is Temporal's own error, with what the run spent.
+
+    Attributes:
+        usage: From the ledger, or None if no worker could read that within a minute.
+    """
+
+    def __init__(self, error: ChildWorkflowError, usage: RunUsage | None) -> None:
+        facts = ("namespace", "workflow_id", "run_id", "workflow_type", "retry_state")
+        events = ("initiated_event_id", "started_event_id")
+        super().__init__(error.message, **{name: getattr(error, name) for name in (*facts, *events)})
+        self.usage = usage
 
 
 @dataclass(frozen=True)
@@ -104,9 +123,13 @@ class ChildRun(Generic[T]):
         """Wait for the run to end. Only an `ok` result is typed.
 
         Raises:
-            ChildWorkflowError: It was cancelled, or it failed; then the cause's `type` is a `Fault`.
+            ChildRunError: It was cancelled, or it failed; then the cause's `type` is a `Fault`.
         """
-        result: Result[Any] = decode(Result, await self.handle)
+        try:
+            result: Result[Any] = decode(Result, await self.handle)
+        except ChildWorkflowError as error:
+            usage = await self._usage() if workflow.patched("children-report-usage") else None
+            raise ChildRunError(error, usage) from error.cause
         # An output that only looks like a reference comes back from the store as itself.
         if is_reference(result.output):
             if not self._whole:
@@ -118,6 +141,20 @@ class ChildRun(Generic[T]):
             except ValueError as error:
                 raise fault(Fault.INVALID_OUTPUT, str(error)) from None
         return result
+
+    async def _usage(self) -> RunUsage | None:
+        try:
+            raw = await workflow.execute_activity(
+                READ_USAGE.name,
+                encode(OutputQuery(run=RunRef(run_id=self.run_id))),
+                result_type=RawValue,
+                task_queue=self._task_queue,
+                schedule_to_close_timeout=_USAGE_PATIENCE,
+                retry_policy=ActivityPolicy().retries,
+            )
+        except ActivityError:
+            return None
+        return decode(READ_USAGE.response, raw)
 
     async def _fetch_output(self) -> Any:
         text = ""

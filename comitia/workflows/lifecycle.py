@@ -26,7 +26,7 @@ from comitia.workflows.engine.run import Continuation, Run
 from comitia.workflows.engine.step import run_step
 from comitia.workflows.engine.stops import AbandonedError, OverBudgetError, StepFailedError
 from comitia.workflows.hand_over import hand_over, is_history_long, is_overdue
-from comitia.workflows.people import messages, steering
+from comitia.workflows.people import events, messages, steering
 from comitia.workflows.people.gates import withdraw_all
 
 
@@ -44,6 +44,7 @@ async def open_run(run: Run, request: RunInput, kind: str | None) -> None:
     )
     manifest = await run.call_locally(OPEN_RUN, opening)
     run.spending = Spending(budget=manifest.budget, usage=manifest.usage)
+    run.events = manifest.events
     run.adopt(manifest)
     run.show_status("running")
 
@@ -141,6 +142,7 @@ async def close_run(run: Run) -> Result[object]:
         while messages.has_unstored(run):
             await messages.attend(run)
     steering.close(run)
+    events.list_unread(run)
     run.messages.release(f"The run {status} before it replied.")
     for message in run.messages.unread:
         # Until it is stored, no guard has seen it.

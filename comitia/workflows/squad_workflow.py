@@ -16,6 +16,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from comitia.errors import did_you_mean
+from comitia.protocol.events import SentEvent
 from comitia.protocol.failures import BUSY, REFUSED, Fault, RefusedError
 from comitia.protocol.public import (
     WORKFLOW_TYPES,
@@ -34,14 +35,14 @@ from comitia.squad.base import problems_of
 from comitia.workflows import hand_over, lifecycle
 from comitia.workflows.engine.run import Continuation, Run
 from comitia.workflows.engine.stops import StepFailedError
-from comitia.workflows.people import messages, steering
+from comitia.workflows.people import events, messages, steering
 from comitia.workflows.people.decisions import Decisions
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 _INTERVENTIONS = ("steer", "pause", "unpause")
-_SIGNALS = ("approve", "reject", "revise", "answer", "message", *_INTERVENTIONS)
+_SIGNALS = ("approve", "reject", "revise", "answer", "message", "event", *_INTERVENTIONS)
 
 
 def _parse(kind: type[Parsed], raws: Sequence[RawValue], **fixed: Any) -> Parsed:
@@ -113,7 +114,10 @@ class SquadWorkflow:
         if isinstance(ending, Continuation):
             workflow.continue_as_new(encode(ending))
         if self._run.error:
-            raise ApplicationError(self._run.error.message, type=self._run.error.kind, non_retryable=True)
+            spent = encode(self._run.spending.usage, whole=True)
+            raise ApplicationError(
+                self._run.error.message, spent, type=self._run.error.kind, non_retryable=True
+            )
         if ending is None or self._run.outcome is None:
             raise asyncio.CancelledError
         return encode(ending, whole=True)
@@ -205,6 +209,32 @@ class SquadWorkflow:
     async def unpause(self, *raws: RawValue) -> None:
         """Let a paused run go on: `by`."""
         await self._take_signal("unpause", raws)
+
+    @workflow.signal
+    @_takes_raw
+    async def event(self, *raws: RawValue) -> None:
+        """Send an event to a flow or a wait node: `name`, and optionally `data` and `id`."""
+        try:
+            await events.post(self._run, _parse(SentEvent, raws))
+        except RefusedError as error:
+            self._run.refuse("event", str(error))
+
+    @workflow.update(name="event")
+    @_takes_raw
+    async def event_update(self, *raws: RawValue) -> RawValue:
+        """Send an event, with the signal's fields, and say what became of it once that is recorded."""
+        with _refusals_as_failures():
+            receipt = await events.post(self._run, _parse(SentEvent, raws))
+            await self._run.settle_records()
+        return encode(receipt, whole=True)
+
+    @event_update.validator
+    @_takes_raw
+    def _check_event(self, *raws: RawValue) -> None:
+        if self._run.is_parked:
+            raise _busy()
+        with _refusals_as_failures():
+            events.check(self._run, _parse(SentEvent, raws))
 
     @workflow.signal(dynamic=True)
     def unknown(self, name: str, raws: Sequence[RawValue]) -> None:

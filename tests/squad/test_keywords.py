@@ -27,7 +27,9 @@ follow_imports = silent
 @pytest.mark.parametrize("model", [*NODE_TYPES.values(), Agent, Team, Squad, From, Criterion, Rubric])
 def test_a_constructor_names_every_field_and_no_other(model):
     tree = ast.parse(dedent(inspect.getsource(model)))
-    (takes,) = [node.args for node in ast.walk(tree) if getattr(node, "name", "") == "__init__"]
+    forms = [node for node in ast.walk(tree) if getattr(node, "name", "") == "__init__"]
+    # Of several overloads, the last takes everything.
+    takes = ([form for form in forms if form.decorator_list] or forms)[-1].args
     positional = [one.arg for one in takes.args[1:]]
     keywords = [one.arg for one in takes.kwonlyargs]
     required = positional[: len(positional) - len(takes.defaults)]

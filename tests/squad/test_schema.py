@@ -48,6 +48,8 @@ def random_node(chance, depth):
         lambda: patterns.ToolStep("publish", chance.choice([None, {}, {"text": From("input")}]), **shared),
         lambda: patterns.Swarm(agent(), {agent(): [agent()]}, **shared),
         lambda: patterns.Triage(router=agent(), adapter=agent(), ad_hoc=patterns.Plan(agent(), agent())),
+        lambda: patterns.Wait(**chance.choice([{"event": "paid", "timeout": "7d"}, {"for_": 2}]), **shared),
+        lambda: patterns.FlowStep("tidy", **shared),
     ]
     branches = [
         lambda: patterns.Pipeline(child(), child(), **shared),
@@ -66,7 +68,9 @@ def random_node(chance, depth):
 
 def test_random_squads_come_back_the_same_from_json_and_yaml(write):
     path, kinds = write(""), set()
-    write("from comitia import tool\n@tool\ndef publish(text=''): ...", "tools.py")
+    write(
+        "from comitia import *\n@tool\ndef publish(text=''): ...\n@flow\nasync def tidy(run): ...", "tools.py"
+    )
     for seed in range(80):
         flow = random_node(random.Random(seed), seed % 4)
         # A chat cannot stand wherever other nodes can.
@@ -140,7 +144,11 @@ def test_the_reference_page_gives_one_squad_in_both_forms(write):
     exec(python, names)
     assert load_squad(write(file)) == names["squad"]
     assert draw_text(names["squad"]) in page
-    fields = {field for model in (Squad, Agent, *NODE_TYPES.values()) for field in model.model_fields}
+    fields = {
+        field.alias or name
+        for model in (Squad, Agent, *NODE_TYPES.values())
+        for name, field in model.model_fields.items()
+    }
     assert [field for field in fields if f"`{field}`" not in page] == []
 
 

@@ -1,6 +1,6 @@
 """Code as a user writes it, for strict mypy. An ignore marks a mistake, and fails if none is found."""
 
-from typing import assert_type
+from typing import Any, assert_type
 
 from pydantic import BaseModel
 
@@ -13,6 +13,7 @@ from comitia import (
     Criterion,
     Debate,
     Each,
+    Flow,
     From,
     Judging,
     Orchestrator,
@@ -31,6 +32,7 @@ from comitia import (
     ToolStep,
     Triage,
     Vote,
+    flow,
     roles,
     tool,
 )
@@ -45,6 +47,34 @@ def publish(text: str) -> int:
     return len(text)
 
 
+@tool
+async def look_up(word: str) -> list[str]:
+    return [word]
+
+
+poet, briefer = Agent("poet", "Rhyme."), Agent("briefer", "Brief.", output=Brief)
+
+
+@flow
+async def count(run: Flow, text: str) -> int:
+    return len(text)
+
+
+@flow(uses=[poet, briefer, publish, look_up, count, "lead"])
+async def outline(run: Flow, topic: str) -> Brief:
+    assert_type(await run.step(poet, topic), str)
+    assert_type(await run.step(publish, topic), int)
+    assert_type(await run.step(look_up, topic), list[str])
+    assert_type(await run.step(count, topic), int)
+    assert_type(await run.step("lead", topic), Any)
+    assert_type(await run.step("lead", topic, output=list[str]), list[str])
+    assert_type(await run.gather(run.step(poet), run.step(briefer)), tuple[str, Brief])
+    assert_type(await run.gather(*(run.step(poet, n) for n in range(9))), list[str])
+    assert_type(await run.race(run.event("paid", output=Brief), run.sleep("1d")), Brief | None)
+    await run.step(poet, topic, kay="first")  # type: ignore[call-overload]
+    return await run.approve(await run.step(briefer, topic))
+
+
 def define() -> Squad:
     writer = Agent(
         "writer", "Write.", tier="fast", tools=[publish], memory=From("context.id"), recall=Recall()
@@ -52,7 +82,7 @@ def define() -> Squad:
     editor = roles.reviewer("editor", instructions="Be kind.", budget=Budget(usd=1))
     lead, scribe = Agent("lead", "Lead."), Agent("scribe", "Sum up.", output=Brief)
     plan = Plan(lead, writer, verifier=editor, max_tasks=5)
-    flow = Pipeline(
+    tree = Pipeline(
         Triage(router=lead, adapter=writer, ad_hoc=plan),
         Team("desk", Review(writer, Vote(editor, lead, "lead", rule="unanimous"), max_rounds=2)),
         Parallel(writer, Step(lead, id="second"), merge=lead, on_failure="continue"),
@@ -61,10 +91,11 @@ def define() -> Squad:
         Approval("Publish?", timeout="3d", when=From("context.ask")),
         ToolStep(publish, {"text": From("input")}),
         scribe,
+        outline,
     )
     rubric = Rubric(criteria={"clear": "Is it clear?", "true": Criterion("Is it true?", weight=2)})
     return Squad(
-        name="news", flow=flow, judging=Judging(rubric=rubric), prices={"m": Price(input=1, output=2)}
+        name="news", flow=tree, judging=Judging(rubric=rubric), prices={"m": Price(input=1, output=2)}
     )
 
 

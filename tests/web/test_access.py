@@ -19,6 +19,7 @@ NEEDS = {
         "steer_run",
         "pause_run",
         "unpause_run",
+        "send_event",
         "send_message",
         "add_documents",
         "replace_document",

@@ -1,11 +1,13 @@
-"""Hands a large output to the workflow that started its run."""
+"""Hands a run's large output, or what it spent, to the workflow that started it."""
 
 import json
 
 from comitia.activities.registration import implements
 from comitia.activities.services import Services
 from comitia.errors import InputError, NotFoundError
-from comitia.protocol.operations import READ_OUTPUT, OutputPiece, OutputQuery
+from comitia.protocol.operations import READ_OUTPUT, READ_USAGE, OutputPiece, OutputQuery
+from comitia.protocol.usage import RunUsage
+from comitia.store.calls import ledger
 from comitia.store.records import reading
 
 # Quoting a piece as JSON at most doubles it, and a payload holds 2 MiB.
@@ -27,3 +29,9 @@ async def read_output(services: Services, query: OutputQuery) -> OutputPiece:
             "Pass whole=False, and read it with Comitia's client in an activity."
         )
     return OutputPiece(text=text[query.start : query.start + _PIECE_BYTES], total=len(text))
+
+
+@implements(READ_USAGE)
+async def read_usage(services: Services, query: OutputQuery) -> RunUsage:
+    """Return what a run has spent, which is nothing if it never opened."""
+    return await services.store.read(ledger.lineage_usage, query.run.run_id, None)

@@ -36,6 +36,7 @@ from comitia.store import ownership
 from comitia.store.calls import ledger
 from comitia.store.records import chat, interventions, named_steps, reconciling, recording, runs
 from comitia.store.records.runs import RunSummary
+from comitia.store.reuse import sent_events
 
 _DEFINITION_DIGITS = 12
 
@@ -115,7 +116,7 @@ def _squad(services: Services, request: RunInput, earlier: Manifest | None) -> S
     for served in services.squads.values():
         if given and served.name == given.get("name") and served.to_data() == given:
             return served
-    squad = read_squad(given)
+    squad = services.linked(read_squad(given))
     require_sound(squad, services.code)
     return squad
 
@@ -229,6 +230,7 @@ def _continued(
         blocked=earlier.blocked,
         salts=salts,
         notes=[notes[number] for number in sorted(notes)],
+        events=sent_events.so_far(db, parent.lineage),
         tiers={},
     )
 
@@ -308,6 +310,9 @@ async def _describe_code(services: Services, squad: Squad, manifest: Manifest) -
         manifest.tools[name] = ToolSpec.model_validate({"name": name, **rules})
         if name in steps and tool.output_schema:
             manifest.shapes[f"tool:{name}"] = Shape(json_schema=tool.output_schema)
+    manifest.flows = {
+        flow: services.code.flows[flow].version for node in squad.walk() if (flow := node.flow_name)
+    }
     if squad.output is not None:
         manifest.shapes["squad"] = shape_of(squad.output)
     for node in squad.walk():

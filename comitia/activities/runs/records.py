@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from comitia.activities.registration import history_id, implements
 from comitia.activities.services import Services, log
-from comitia.protocol import lifecycle
+from comitia.protocol import events, lifecycle
 from comitia.protocol.failures import Fault, fault
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import Result
@@ -15,7 +15,7 @@ from comitia.protocol.values import SHOWN_BYTES, Value
 from comitia.store import content, ownership, sources
 from comitia.store.calls import ledger
 from comitia.store.records import reading, recording, runs
-from comitia.store.reuse import journal
+from comitia.store.reuse import journal, sent_events
 
 # Keeps a result within one payload. Clients read the whole list from the store.
 _LISTED_FILES = 1000
@@ -48,6 +48,14 @@ async def begin_hand_over(services: Services, request: RunRequest) -> Nothing:
 async def read_journal(services: Services, query: lifecycle.JournalQuery) -> lifecycle.JournalEntries:
     """Return finished steps by key."""
     return await services.store.read(journal.finished, query.run, query.keys)
+
+
+@implements(events.FIND_EVENT)
+async def find_event(services: Services, query: events.EventQuery) -> events.TakenEvent:
+    """Return the event that an earlier run took at the same wait."""
+    return events.TakenEvent(
+        event=await services.store.read(sent_events.taken_by, query.run.key_lineage, query.key)
+    )
 
 
 @implements(lifecycle.PREPARE_GATE)

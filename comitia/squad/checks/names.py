@@ -10,7 +10,8 @@ from comitia.squad.agent import Agent
 from comitia.squad.base import Location, Problem
 from comitia.squad.code import Code
 from comitia.squad.declared import model_named
-from comitia.squad.node import NamedNode, Offer
+from comitia.squad.flow_function import FlowFunction
+from comitia.squad.node import NamedNode, Offer, Step
 from comitia.squad.people import ASK_PERSON_TOOL
 from comitia.squad.references import is_reference
 from comitia.squad.shapes import schema_problems
@@ -23,6 +24,7 @@ def name_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Prob
     kinds: dict[str, Collection[str]] = {
         "a tool set": code.toolsets,
         "a tool": code.tools,
+        "a flow": code.flows,
         "a team": squad.teams,
         "an agent": squad.agents,
     }
@@ -36,12 +38,13 @@ def name_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Prob
     def expect(name: str, at: Location, noun: str, *wanted: str) -> Iterator[Problem]:
         if any(name in kinds[kind] for kind in wanted):
             return
-        if name not in meanings and not complete and "a tool" in wanted:
+        if name not in meanings and not complete and {"a tool", "a flow"} & set(wanted):
             return
         known = [other for kind in wanted for other in kinds[kind]]
         hint = did_you_mean(name, known)
         if not known:
             hint = "Define it under agents." if "an agent" in wanted else "Define it under @tool in tools.py."
+            hint = "Define it under @flow in tools.py." if wanted == ("a flow",) else hint
         if name in meanings:
             yield Problem(
                 f"'{name}' is {meanings[name]}, and only {' or '.join(wanted)} fits here. {hint}", at
@@ -56,10 +59,18 @@ def name_problems(squad: SquadTree, code: Code, complete: bool) -> Iterator[Prob
     rubric = squad.judging and squad.judging.rubric
     for index, check in enumerate(rubric.checks if rubric else ()):
         yield from expect(check, ("judging", "rubric", "checks", index), "check", "a tool")
+    used_by: dict[int, FlowFunction[Any]] = {}
     for node, at in written_nodes(squad):
         for keys, name in node.agent_names():
             yield from expect(name, (*at, *keys), "agent", "an agent")
-        if isinstance(node, NamedNode):
+        if flow := node.flow_name:
+            yield from expect(flow, (*at, node.kind, "name"), "flow", "a flow")
+            used_by |= {id(used): code.flows[flow] for _, used in node.children() if flow in code.flows}
+        if isinstance(node, Step) and (function := used_by.get(id(node))):
+            # Its function gives a tool's arguments, and is where the name is written.
+            for problem in expect(node.name, (), "agent, team, tool or flow", *node.may_name):
+                yield function.problem(problem.message, ("uses",))
+        elif isinstance(node, NamedNode):
             noun = "tool" if node.may_name == ("a tool",) else "agent, team or tool"
             yield from expect(node.name, (*at, *node.name_keys), noun, *node.may_name)
             if meanings.get(node.name) == "a tool":

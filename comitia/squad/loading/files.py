@@ -14,6 +14,7 @@ from comitia.formats.text import decode_text
 from comitia.squad.base import Problem, SquadError, problems_of
 from comitia.squad.checks.soundness import require_sound
 from comitia.squad.code import Code
+from comitia.squad.flow_links import with_flows
 from comitia.squad.limits import MAX_FILE_BYTES
 from comitia.squad.loading.tools_file import load_code
 from comitia.squad.loading.yaml_document import YamlDocument, parse_document, repaired, require_plain
@@ -56,6 +57,7 @@ def load_squad(path: str | os.PathLike[str], *, tools: Iterable[object] = ()) ->
         code = load_code(Path(path).parent)
         if extra := list(tools):
             code = Code.of([*code.objects(), *extra])
+        squad = with_flows(squad, code)
         require_sound(squad, code)
     except SquadError as error:
         raise SquadError(_placed(error.problems, document)) from error.__cause__

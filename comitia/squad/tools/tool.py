@@ -35,6 +35,8 @@ R = TypeVar("R")
 
 # A worker sets its own pool, because asyncio's has only a few threads on a small machine.
 tool_threads: ContextVar[Executor | None] = ContextVar("comitia_tool_threads", default=None)
+# Set where calling a tool as a plain function is a mistake, as it is in a flow. It is given the tool's name.
+on_direct_call: ContextVar[Callable[[str], None] | None] = ContextVar("comitia_direct_call", default=None)
 
 
 class ToolError(ComitiaError):
@@ -140,6 +142,8 @@ class Tool(Member, Generic[P, R]):
             raise SquadError([Problem(str(error).splitlines()[0], ("tool", self.name))]) from None
 
     def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
+        if refuse := on_direct_call.get():
+            refuse(self.name)
         return self.function(*arguments, **keywords)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":

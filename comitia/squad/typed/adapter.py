@@ -3,9 +3,10 @@
 import json
 import traceback
 from collections.abc import Iterator, Mapping
+from collections.abc import Set as AbstractSet
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -136,16 +137,21 @@ def dump_result(value: Any, files: list[Any] | None = None) -> Any:
         return stable_dump(value, dump, spell_nan=False)
 
 
-def origin_of(value: Any, shown: Any) -> Origin | None:
-    """Return the origin of the models and dataclasses in a tool's result that their dumps would not give."""
+def origin_of(value: Any, shown: Any, disclosed: AbstractSet[str] = frozenset()) -> Origin | None:
+    """Return the origin of the models and dataclasses in a tool's result that their dumps would not give.
+
+    Args:
+        disclosed: The secrets that may be kept, because the store has them already.
+    """
+    of_member = partial(origin_of, disclosed=disclosed)
     if fields_of(value) is not None:
         with suppress(PydanticUserError, NameError, TypeError, RecursionError):
             if not typed_as(type(value)).loads_back(value, shown):
-                return {"snapshot": take(value)}
+                return {"snapshot": take(value, disclosed=disclosed)}
     elif isinstance(value, Mapping) and isinstance(shown, dict):
-        return of_parts(zip(shown, map(origin_of, value.values(), shown.values()), strict=False))
+        return of_parts(zip(shown, map(of_member, value.values(), shown.values()), strict=False))
     elif isinstance(value, list | tuple) and isinstance(shown, list):
-        return of_parts(enumerate(map(origin_of, value, shown)))
+        return of_parts(enumerate(map(of_member, value, shown)))
     return None
 
 

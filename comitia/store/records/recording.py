@@ -17,7 +17,7 @@ from comitia.store import ownership, tables
 from comitia.store.calls import ledger, tool_calls
 from comitia.store.database import insert_new, insert_or_replace
 from comitia.store.records.words import words_of
-from comitia.store.reuse import acts, forks
+from comitia.store.reuse import acts, forks, sent_events
 from comitia.store.tables import approvals, replies, run_details, runs, status_changes, steps
 
 _TASK_CHARACTERS = 500
@@ -137,6 +137,7 @@ def write_records(db: Connection, run: RunRef, records: Records | None) -> None:
     for lost in records.lost_tools:
         key = acts.held_by(db, lost.key) or lost.key
         tool_calls.end(db, key, "finished", ToolResult(status="error", value=Value(data=lost.told)))
+    sent_events.write(db, run, records.events)
     if records.discarded:
         db.execute(update(replies).where(replies.c.call_id.in_(records.discarded)).values(discarded=True))
 

@@ -7,6 +7,7 @@ from typing import Literal
 from comitia.protocol.calls import CALL_TOOL, ToolRequest, ToolResult, outcome_unknown
 from comitia.protocol.failures import Fault
 from comitia.protocol.keys import step_key
+from comitia.protocol.public import DecisionRecord
 from comitia.protocol.records import LostTool
 from comitia.protocol.values import Value
 from comitia.workflows.engine.runtime import ActivityPolicy
@@ -29,6 +30,7 @@ class Denial:
 
     status: Literal["rejected", "expired"]
     reason: str
+    decision: DecisionRecord | None = None
 
 
 def tool_call(
@@ -86,6 +88,7 @@ async def use_tool(step: StepContext, call: ToolRequest, name: str) -> ToolResul
         return Denial(
             "rejected",
             f"{decision.by} rejected this call, so it was not run. {decision.comment or ''}".strip(),
+            decision,
         )
     final = {"arguments": record.edit or result.value, "edited": record.edit is not None}
     given = {"given": call.arguments, "given_positional": call.positional}

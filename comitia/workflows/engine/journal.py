@@ -71,10 +71,12 @@ class Journal:
             names = [found.name for found in squad.walk(node) if isinstance(found, Step)]
             teams = [write_node(squad.teams[name].flow) for name in names if name in squad.teams]
             models = [manifest.model, manifest.tiers] if agents else None
+            # An edited function may ask for other steps, so neither it nor what holds it is reused whole.
+            code = [manifest.flows[found.flow_name] for found in squad.walk(node) if found.flow_name]
             # The node is kept so that its id cannot pass to another object.
             self._definitions[id(node)] = (
                 node,
-                digest(write_node(node), agents, teams, models, *squad.guards),
+                digest(write_node(node), agents, teams, models, *squad.guards, *code),
             )
         return self._definitions[id(node)][1]
 

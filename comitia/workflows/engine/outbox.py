@@ -59,5 +59,5 @@ class Outbox:
         self._gates = {record.gate.id: record for record in records.gates} | self._gates
         self.others.refusals |= records.refusals
         self.others.interventions |= records.interventions
-        for name in ("statuses", "files", "lost_tools", "discarded"):
+        for name in ("statuses", "files", "lost_tools", "discarded", "events"):
             getattr(self.others, name)[:0] = getattr(records, name)

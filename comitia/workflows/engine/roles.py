@@ -16,6 +16,8 @@ from comitia.workflows.engine.step import StepContext
 from comitia.workflows.engine.stops import StepFailedError
 
 VERDICT = "verdict"
+# The role of a step whose `output` a flow has named.
+FLOW_OUTPUT = "output"
 
 
 def object_shape(**properties: Any) -> Shape:

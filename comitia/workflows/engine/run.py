@@ -12,6 +12,7 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from comitia.protocol.chat import QueuedMessage
+from comitia.protocol.events import EventsSoFar
 from comitia.protocol.manifest import Event, Manifest, RunEvent
 from comitia.protocol.payload import Payload
 from comitia.protocol.public import Failure, Intervention, Refusal, RunState, Status
@@ -61,6 +62,7 @@ class Continuation(Payload):
     notes: Notes = Field(default_factory=Notes)
     paused_by: str | None = None
     is_guarded: bool = False
+    events: EventsSoFar = Field(default_factory=EventsSoFar)
 
 
 class Run(Runtime):
@@ -79,6 +81,7 @@ class Run(Runtime):
         self.gates = GateList(carried.gates, carried.decided, carried.stored_gates)
         self.messages = MessageQueue(carried.unread)
         self.notes, self.paused_by = carried.notes, carried.paused_by
+        self.events = carried.events
         self.checkpoint = Checkpoint()
         self.outcome: Outcome | None = None
         self.error: Failure | None = None
@@ -140,6 +143,7 @@ class Run(Runtime):
             decided=self.gates.decided,
             unread=self.messages.unread,
             refused=self.refused,
+            events=self.events,
             checkpoint=checkpoint,
             notes=self.notes,
             paused_by=self.paused_by,

@@ -133,10 +133,11 @@ class Runtime:
         self._sleepers: dict[str, dict[asyncio.Future[None], CancelScope]] = {}
         self._writes: list[asyncio.Task[Nothing]] = []
 
-    def abandon(self, scope: CancelScope) -> None:
-        """Stop the steps in a scope."""
-        if not scope.is_closed:
-            scope.is_closed = True
+    def abandon(self, *scopes: CancelScope) -> None:
+        """Stop the steps in some scopes."""
+        if not all(scope.is_closed for scope in scopes):
+            for scope in scopes:
+                scope.is_closed = True
             self._wake_stopped()
 
     def stop_over_budget(self, limit: str | None = None) -> None:

@@ -38,7 +38,7 @@ async def approval(step: StepContext, node: Approval) -> Outcome:
     comment = gate.decisions[-1].comment or "" if gate.decisions else ""
     step.note(approval=gate.id, decision=gate.status, by=[decision.by for decision in gate.decisions])
     if gate.status in ("rejected", "expired"):
-        return Outcome.stopped("expired" if gate.status == "expired" else "rejected", subject)
+        return Outcome.refused_at(gate, subject)
     if is_reviewer:
         is_revised = gate.status == "revised"
         return Outcome(output=Verdict(not is_revised, Value(data=comment)).as_value(), sent_back=is_revised)

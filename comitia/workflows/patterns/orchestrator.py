@@ -78,8 +78,8 @@ async def orchestrator(step: StepContext, node: Orchestrator) -> Outcome:
 
 def _about(squad: Squad, worker: Node) -> str:
     name = getattr(worker, "name", "")
-    member = squad.agents.get(name) or squad.teams.get(name)
-    return f"Delegate a task to {worker.label}. {(member and member.description) or ''}".strip()
+    member = squad.agents.get(name) or squad.teams.get(name) or worker
+    return f"Delegate a task to {worker.label}. {getattr(member, 'description', None) or ''}".strip()
 
 
 async def _delegate(

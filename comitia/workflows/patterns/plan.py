@@ -30,10 +30,10 @@ class _Written(Payload):
 
 
 def description_of(squad: Squad, node: Node) -> str:
-    """Return what a squad says of the agent or team that a node names."""
+    """Return what a squad says of the agent, team or flow that a node names."""
     name = getattr(node, "name", "")
-    member = squad.agents.get(name) or squad.teams.get(name)
-    return (member and member.description) or ""
+    member = squad.agents.get(name) or squad.teams.get(name) or node
+    return getattr(member, "description", None) or ""
 
 
 def _planner_role(squad: Squad, node: Plan) -> Role:

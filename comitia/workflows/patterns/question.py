@@ -3,6 +3,7 @@
 from comitia.protocol.manifest import Shape, shape_key
 from comitia.protocol.records import Outcome
 from comitia.squad.patterns import Question
+from comitia.workflows.engine.roles import FLOW_OUTPUT
 from comitia.workflows.engine.step import StepContext, pattern
 from comitia.workflows.people import questions
 from comitia.workflows.people.addressing import people_of, prompt_of
@@ -27,7 +28,7 @@ async def question(step: StepContext, node: Question) -> Outcome:
     gate = record.gate
     step.note(approval=gate.id, decision=gate.status, by=[decision.by for decision in gate.decisions])
     if gate.status == "rejected" or gate.status == "expired":
-        return Outcome.stopped(gate.status, step.brief.input)
+        return Outcome.refused_at(gate, step.brief.input)
     return Outcome(output=questions.answer_of(record).model_copy(update={"shape": key}))
 
 
@@ -40,6 +41,8 @@ def _expected(step: StepContext, node: Question, key: str | None) -> tuple[Shape
     if step.brief.role is None:
         return None, ()
     shape = step.brief.role.shape
+    if step.brief.role.name == FLOW_OUTPUT:
+        return shape, ()
     fields = shape.json_schema.get("properties", {})
     choices = fields["choice"].get("enum", ()) if fields.keys() == {"choice", "reason"} else ()
     return (None, tuple(choices)) if choices else (shape, ())

@@ -5,6 +5,7 @@ from comitia.workflows.patterns import (
     approval,
     debate,
     each,
+    flow,
     orchestrator,
     parallel,
     pipeline,
@@ -16,11 +17,13 @@ from comitia.workflows.patterns import (
     tool,
     triage,
     vote,
+    wait,
 )
 
 MODULES = (
     agent,
     approval,
+    flow,
     debate,
     each,
     orchestrator,
@@ -34,4 +37,5 @@ MODULES = (
     tool,
     triage,
     vote,
+    wait,
 )

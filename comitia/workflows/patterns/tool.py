@@ -37,7 +37,7 @@ async def tool(step: StepContext, node: ToolStep | Step) -> Outcome:
         result = await use_tool(step, call.model_copy(update={"repeat": True}), "repeat")
     if isinstance(result, Denial):
         step.note(denied=result.reason[:300])
-        return Outcome.stopped(result.status, brief.input)
+        return Outcome(output=brief.input, ok=False, stop_reason=result.status, decision=result.decision)
     if result.withheld:
         return Outcome.stopped("blocked", result.value)
     if result.status != "done":

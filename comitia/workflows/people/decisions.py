@@ -134,7 +134,7 @@ class Decisions:
         run, subject = self._run, entry.record.subject
         await workflow.wait_condition(lambda: run.is_open or run.error is not None)
         self.check(decision, entry.record.gate.requested_at)
-        shapes = {key: run.manifest.shapes[key] for key in _shapes_in(subject)}
+        shapes = {key: run.manifest.shape(key) for key in _shapes_in(subject)}
         request = EditCheck(edit=decision.edit, subject=subject, shapes=shapes, tool=entry.record.gate.tool)
         try:
             checked = await run.call(CHECK_EDIT, request, even_if_stopped=True)

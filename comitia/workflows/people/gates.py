@@ -9,7 +9,7 @@ from comitia.protocol import keys
 from comitia.protocol.lifecycle import PREPARE_GATE, GateBackground, GateQuery
 from comitia.protocol.manifest import Shape
 from comitia.protocol.public import BY_TIMEOUT, DECIDED_STATUSES, DecisionRecord, Gate, GateKind, GateStatus
-from comitia.protocol.records import GateRecord
+from comitia.protocol.records import GateRecord, RefusalReason
 from comitia.protocol.values import SHOWN_BYTES, Value
 from comitia.workflows.engine.refusals import refusals_are_final
 from comitia.workflows.engine.run import Run
@@ -220,6 +220,19 @@ def close(run: Run, entry: OpenGate, status: GateStatus) -> None:
     run.outbox.put_gate(entry.record)
     run.update_status()
     run.notify(gate.id)
+
+
+def leave_below(run: Run, path: str) -> RefusalReason | None:
+    """Take down the gates at and below a step that will not be entered again. Return a no given at one."""
+    refusal = None
+    for entry in [
+        one for one in run.gates.open.values() if f"{one.record.gate.path}/".startswith(f"{path}/")
+    ]:
+        status = entry.record.gate.status
+        refusal = status if status == "rejected" or status == "expired" else refusal
+        entry.waiters += 1
+        _leave(run, entry)
+    return refusal
 
 
 def withdraw_all(run: Run) -> None:

@@ -4,7 +4,7 @@ from pydantic import BaseModel
 from temporalio import workflow
 from temporalio.exceptions import ChildWorkflowError
 
-from comitia import Budget, run_squad, start_squad
+from comitia import Budget, ChildRunError, run_squad, start_squad
 
 
 class Order(BaseModel):
@@ -44,3 +44,14 @@ class Impatient:
     @workflow.signal
     def leave(self):
         self.is_done = True
+
+
+@workflow.defn
+class Accountant:
+    @workflow.run
+    async def run(self, squad: str) -> list:
+        child = await start_squad(squad, "Draft", id=f"{workflow.info().workflow_id}-child")
+        try:
+            await child.result()
+        except ChildRunError as error:
+            return [type(error.cause).__name__, error.usage.calls, error.usage.usd]

@@ -11,11 +11,23 @@ from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, Worker
 
-from comitia import Agent, ComitiaPlugin, InputError, NotFoundError, Pipeline, Settings, Squad, connect
+from comitia import (
+    Agent,
+    Approval,
+    ComitiaPlugin,
+    InputError,
+    NotFoundError,
+    Pipeline,
+    Settings,
+    Squad,
+    connect,
+)
 from comitia.starter.schedules import Schedules
 from comitia.store.records import retention
-from tests.end_to_end.production.application import Fulfil, Impatient, Order, Report
+from comitia.testing import HttpError
+from tests.end_to_end.production.application import Accountant, Fulfil, Impatient, Order, Report
 from tests.end_to_end.production.squads import GATED, SOLO
+from tests.helpers import agents, squad
 from tests.processes import eventually
 
 REPORTING = Squad(
@@ -76,6 +88,24 @@ async def test_a_child_is_cancelled_with_its_parent_and_two_workers_share_the_pl
         assert await parent.result() == child.run_id
         await child.closed()
         assert (await child.state()).status == "cancelled"
+
+
+@pytest.mark.parametrize("cause", ["CancelledError", "ApplicationError"])
+async def test_a_child_that_does_not_complete_reports_what_it_spent(comitia, model, cause):
+    model.script("drafter", "Draft.")
+    model.always("closer", HttpError(400))
+    drafter, closer = agents("drafter closer")
+    temporal = await application(comitia, squad(Pipeline(drafter, Approval(), closer)))
+    async with (
+        Worker(temporal, task_queue=comitia.task_queue, workflows=[Accountant]),
+        connect(settings=comitia.settings, temporal=temporal) as client,
+    ):
+        name = str(uuid.uuid4())
+        parent = await temporal.start_workflow(Accountant.run, "test", id=name, task_queue=comitia.task_queue)
+        await model.seen("drafter")
+        spent = (await (child := await client.handle(f"{name}-child")).wait()).usage.usd
+        await (child.cancel() if cause == "CancelledError" else child.approve(by="ana"))
+        assert (await parent.result(), spent > 0) == ([cause, 1, spent], True)
 
 
 async def test_one_id_is_one_run_which_temporals_cli_finds_and_steers(comitia, model):

@@ -1,0 +1,1 @@
+"""Runs flows' functions, a turn at a time."""
