@@ -4,6 +4,7 @@ import difflib
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,17 @@ from pydantic import ValidationError
 
 from comitia.errors import InputError
 from comitia.formats.text import decode_text
+from comitia.protocol.failures import RefusedError
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.payload import to_json, unordered_digest
-from comitia.protocol.public import Result
+from comitia.protocol.public import Result, RunState
 from comitia.protocol.values import as_text
 from comitia.squad.budget import Budget
 from comitia.squad.loading.files import read_squad
 from comitia.squad.squad import Squad
-from comitia.starter import Client
+from comitia.starter import Client, RunHandle
 from comitia.store.records import exports, runs
-from comitia.store.records.exports import Export
+from comitia.store.records.exports import Export, SentMessage
 from comitia.store.records.reading import RunReport, ToolReport
 from comitia.testing.request import Request
 
@@ -75,11 +77,30 @@ async def resumed(client: Client, export: Export, squad: Squad | None) -> RunRep
         dry=True,
         task_queue=client.task_queue,
     )
-    state = await run.wait()
+    state = await _converse(run, export)
     if state.error and not state.squad:
         raise InputError(f"The run cannot be replayed: {state.error.message} Give replay() its squad.")
     await run.closed()
     return await run.report()
+
+
+async def _converse(run: RunHandle[Any], export: Export) -> RunState:
+    """Send the recorded messages again, as long as the replay listens, and return its last state."""
+    unsent = list(export.sent)
+    while (state := await run.wait()).is_open:
+        # The record may still show it listening just after it has moved on.
+        with suppress(RefusedError):
+            if unsent:
+                message = unsent.pop(0)
+                answer = await run.say(message.text or None, end=not message.text)
+                # An agent may have ended it, or else the person did.
+                if message.ended and not answer.ended:
+                    unsent.insert(0, SentMessage(text=""))
+            elif export.run.status == "cancelled":
+                await run.cancel()
+            else:
+                await run.say(end=True)
+    return state
 
 
 def _on_recorded_models(squad: Squad, manifest: Manifest) -> Squad:

@@ -5,7 +5,19 @@ import json
 
 import pytest
 
-from comitia import Agent, Approval, Debate, InputError, Pipeline, Step, ToolContext, ToolError, deps, tool
+from comitia import (
+    Agent,
+    Approval,
+    Chat,
+    Debate,
+    InputError,
+    Pipeline,
+    Step,
+    ToolContext,
+    ToolError,
+    deps,
+    tool,
+)
 from comitia.testing import call
 from comitia.testing.harness import Harness
 from tests.helpers import agents, squad
@@ -50,10 +62,15 @@ def export(comitia, model, tmp_path):
     )
     production = Harness(model, comitia.address, settings)
 
-    async def run(flow, **options):
+    async def run(flow, says=(), **options):
         async with production.serve(flow) as client:
             started = await client.start(flow, "Refund order 7", files=[("order.txt", b"Seven")], **options)
+            for text in says:
+                await started.say(text, end=text is says[-1])
             async for gate in started.approvals():
+                if gate.kind == "question":
+                    await started.answer(gate.id, "Blue", by="ana")
+                    continue
                 await started.approve(
                     gate.id, by="ana", comment="Be brief.", edit={"amount": 40} if gate.tool else "Zażółć"
                 )
@@ -90,6 +107,19 @@ def test_a_replay_calls_no_model_and_no_tool_and_names_each_regression(comitia, 
     assert ACTS == []
     with pytest.raises(InputError, match="Unknown tool 'refund'"):
         comitia.replay(file)
+
+
+def test_a_conversation_and_an_agents_question_are_replayed(comitia, model, export):
+    model.always("*", lambda asked: f"Heard: {asked.last[-40:]}")
+    model.script("packer", call("ask_person", question="Which colour?"))
+    flow = squad(Pipeline(Chat(Agent("host", "Talk.")), Agent("packer", "Pack.", can_ask=True)))
+    file, calls = export(flow, says=["A kettle", "Two of them"]), len(model.requests)
+    replay = comitia.replay(file, flow)
+    assert "Blue" in replay.result.output and len(model.requests) == calls == 5
+    assert [said.text for said in replay.report.messages if said.role == "user"][1:] == [
+        "A kettle",
+        "Two of them",
+    ]
 
 
 def test_a_run_that_failed_or_met_its_budget_ends_in_the_same_way(comitia, model, export):

@@ -18,6 +18,7 @@ from comitia.store.records.reading import ToolReport
 from comitia.store.records.runs import RunSummary
 from comitia.store.tables.columns import Moment
 from comitia.store.tables.learning_tables import lookups
+from comitia.store.tables.web_tables import chat_messages
 
 MAX_FILES_BYTES = 500_000_000
 
@@ -32,11 +33,19 @@ _LEFT_OUT = ("history_id", "leaving_history_id", "server_marks")
 Row = dict[str, Any]
 
 
+class SentMessage(Payload):
+    """A person's message. With `ended`, the conversation ended at its reply."""
+
+    text: str
+    ended: bool = False
+
+
 class Export(Payload):
     """A run as one file. The fields before `rows` are for people to read, and for a replay to compare with.
 
     Attributes:
         tool_calls: Those of this run itself, without the runs that it resumes.
+        sent: The messages that its conversation answered after the task. An empty one ended it.
         rows: By table, what the run and those that it resumes have recorded.
         files: By hash, the content of each file in base64.
     """
@@ -46,6 +55,7 @@ class Export(Payload):
     task: str
     result: Result[Any] | None
     tool_calls: list[ToolReport]
+    sent: list[SentMessage]
     rows: dict[str, list[Row]]
     files: dict[str, str]
 
@@ -70,9 +80,22 @@ def take(db: Connection, artifacts: Artifacts, run: RunSummary) -> Export:
         task=content.unpack(db, run.lineage, manifest.task),
         result=reading.result(db, run),
         tool_calls=reading.tool_reports(db, run),
+        sent=_sent(db, run.lineage, so_far),
         rows=rows,
         files={name: base64.b64encode(artifacts.get(file)).decode() for name, file in files.items()},
     )
+
+
+def _sent(db: Connection, lineage: str, run_ids: Select[str]) -> list[SentMessage]:
+    rows = sorted(_rows(db, chat_messages, lineage, run_ids), key=lambda row: row["number"])
+    replies = {row["number"]: row["details"] for row in rows if row["role"] == "assistant"}
+    return [
+        SentMessage(text=row["text"], ended=replies[row["number"]].get("ended", False))
+        for row in rows
+        # Nobody sent the task, or the empty message that opens a later conversation.
+        if row["role"] == "user" and row["number"] > 1 and row["number"] in replies
+        if not row["key"].startswith("opening/")
+    ]
 
 
 def _rows(db: Connection, table: Table, lineage: str, run_ids: Select[str]) -> list[Row]:

@@ -164,10 +164,10 @@ def matching(
 
 def search(db: Connection, /, *, limit: int = 50, offset: int = 0, **filters: Any) -> list[RunSummary]:
     """List runs, newest first. The filters are those of `matching`."""
-    query = select(runs).where(*matching(**filters))
-    rows = db.execute(
-        query.order_by(runs.c.created_at.desc(), runs.c.run_id).limit(limit).offset(offset)
-    ).all()
+    newest = (runs.c.created_at.desc(), runs.c.run_id.desc())
+    # The ids first, since their index can skip to a late page without reading the rows before it.
+    page = select(runs.c.run_id).where(*matching(**filters)).order_by(*newest).limit(limit).offset(offset)
+    rows = db.execute(select(runs).where(runs.c.run_id.in_(page)).order_by(*newest)).all()
     usage = ledger.usage_by_run(db, [row.run_id for row in rows])
     return [RunSummary(**row._asdict(), usage=usage.get(row.run_id, Usage())) for row in rows]
 

@@ -19,6 +19,7 @@ from comitia.store import content
 from comitia.store.database import insert_new
 from comitia.store.tables import acts, approvals, blobs, messages, replies, runs, tool_calls
 from comitia.store.tables.learning_tables import lookups
+from comitia.store.tables.web_tables import chat_messages
 
 
 def fork(db: Connection, run: RunRef) -> None:
@@ -33,6 +34,7 @@ def fork(db: Connection, run: RunRef) -> None:
     shared = {"lineage": run.lineage, "trace_id": run.trace_id}
     results = _tool_results(db, source).items()
     insert_new(db, blobs, [{**shared, "hash": key, "data": to_json(data)} for key, data in results])
+    _copy(db, run, chat_messages, run_id=literal(run.run_id))
     _copy(db, run, messages)
     _copy(db, run, blobs)
 

@@ -49,7 +49,7 @@ runs = Table(
     Index("runs_by_definition", "definition", "created_at"),
     # The limit across runs that stopped it.
     optional("limit"),
-    Index("runs_by_time", "created_at"),
+    Index("runs_by_time", "created_at", "run_id"),
     Index("runs_by_status", "status", "created_at"),
     Index("runs_by_workflow", "workflow_id", "created_at"),
     Index("runs_by_lineage", "lineage"),

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from comitia import (
     Agent,
     Approval,
+    Chat,
     Each,
     From,
     InputError,
@@ -120,6 +121,24 @@ async def test_an_agent_that_is_asked_afresh_hears_what_its_tool_said_in_the_sam
         for word, text in zip(["queued", "shipped", "shipped", "Not run", "invalid"], heard, strict=True)
     )
     assert stand_ins(report) == [("7", "recorded")] * 3 + [("8", "placeholder")]
+
+
+async def test_a_conversation_goes_on_in_a_dry_run_and_not_in_the_real_one(comitia, model):
+    send, sent = mailer()
+    flow = squad(Chat(Agent("host", "Talk.", tools=[send])))
+    model.script("host", "Hello.", call("send", text="Hi"), "Sent.", "Bye.")
+    async with comitia.serve(flow) as client:
+        real = await client.start(flow, "Hello?")
+        await real.reply()
+        await real.cancel()
+        await real.closed()
+        dry = await client.resume(real.run_id, dry=True)
+        assert (await dry.say("Send it", end=True)).text == "Sent." and sent == []
+        resumed = await client.resume(real.run_id)
+        await resumed.say("Leave it", end=True)
+        said = [[message.text for message in (await run.report()).messages] for run in (dry, resumed)]
+    assert said == [["Hello?", "Hello.", "Send it", "Sent."], ["Hello?", "Hello.", "Leave it", "Bye."]]
+    assert "Send it" not in model.requests[-1].text
 
 
 class Order(BaseModel):

@@ -15,6 +15,8 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("definition", sa.Text(), nullable=True))
     op.add_column("runs", sa.Column("words", sa.Text(), nullable=True))
     op.create_index("runs_by_definition", "runs", ["definition", "created_at"])
+    op.drop_index("runs_by_time", "runs")
+    op.create_index("runs_by_time", "runs", ["created_at", "run_id"])
     _add_words()
 
 
