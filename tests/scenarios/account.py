@@ -16,6 +16,7 @@ from tests.scenarios.log import (
     NeighboursCall,
     Note,
     Said,
+    Sent,
     Start,
     Streamed,
 )
@@ -76,6 +77,8 @@ def _told(event, life):
             return f"NOTE {event.text} for {event.step or 'all'} ({event.reply})"
         case Hold():
             return f"PAUSED for {event.until - event.at:.1f} s"
+        case Sent():
+            return f"EVENT {event.name}"
         case Said():
             return f"the person sends {event.text}, number {event.number}"
         case Streamed():

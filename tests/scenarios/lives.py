@@ -193,7 +193,8 @@ def draw_life(seed):
     rng = random.Random(seed)
     name = list(LEANINGS)[seed % len(LEANINGS)]
     leaning = LEANINGS[name]
-    tree = TreeDrawer(rng, leaning.mix).tree(leaning.kinds[seed % len(leaning.kinds)])
+    drawer = TreeDrawer(rng, leaning.mix, random.Random(f"flows {seed}"))
+    tree = drawer.tree(leaning.kinds[seed % len(leaning.kinds)])
     is_heavy = name == "money"
     temper = Temper(
         faults=0.15 if name == "faults" else rng.choice([0, 0, 0.1]),

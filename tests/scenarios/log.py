@@ -130,6 +130,13 @@ class Hold(Event):
 
 
 @dataclass(kw_only=True, eq=False)
+class Sent(Event):
+    """Someone sent a run an event."""
+
+    name: str
+
+
+@dataclass(kw_only=True, eq=False)
 class Said(Event):
     """A person sent a message to a chat, under its text as its id. It has a number if it was taken."""
 

@@ -65,6 +65,11 @@ def id_in(part):
     return re.sub(r"[~#]\d+$", "", part)
 
 
+def team_for(node):
+    """Name the team through which a flow runs one of its children."""
+    return f"to-{node.id}"
+
+
 def squad_data(name, tree, budget):
     """Return the tree as a squad file would give it."""
     agents = {node.id: _agent(node) for node in tree.walk() if node.kind == "agent"}
@@ -73,6 +78,8 @@ def squad_data(name, tree, budget):
         for node in tree.walk()
         if node.kind == "team"
     }
+    for child in (child for node in tree.walk() if node.kind == "flow" for child in node.children):
+        teams[team_for(child)] = {"flow": _written(child)}
     fixed = {"name": name, "budget": budget, "models": MODELS, "prices": PRICES}
     return {**fixed, "agents": agents, "teams": teams, "flow": _written(tree)}
 
@@ -86,7 +93,7 @@ def _agent(node):
 
 
 def _written(node):
-    if node.kind in ("agent", "team"):
+    if node.kind in ("agent", "team", "flow"):
         return node.id
     body, shared = dict(node.options), {"id": node.id}
     if node.kind == "tool":

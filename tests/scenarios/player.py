@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 from comitia import Budget, ComitiaError, NotFoundError, RefusedError, RunState, UnavailableError
 from tests.scenarios import books
 from tests.scenarios.lives import Life
-from tests.scenarios.log import Act, Ask, Blow, Breach, Call, Decision, End, Hold, Note, Start, run_key
+from tests.scenarios.log import Act, Ask, Blow, Breach, Call, Decision, End, Hold, Note, Sent, Start, run_key
 from tests.scenarios.neighbour import set_limit, sharing_a_limit
 from tests.scenarios.oracle import judge
 from tests.scenarios.people import moves_at
@@ -161,6 +161,7 @@ class Watch:
                 elif now - looked > min(1, 0.3 + (now - stirred) / 2):
                     await self._answer_gates()
                     await self._talker.talk()
+                    await self._send_events()
                     looked = time.monotonic()
                 await asyncio.wait([closed], timeout=_TICK_SECONDS)
             return closed.result()
@@ -271,6 +272,16 @@ class Watch:
                 for move in moves_at(gate, self.world.life, self.chapter, self.resets):
                     await self._send(Decision(run=self.key, ask=ask, reply="unknown", **move))
                 self._answered_at[ask] = time.monotonic()
+
+    async def _send_events(self):
+        """Send each awaited event twice under one id, as a webhook may."""
+        if not any(node.traits.get("waits_for") == "event" for node in self.world.life.tree.walk()):
+            return
+        for name in {event.name for event in (await self.run.recorded_state()).awaited_events} - {"never"}:
+            self.world.log.append(Sent(run=self.key, name=name))
+            with suppress(ComitiaError, RPCError):
+                for id in [uuid.uuid4().hex] * 2:
+                    await self.run.send(name, id=id)
 
     def _ask_for(self, gate):
         name = (gate.id, gate.requested_at, self.resets)

@@ -27,6 +27,7 @@ def test_every_kind_stands_in_every_role_and_every_mishap_and_edit_is_drawn():
         "tool",
         "approval",
         "question",
+        "flow",
         "pipeline",
         "parallel",
         "review",

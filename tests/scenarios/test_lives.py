@@ -32,4 +32,4 @@ async def test_random_lives_break_no_promise(temporal_address):
     assert any(event.notes for event in events if isinstance(event, Call))
     assert any(event.action == "answer" for event in events if isinstance(event, Decision))
     assert any(event.is_answered for event in events if isinstance(event, Call))
-    assert {*KINDS, "chat"} <= {node.kind for story in stories for node in story.life.tree.walk()}
+    assert {*KINDS, "chat", "flow"} <= {node.kind for story in stories for node in story.life.tree.walk()}

@@ -9,7 +9,7 @@ import pytest
 
 from tests.scenarios import oracle
 from tests.scenarios.lives import Chapter, Edit, Life
-from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Hold, NeighboursCall, Note, Start
+from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Hold, NeighboursCall, Note, Sent, Start
 from tests.scenarios.nodes import Node
 from tests.scenarios.test_chat_oracle import CHECKS as CHAT_CHECKS
 from tests.scenarios.test_dry_oracle import CASES as DRY_CASES
@@ -439,6 +439,24 @@ def a_note_reaches_another_step(wrong):
 @breaks("nothing starts in a pause")
 def a_call_follows_one_in_flight(wrong):
     return two_calls_after(Hold, until=99 if wrong else 25)
+
+
+@breaks("nothing passes an event that was not sent")
+def a_flow_does_not_wait_for_its_event(wrong):
+    log = Log(node("flow1", "flow", node("tool1", name="post"), traits={"waits_for": "event"}))
+    log.add(Sent, name="flow2" if wrong else "flow1")
+    log.act("post")
+    return log
+
+
+@breaks("a person's no is final")
+def a_flow_falls_back_past_a_no(wrong):
+    log = Log(node("flow1", "flow", node("approval1", "attempts"), node("tool1", "attempts", name="post")))
+    log.decide("flow1/1/to-approval1/approval1", "reject", "ana")
+    if wrong:
+        log.act("post")
+    log.end(ok=False)
+    return log
 
 
 @pytest.mark.parametrize(("check", "write"), CASES)

@@ -9,6 +9,7 @@ from pydantic import SecretStr
 
 from comitia import File, ToolContext, ToolError, tool
 from tests.samples import image
+from tests.scenarios import flows
 from tests.scenarios.log import Act, run_key
 from tests.scenarios.toolbox import TOOLS
 from tests.scenarios.trees import SHORT_WAIT
@@ -39,7 +40,7 @@ class Tools:
         return bool(hung)
 
     def declared(self):
-        """Return the tools that the tree names, declared in each of the ways that users declare them."""
+        """Return the tree's flows and its tools, declared in each of the ways that users declare them."""
 
         def post(place: str, what: Any, ctx: ToolContext, answer: Any = None):
             return self._act("post", ctx, answer, place=place, what=what)
@@ -84,7 +85,7 @@ class Tools:
         }
         functions = (post, ping, look, pay, wire, hurry, refill, transfer, rotate, label, memo)
         declared = [self._declare(function) for function in functions if function.__name__ in named]
-        return [*declared, tool(idempotent=True)(list_items)]
+        return [*declared, tool(idempotent=True)(list_items), *flows.declared(self.tree)]
 
     def _declare(self, function):
         name, facts = function.__name__, TOOLS[function.__name__]

@@ -59,8 +59,8 @@ def draw_rule(rng, timeouts):
 
 
 class TreeDrawer:
-    def __init__(self, rng, mix):
-        self.rng, self.mix = rng, mix
+    def __init__(self, rng, mix, flow_rng=None):
+        self.rng, self.mix, self.flow_rng = rng, mix, flow_rng
         self._numbers = count(1)
         self._patterns_left = rng.randint(1, 3)
         self._in_triage = False
@@ -122,15 +122,28 @@ class TreeDrawer:
         return people | ({"timeout": SHORT_WAIT} if self.rng.random() < self.mix.timeouts else {})
 
     def pipeline(self, role):
-        return self._node("pipeline", stages=[*self._several(None, 1, 2), self.any(role)])
+        node = self._node("pipeline", stages=[*self._several(None, 1, 2), self.any(role)])
+        return self._perhaps_as_flow(node, role, ("stages", "stages", "body"))
 
     def parallel(self, role):
         is_panel = role is VERDICT and self.rng.random() < 0.7
         merges = not is_panel and (role or self.rng.random() < 0.3)
         branches = self._several(role if is_panel else None)
-        return self._node(
+        node = self._node(
             "parallel", self._policy(), branches=branches, merge=[self.any(role)] if merges else []
         )
+        return self._perhaps_as_flow(node, role, ("branches", "racers", "attempts"))
+
+    def _perhaps_as_flow(self, node, role, programs):
+        """Give a pattern's children to a Python function instead. Their slot names its program in `flows.py`."""
+        rng = self.flow_rng
+        if rng is None or rng.random() >= 0.4:
+            return node
+        traits = {"is_careless": rng.random() < 0.5, "waits_for": rng.choice([None, None, "event", "time"])}
+        traits |= {"answer": rng.choice(role.answers)} if role else {}
+        slot = rng.choice(programs)
+        children = tuple(replace(child, slot=slot) for child in node.children)
+        return Node(node.id.replace(node.kind, "flow"), "flow", node.options, traits, children)
 
     def review(self, role):
         options = {"max_rounds": 2, "on_limit": self.rng.choice(["stop", "continue"])}

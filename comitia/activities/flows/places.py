@@ -1,5 +1,6 @@
 """Says where in a user's code something happened."""
 
+import os
 import sys
 import sysconfig
 import traceback
@@ -8,12 +9,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-import comitia
 from comitia.squad.flow_function import FlowFunction
 
 _LIBRARIES = tuple(
     {
-        str(Path(comitia.__file__).parent / "_")[:-1],
+        f"{Path(__file__).parents[2]}{os.sep}",
         "<frozen",
         *map(sysconfig.get_path, ("stdlib", "purelib")),
     }

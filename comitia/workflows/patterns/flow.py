@@ -45,6 +45,7 @@ class FlowProgress(Payload):
         started: What the last answer started, and `dropped` what it dropped, for the next turn to record.
         open: The steps that the function has yet to hear the end of.
         replies: The endings that wait for the next turn.
+        sent_back: A person asked for changes, so if the flow is a reviewer, its objection is theirs.
         rules: The approvers, and how many were required, of each approval that the flow has passed.
     """
 
@@ -58,6 +59,7 @@ class FlowProgress(Payload):
     open: dict[str, StepRequest] = Field(default_factory=dict)
     replies: dict[str, StepReply] = Field(default_factory=dict)
     unverified: bool = False
+    sent_back: bool = False
     rules: list[tuple[tuple[str, ...], int]] = Field(default_factory=list)
 
 
@@ -153,7 +155,9 @@ class _Driver:
             raise StepFailedError(answer.error.kind, answer.error.message, path="")
         if answer.outcome:
             unverified = answer.outcome.unverified or progress.unverified
-            return answer.outcome.model_copy(update={"unverified": unverified})
+            return answer.outcome.model_copy(
+                update={"unverified": unverified, "sent_back": progress.sent_back}
+            )
         progress.open |= {request.id: request for request in answer.start}
         progress.started = {request.id: (request.number, request.label) for request in answer.start}
         progress.dropped, progress.has_more = answer.drop, answer.has_more
@@ -234,6 +238,7 @@ class _Driver:
             progress.unverified = False
             progress.rules = list(dict.fromkeys([*progress.rules, rule_passed(node, outcome)]))
         progress.unverified |= outcome.unverified
+        progress.sent_back |= outcome.sent_back
 
     def _reuses_bad_ending(self, request: StepRequest) -> bool:
         """End a step as it did in an earlier run, so that the function takes the same way from it."""

@@ -4,7 +4,7 @@ A check is a function from the `Evidence` to sentences, each of which says how a
 """
 
 from tests.scenarios.log import Breach
-from tests.scenarios.oracle import acts, chats, dry_runs, limits, money, people, refusals, runs
+from tests.scenarios.oracle import acts, chats, dry_runs, events, limits, money, people, refusals, runs
 from tests.scenarios.oracle.evidence import Evidence
 
 CHECKS = {
@@ -17,6 +17,7 @@ CHECKS = {
     "refused work is withheld": refusals.leaked_work,
     "only a fitting answer passes a question": people.unanswered_questions,
     "no question is asked twice": people.repeated_questions,
+    "nothing passes an event that was not sent": events.unawaited_events,
     "a note reaches its agents, once": people.unheard_notes,
     "nothing starts in a pause": people.work_in_a_pause,
     "no call is paid for twice": money.repeated_calls,
@@ -38,6 +39,6 @@ CHECKS = {
 }
 
 
-def judge(life, events):
-    evidence = Evidence(life, events)
+def judge(life, log):
+    evidence = Evidence(life, log)
     return [Breach(name, why) for name, check in CHECKS.items() for why in dict.fromkeys(check(evidence))]

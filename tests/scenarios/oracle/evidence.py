@@ -15,11 +15,13 @@ _REPEATED = {
     "plan": None,
     "triage": None,
     "each": None,
+    "flow": ("body",),
     "chat": None,
     "orchestrator": ("workers",),
 }
 _OVERLAPPING = (
     "branches",
+    "racers",
     "voters",
     "debaters",
     "node",

@@ -64,6 +64,7 @@ def _gates_passed(node, parent=None):
     elif not may_fail:
         for child in node.in_slot(
             "stages",
+            "body",
             "branches",
             "merge",
             "producer",
@@ -160,7 +161,8 @@ def _is_downstream(evidence, no, line, event):
         # A tool is not told its path. Where its node runs several times at once, its input tells which it is.
         elif other is not refused and _follows(parent, refused, other):
             is_shared = any(
-                node.slot not in ("branches", "voters") and has_company([node]) for node in line[: depth + 1]
+                node.slot not in ("branches", "racers", "voters") and has_company([node])
+                for node in line[: depth + 1]
             )
             if not is_shared or words_in(event) & _words_under(evidence, top):
                 return True
@@ -168,12 +170,14 @@ def _is_downstream(evidence, no, line, event):
 
 
 def _follows(parent, first, second):
+    if first.slot in ("attempts", "body"):
+        return parent.children.index(first) < parent.children.index(second)
     return first in finished_before(parent, second) or (first.slot, second.slot) == ("debaters", "judge")
 
 
 def _is_alongside(parent, refused, other, refused_place, other_place):
     """Tell whether two children of one step run at once, so that neither waits for the other."""
-    if other.slot in ("branches", "voters") or parent.kind == "triage":
+    if other.slot in ("branches", "racers", "voters") or parent.kind == "triage":
         return True
     if other.slot == "debaters":
         return refused_place[0] == other_place[0]

@@ -49,7 +49,9 @@ def _has_open_rival(evidence, end):
 
 
 def _rightful_errors(evidence, end):
-    faults = {call.fault for call in evidence.all(Call, end.run)} - {None}
+    # A flow is told again of a fault that it went on from in an earlier run.
+    has_flow = any(node.kind == "flow" for node in evidence.life.tree.walk())
+    faults = {call.fault for call in evidence.all(Call, None if has_flow else end.run)} - {None}
     misconduct = {act.misconduct for act in evidence.all(Act)} - {None}
     is_struck = any(evidence.blows(run) for run in evidence.starts)
     causes = {

@@ -1,0 +1,2 @@
+name: shipping
+flow: {wait: {event: paid, timeout: 7d}}
