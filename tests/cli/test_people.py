@@ -28,7 +28,7 @@ def test_a_run_is_paused_answered_steered_and_let_go(cli, server, model):
     assert cli("steer", "o", "By train.", "--step", "planner", "--by", "cy", "--json").json["number"] == 1
     assert model.requests == []
     assert cli("unpause", "o").out == "The plan.\n"
-    assert "12" in model.requests[0].last
+    assert 'who was asked: How many?">\n12' in model.requests[0].last
     assert "By train." in model.requests[0].last
     shown = cli("show", "o").out
     for words in ("answer by ana: 12", "Paused by bo", "Note 1 from cy, for planner: By train."):

@@ -7,7 +7,7 @@ from comitia.protocol.calls import Part
 from comitia.protocol.records import Outcome
 from comitia.protocol.values import Value
 from comitia.squad.node import Node, labels
-from comitia.squad.patterns import Approval, Pipeline
+from comitia.squad.patterns import Approval, Pipeline, Question
 from comitia.workflows.engine.step import StepContext, pattern
 from comitia.workflows.patterns.approval import rule_passed
 
@@ -67,11 +67,18 @@ def _handed_on(step: StepContext, stages: Sequence[Node], done: list[Outcome]) -
     workers = [stage for stage in stages[: len(done)] if not isinstance(stage, Approval)]
     return {
         "input": done[-1].output,
-        "source": workers[-1].label if workers else step.brief.source or "approval",
+        "source": _source(workers[-1]) if workers else step.brief.source or "approval",
         "steps": outputs,
         "unverified": done[-1].unverified,
         "fans_out": 0,
     }
+
+
+def _source(stage: Node) -> str:
+    """An answer such as `12` means nothing to the next agent without its question."""
+    if isinstance(stage, Question) and isinstance(stage.prompt, str):
+        return f"a person, who was asked: {stage.prompt}"
+    return stage.label
 
 
 def _rules_passed(
