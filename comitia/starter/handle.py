@@ -3,74 +3,50 @@
 import asyncio
 import os
 import time
-import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
-from functools import partial
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
+from comitia.errors import InputError, NotFoundError, did_you_mean
 from comitia.protocol import keys
-from comitia.protocol.chat import ChatMessage, MessageNumber
 from comitia.protocol.events import EventReceipt, SentEvent
-from comitia.protocol.failures import BUSY, Fault, RefusedError, RunCancelledError, RunFailedError
-from comitia.protocol.guards import BLOCKED_TEXT, CHANGED_ARGUMENTS
+from comitia.protocol.failures import Fault, RefusedError, RunCancelledError, RunFailedError
 from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
 from comitia.protocol.public import (
     Action,
-    Answer,
     Decision,
     Failure,
     Gate,
-    Guarded,
     Intervention,
-    Message,
     Pause,
     PersonsAnswer,
     Result,
     RunState,
     Steer,
-    trace_id_of,
 )
-from comitia.protocol.wire import decode, encode
-from comitia.squad.base import problems_of
+from comitia.protocol.wire import decode
 from comitia.squad.budget import Budget
-from comitia.starter.connection import Connection, explained
-from comitia.starter.events import StreamEvent
-from comitia.starter.guarding import guarded_sent
-from comitia.starter.replies import ReplyEvent, answer_from, reply_events
-from comitia.starter.run_workflow import RunWorkflow
-from comitia.starter.streaming import Feed, TextWanted
-from comitia.store.database import Store
-from comitia.store.records import chat, exports, inbox, reading, runs
+from comitia.starter.base_handle import POLL_SECONDS, UNRECORDED, checked
+from comitia.starter.chat_handle import ChatHandle
+from comitia.store.records import exports, inbox, reading, runs
 from comitia.store.records.reading import RunReport
-from comitia.store.records.reconciling import Standing, WorkflowEnding
 from comitia.store.records.runs import RunSummary
 from comitia.store.reuse import sent_events
 
 T = TypeVar("T")
-Sent = TypeVar("Sent", bound=BaseModel)
-Words = TypeVar("Words", bound=Guarded)
 
-_POLL_SECONDS = 0.1
 _IDLE_POLL_SECONDS = 0.5
 _REST_PER_LOOK = 15
 _LONGEST_REST_SECONDS = 1.5
 _RECONCILE_SECONDS = 2
-_DECIDE_SECONDS = 60
 MAX_EDIT_BYTES = 1_000_000
-_UNRECORDED = (
-    "The run has ended, and this store has no record of it. Its worker used another store, or this one was "
-    "pruned or restored from before the run began. `temporal workflow result` shows how it ended."
-)
 
 
-class RunHandle(Generic[T]):
+class RunHandle(ChatHandle, Generic[T]):
     """A run. Reading it needs only the store; steering it needs a server and a worker.
 
     Attributes:
@@ -79,26 +55,6 @@ class RunHandle(Generic[T]):
             `input`, `files`, `context` and `rehearse`.
         first_message: If it started the run with a `message_id`, that id and the task.
     """
-
-    def __init__(
-        self,
-        store: Store,
-        connection: Connection,
-        run_id: str,
-        workflow_id: str,
-        output: Any = None,
-        *,
-        is_new: bool = False,
-    ) -> None:
-        self.run_id = run_id
-        self.workflow_id = workflow_id
-        self.is_new = is_new
-        self.differs: list[str] = []
-        self.first_message: tuple[str, str] | None = None
-        self._store = store
-        self._connection = connection
-        self._output = output
-        self._workflow = RunWorkflow(store, connection, run_id, workflow_id)
 
     async def state(self) -> RunState:
         """Return the run's state: from its workflow if a worker answers, and otherwise as last recorded."""
@@ -113,73 +69,25 @@ class RunHandle(Generic[T]):
             gate.subject = whole.get(gate.id, gate.subject)
         return live
 
-    async def recorded_state(self, *, reconcile: bool = False) -> RunState:
-        """Return the run's state from the store, first correcting it against Temporal if asked."""
-        run = await self._store.read(runs.get, self.run_id)
-        standing: Standing = "open"
-        if reconcile and (run is None or run.is_open):
-            standing = await self._workflow.standing()
-            run = await self._store.read(runs.get, self.run_id)
-        if run is None:
-            state = RunState(
-                run_id=self.run_id, trace_id=trace_id_of(self.run_id), workflow_id=self.workflow_id
-            )
-            # A run that was refused as it opened has no rows; only Temporal knows why.
-            if isinstance(standing, WorkflowEnding):
-                state.status, state.error, state.ok = standing.status, standing.error, False
-                if standing.status != "failed" and standing.error:
-                    state.status, state.error = "failed", Failure(kind=Fault.WRONG_STORE, message=_UNRECORDED)
-            return state
-        state = await self._store.read(reading.state, run)
-        if state.is_open:
-            state.error = self._workflow.trouble
-        return state
-
-    def raise_if_stuck(self) -> None:
-        """Raise `UnavailableError` if Temporal has shown for a while that the run cannot go on."""
-        self._workflow.raise_if_stuck()
-
     async def follow(self) -> AsyncIterator[RunState]:
         """Yield the state whenever it changes, until the run ends."""
-        last, checked, pause = None, time.monotonic() - _RECONCILE_SECONDS, _POLL_SECONDS
+        last, reconciled, pause = None, time.monotonic() - _RECONCILE_SECONDS, POLL_SECONDS
         while True:
-            is_due = time.monotonic() - checked >= _RECONCILE_SECONDS or (
+            is_due = time.monotonic() - reconciled >= _RECONCILE_SECONDS or (
                 last is not None and last.status == "pending"
             )
-            checked = time.monotonic() if is_due else checked
+            reconciled = time.monotonic() if is_due else reconciled
             looked = time.monotonic()
             state = await self.recorded_state(reconcile=is_due)
             rest = rest_after(looked)
             if state != last:
-                pause = _POLL_SECONDS
+                pause = POLL_SECONDS
                 yield (last := state)
             if not state.is_open:
                 return
             self.raise_if_stuck()
             await asyncio.sleep(max(pause, rest))
             pause = min(1.2 * pause, _IDLE_POLL_SECONDS)
-
-    def stream(self, *, after: int = 0, text: bool = True) -> AsyncGenerator[StreamEvent]:
-        """Yield the run's events from its beginning to its end: text as it is written, steps, gates and more.
-
-        Args:
-            after: The `number` of the last event that you have, to go on from there.
-            text: Whether to yield the text of replies.
-
-        Raises:
-            UnavailableError: The run's workflow is stuck, or is not on this server.
-        """
-        if after < 0:
-            raise InputError(f"'after' is {after}. Give the number of the last event that you have, or 0.")
-        return self._events(after, "all" if text else "none")
-
-    async def _events(self, after: int, text: TextWanted) -> AsyncGenerator[StreamEvent]:
-        async with aclosing(Feed(self._store, self.run_id, self.check, after, text).batches()) as batches:
-            async for batch in batches:
-                for event in batch:
-                    yield event
-                if not batch:
-                    self.raise_if_stuck()
 
     async def wait(self) -> RunState:
         """Return the state once the run has ended, needs a person, is paused or waits for an event."""
@@ -219,7 +127,7 @@ class RunHandle(Generic[T]):
                 raise RunCancelledError(
                     f"Run {self.run_id} was cancelled. `comitia resume {self.run_id}` continues it."
                 )
-            error = state.error or Failure(kind=Fault.WRONG_STORE, message=_UNRECORDED)
+            error = state.error or Failure(kind=Fault.WRONG_STORE, message=UNRECORDED)
             raise RunFailedError(self.run_id, error.kind, error.message)
         if self._output is not None and result.ok:
             origin = await self._store.read(reading.output_origin, self.run_id)
@@ -256,7 +164,7 @@ class RunHandle(Generic[T]):
             "edit": edit,
             "id": id or await self._only_gate(),
         }
-        decision = _checked(Decision, {**repaired(fields), "budget": budget})
+        decision = checked(Decision, {**repaired(fields), "budget": budget})
         if len(decision.model_dump_json().encode()) > MAX_EDIT_BYTES:
             raise InputError(f"An edit can have up to {MAX_EDIT_BYTES:,} bytes. Ask for a revision instead.")
         return decode(Gate, await self._prompt_update("decide", decision, "the decision"))
@@ -296,84 +204,13 @@ class RunHandle(Generic[T]):
             id, answer = None, id
         answer = repaired(to_jsonable_python(repaired(answer)))
         fields = {"id": id or await self._only_gate("question"), "by": repaired(by), "answer": answer}
-        given = _checked(PersonsAnswer, fields)
+        given = checked(PersonsAnswer, fields)
         if len(given.model_dump_json().encode()) > MAX_EDIT_BYTES:
             raise InputError(f"An answer can have up to {MAX_EDIT_BYTES:,} bytes. Shorten it.")
         gate = decode(Gate, await self._prompt_update("answer", given, "the answer"))
         if is_reference(gate.answer):
             gate.answer = (await self._store.read(inbox.of_run, self.run_id, gate.id))[0].answer
         return gate
-
-    async def say(
-        self, text: str | None = None, *, end: bool = False, id: str | None = None, by: str | None = None
-    ) -> Answer:
-        """Send a message to the run's conversation, and return its reply.
-
-        Args:
-            end: End the conversation after the reply, so that the run moves on.
-            id: Your name for the message. Sent again with it, the message gets its first reply.
-            by: Who sends it, for the record.
-        """
-        message = await self._message(text, end, id, by)
-        if number := await self._number_of_repeat(message):
-            return await self.reply(number)
-        return decode(Answer, await self._update("say", message))
-
-    async def post(
-        self, text: str | None = None, *, end: bool = False, id: str | None = None, by: str | None = None
-    ) -> int:
-        """Do as `say` does, but return the message's number as soon as it is stored."""
-        # A refusal that comes later names its message by the id.
-        message = await self._message(text, end, uuid.uuid4().hex if id is None else id, by)
-        known = await self._number_of_repeat(message) if id else None
-        return known or decode(MessageNumber, await self._update("post", message)).number
-
-    async def _message(self, text: str | None, end: bool, id: str | None, by: str | None) -> Message:
-        message = _checked(Message, repaired({"text": text, "end": end, "id": id, "by": by}))
-        # The task has been through the guards. Any other repeat is known by its text as they leave it.
-        return message if self.first_message == (id, message.text) else await self._guarded(message)
-
-    async def _number_of_repeat(self, message: Message) -> int | None:
-        """Return a message's number if it need not be sent again. Refuse any other once the run has ended."""
-        if self.first_message == (message.id, message.text) and not message.end:
-            return 1
-        run = await self._store.read(runs.get, self.run_id)
-        if run and message.id:
-            key = chat.key_of(message.id)
-            receipt = await self._store.read(chat.find_repeat, run.lineage, key, message.text or "")
-            if receipt and receipt.answer:
-                return receipt.number
-        if run and not run.is_open:
-            raise RefusedError(f"The run has ended ({run.status}), so it takes no more messages.")
-        return None
-
-    async def reply(self, number: int = 1) -> Answer:
-        """Wait for the reply to a message, by default to the task.
-
-        Raises:
-            RefusedError: The run or its conversation ended without one.
-        """
-        following = reply_events(self._store, self.run_id, number, partial(self._events, text="none"))
-        return answer_from([event async for event in following][-1], number)
-
-    def stream_reply(self, number: int = 1) -> AsyncGenerator[ReplyEvent]:
-        """Yield the reply to a message as it is written, and any gate that it waits at.
-
-        The last event is the reply's `MessageEvent`, or an `EndEvent` if the run ends first.
-        """
-        return reply_events(self._store, self.run_id, number, partial(self._events, text="all"))
-
-    async def messages(self, *, before: int | None = None, limit: int | None = None) -> list[ChatMessage]:
-        """Return the conversation, through all resumes, with each message followed by its reply.
-
-        Args:
-            before: Only messages with a lower number.
-            limit: Only the last so many, with their replies.
-        """
-        if limit is not None and limit < 1:
-            raise InputError(f"'limit' is {limit}. Give 1 or more, or leave it out.")
-        run = await self._store.read(runs.get, self.run_id)
-        return await self._store.read(chat.history, run, before, limit) if run else []
 
     async def steer(self, text: str, *, by: str, step: str | None = None) -> Intervention:
         """Give every agent a note from its next call on, or only those under a step.
@@ -384,17 +221,17 @@ class RunHandle(Generic[T]):
         Raises:
             RefusedError: The run has ended, or has no such step.
         """
-        note = _checked(Steer, repaired({"text": text, "by": by, "step": step}))
+        note = checked(Steer, repaired({"text": text, "by": by, "step": step}))
         return decode(Intervention, await self._prompt_update("steer", note, "the note"))
 
     async def pause(self, *, by: str) -> Intervention:
         """Let the calls in flight finish, and start nothing more until `unpause`. Gates can be decided."""
-        request = _checked(Pause, {"by": repaired(by)})
+        request = checked(Pause, {"by": repaired(by)})
         return decode(Intervention, await self._prompt_update("pause", request, "the pause"))
 
     async def unpause(self, *, by: str) -> Intervention:
         """Let a paused run go on."""
-        request = _checked(Pause, {"by": repaired(by)})
+        request = checked(Pause, {"by": repaired(by)})
         return decode(Intervention, await self._prompt_update("unpause", request, "it"))
 
     async def send(self, name: str, data: Any = None, *, id: str | None = None) -> EventReceipt:
@@ -411,7 +248,7 @@ class RunHandle(Generic[T]):
             data = repaired(to_jsonable_python(repaired(data), inf_nan_mode="null"))
         except (ValueError, RecursionError) as error:
             raise InputError(f"The event's data is not JSON: {error}. Give plain data or a model.") from None
-        event = _checked(SentEvent, {"name": name, "data": data, "id": repaired(id)})
+        event = checked(SentEvent, {"name": name, "data": data, "id": repaired(id)})
         try:
             await self._require_open()
             return decode(EventReceipt, await self._prompt_update("event", event, "the event"))
@@ -467,30 +304,6 @@ class RunHandle(Generic[T]):
         await asyncio.to_thread(write_files, Path(folder), contents)
         return [Path(folder, name) for name in contents]
 
-    async def reconcile(self, *, assume_lost: bool = False) -> bool:
-        """Close the run's rows if its workflow has ended without doing so. Tell whether that happened.
-
-        Args:
-            assume_lost: Also if this server lacks the workflow and is not known to be the run's own.
-        """
-        run = await self._store.read(runs.get, self.run_id)
-        if run is None or not run.is_open:
-            return False
-        return isinstance(await self._workflow.standing(assume_lost=assume_lost), WorkflowEnding)
-
-    async def check(self) -> RunState | None:
-        """Correct the run against Temporal, as cheaply as can be. Return its state if it has no rows."""
-        if await self._store.read(runs.get, self.run_id) is None:
-            return await self.recorded_state(reconcile=True)
-        await self.reconcile()
-        return None
-
-    async def _require_open(self) -> RunState:
-        state = await self.recorded_state(reconcile=True)
-        if not state.is_open:
-            raise RefusedError(f"Run {self.run_id} has ended ({state.status}), so nothing can change it.")
-        return state
-
     async def _only_gate(self, noun: Literal["approval", "question"] = "approval") -> str:
         waiting = (await self._require_open()).pending_approvals
         # If only the other kind is pending, the workflow says what to do with it.
@@ -504,54 +317,6 @@ class RunHandle(Generic[T]):
             )
         return pending[0].id
 
-    async def _prompt_update(self, name: str, payload: BaseModel, what: str) -> Any:
-        """Send an update that a worker answers at once."""
-        try:
-            async with asyncio.timeout(_DECIDE_SECONDS):
-                return await self._update(name, payload)
-        except TimeoutError:
-            raise UnavailableError(
-                f"No worker answered within {_DECIDE_SECONDS} seconds. Start one on the run's task queue, "
-                f"and see with `comitia status` whether {what} applied."
-            ) from None
-
-    async def _guarded(self, sent: Words) -> Words:
-        if getattr(sent, "guarded", None):
-            return sent
-        passed = await guarded_sent(self._store, self._connection, self.workflow_id, self.run_id, sent)
-        if isinstance(sent, Decision) and passed.words.get("edit") not in (sent.edit, BLOCKED_TEXT):
-            pending = (await self.recorded_state()).pending_approvals
-            if any(gate.id == sent.id and gate.tool for gate in pending):
-                raise RefusedError(CHANGED_ARGUMENTS)
-        return passed
-
-    async def _update(self, name: str, payload: BaseModel) -> Any:
-        from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
-        from temporalio.common import RawValue
-        from temporalio.service import RPCError, RPCStatusCode
-
-        if isinstance(payload, Guarded):
-            payload = await self._guarded(payload)
-        workflow, update_id = await self._workflow.handle(), str(uuid.uuid4())
-        while True:
-            with explained(f"deliver '{name}'"):
-                try:
-                    return await workflow.execute_update(
-                        name, encode(payload), id=update_id, result_type=RawValue
-                    )
-                except WorkflowUpdateFailedError as failure:
-                    if getattr(failure.cause, "type", None) != BUSY:
-                        raise RefusedError(getattr(failure.cause, "message", str(failure.cause))) from None
-                    update_id = str(uuid.uuid4())
-                except WorkflowUpdateRPCTimeoutOrCancelledError:
-                    if (task := asyncio.current_task()) and task.cancelling():
-                        raise asyncio.CancelledError from None
-                except RPCError as error:
-                    await self._require_open()
-                    if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
-                        raise
-            await asyncio.sleep(_POLL_SECONDS / 2)
-
 
 async def until_opened(run: RunHandle[Any], seconds: float) -> RunState:
     """Give a worker some time to open a new run or to refuse it. Until it is opened, it has no `squad`."""
@@ -560,16 +325,9 @@ async def until_opened(run: RunHandle[Any], seconds: float) -> RunState:
         state = await run.recorded_state(reconcile=True)
         if state.squad or not state.is_open or time.monotonic() > deadline:
             return state
-        await asyncio.sleep(_POLL_SECONDS / 2)
+        await asyncio.sleep(POLL_SECONDS / 2)
 
 
 def rest_after(began: float) -> float:
     """Return how long to wait after a look at a run, so that watching a wide one takes little time."""
     return min(_REST_PER_LOOK * (time.monotonic() - began), _LONGEST_REST_SECONDS)
-
-
-def _checked(kind: type[Sent], fields: dict[str, Any]) -> Sent:
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        raise InputError("\n".join(map(str, problems_of(error)))) from None

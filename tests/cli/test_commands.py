@@ -111,6 +111,8 @@ def test_a_conversation(cli, server, model):
     for _ in range(2):
         assert cli("say", "c", "A refund, please", "--id", "m", "--by", "ana").out == "Of course.\n"
     assert cli("say", "c", "--end", "--json").json["stop_reason"] == "done"
+    assert cli("say", "c", "A refund, please", "--id", "m").out == "Of course.\n"
+    assert "has ended" in cli("say", "c", "More", "--id", "new", code=2).err
     assert "2  ana: A refund, please" in cli("show", "c").out
     assert cli("stream", "c").out == "How can I help?\nOf course.\n"
     events = [json.loads(line) for line in cli("stream", "c", "--after", "2", "--json").out.splitlines()]

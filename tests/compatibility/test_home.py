@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from comitia import RefusedError
 from comitia.quality.evidence import gather
 from comitia.store.database import Store
 from comitia.store.records import prompt_data, runs
@@ -58,6 +59,25 @@ def test_messages_and_passages_are_read_from_the_prompts_of_a_release(home, vers
             turns = home.sql("SELECT path FROM calls WHERE run_id = ? AND path LIKE '%/2.1/%'", ids[name])
             said = {prompt_data.user_message(db, runs.get(db, ids[name]).ref, path) for (path,) in turns}
             assert said == {"In which colours?"}
+
+
+async def test_a_chat_of_a_release_has_its_history_and_stores_messages_once_it_is_resumed(version):
+    # The visits end the chats of the home that they share.
+    with TemporaryDirectory() as scratch, unpacked(version / "home.tar.xz", Path(scratch, "home")) as home:
+        async with home.serve() as client:
+            run = await client.handle("chat")
+            assert await run.post("And its price?") == 0
+            with pytest.raises(RefusedError, match="stores no messages"):
+                await run.reply()
+            await run.say("And its weight?")
+            await run.cancel()
+            await run.closed()
+            run = await client.resume(run.run_id)
+            assert (await run.say("And its size?", id="m")).number == 5
+            messages = await run.messages()
+    asked = [squads.TASK, "In which colours?", "And its price?", "And its weight?", "And its size?"]
+    assert [each.text for each in messages[::2]] == asked
+    assert [(each.role, each.status) for each in messages[1::2]] == [("assistant", "answered")] * 5
 
 
 def digest(*parts):

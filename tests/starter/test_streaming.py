@@ -3,6 +3,7 @@ import random
 import threading
 from collections import defaultdict
 from contextlib import aclosing
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,7 @@ from comitia.activities.model import live_text
 from comitia.starter import watching
 from comitia.starter.text_streams import TextStreams
 from comitia.store.calls.live_text import Piece, RecordedText, stream_of
+from comitia.store.records import retention
 from comitia.testing import Reply, StreamError, ToolCall, call
 from tests.workflows.patterns.helpers import agents, squad
 
@@ -98,7 +100,7 @@ async def test_a_reply_is_streamed_without_what_is_not_said_to_its_sender(comiti
     assert sorted(said) == [(number, role) for number in (1, 2, 3, 4) for role in ("assistant", "user")]
 
 
-async def test_a_run_is_found_at_once_and_its_stream_ends_however_it_does(comitia, model):
+async def test_a_run_is_found_at_once_and_its_stream_ends_however_it_does(comitia, model, monkeypatch):
     model.script("desk", Reply("Never finished", hold=threading.Event()))
     async with comitia.serve(team := squad(desk)) as client:
         queued = await client.start(team, "Hi", task_queue="nobody")
@@ -107,6 +109,8 @@ async def test_a_run_is_found_at_once_and_its_stream_ends_however_it_does(comiti
         assert [event.status for event in await all_of(queued.stream())] == ["cancelled"]
         [refused] = await all_of((await client.start("unknown", "Hi")).stream())
         assert (refused.status, refused.error.kind) == ("failed", "BadInput")
+        monkeypatch.setattr(retention, "UNCLAIMED_FILE_AGE", timedelta())
+        assert retention.prune(client.store, timedelta()).rows == {"api_starts": 2}
         run, events = await client.start(team, "Hi"), []
         async with aclosing(run.stream()) as stream:
             async for event in stream:

@@ -1,18 +1,21 @@
 """`comitia approve`, `reject`, `revise`, `answer`, `say` and `cancel`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from comitia.cli import options, output
-from comitia.errors import InputError, UnavailableError, did_you_mean
+from comitia.cli.resources import with_client
+from comitia.errors import InputError, NotFoundError, UnavailableError, did_you_mean
 
 if TYPE_CHECKING:
     from comitia.cli.run_control import RunControl
-    from comitia.protocol.public import Action, Gate
+    from comitia.protocol.public import Action, Answer, Gate
     from comitia.squad.budget import Budget
+    from comitia.starter import Client
     from comitia.store.records.runs import RunSummary
 
 GateId = Annotated[str | None, typer.Argument(metavar="[ID]", help="The approval, if several are pending.")]
@@ -126,9 +129,19 @@ def say(
     """Send a message to a run's conversation, and print its reply."""
     from comitia.cli import run_control
     from comitia.starter.needs import message_needs
+    from comitia.store.records import runs
 
     if message is None and not end:
         raise InputError("Give a message, or --end.")
+
+    async def earlier_reply(client: "Client") -> "Answer | None":
+        found = await client.store.read(runs.find, run)
+        # A run that has ended answers a repeat from the store, and refuses any other message.
+        return None if found.is_open else await (await client.handle(run)).say(message, end=end, id=id)
+
+    with suppress(NotFoundError):
+        if id and (reply := with_client(earlier_reply)):
+            _leave_with(reply, as_json)
 
     async def act(control: "RunControl") -> None:
         follower = await control.attend(await open_run(control, run), message_needs(message))
@@ -137,8 +150,12 @@ def say(
     ending = run_control.drive(act, as_json=as_json, asks=False)
     if ending.reply is None or ending.is_interrupted or not ending.state.is_open:
         run_control.finish(ending, as_json=as_json)
-    output.print_result(ending.reply, ending.reply.text, as_json=as_json)
-    raise typer.Exit(output.ExitCode.OK if ending.reply.ok else output.ExitCode.NOT_OK)
+    _leave_with(ending.reply, as_json)
+
+
+def _leave_with(reply: "Answer", as_json: bool) -> NoReturn:
+    output.print_result(reply, reply.text, as_json=as_json)
+    raise typer.Exit(output.ExitCode.OK if reply.ok else output.ExitCode.NOT_OK)
 
 
 def cancel(
