@@ -28,7 +28,7 @@ from comitia.squad.code import Code, add_once
 from comitia.squad.flow_links import with_flows
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import Deps, Tool
-from comitia.squad.tools.versions import version_of
+from comitia.squad.tools.versions import code_version, version_of
 from comitia.store import content
 from comitia.store.database import Store
 from comitia.store.limits import pots
@@ -163,9 +163,11 @@ class Services:
             members = await self.cleanup.enter_async_context(toolset.open())
             self.toolset_members[name] = [member.name for member in members]
             self._add(Code.of([*members, self._deps_of_tool.get(name)]))
+        # Now, while their files still hold the code that was imported.
         for tool in self.code.tools.values():
-            # Now, while its file still holds the code that was imported.
             version_of(tool)
+        for guard in self.code.guards.values():
+            code_version(guard)
         self.cleanup.push_async_callback(self._drain)
 
     def in_background(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":

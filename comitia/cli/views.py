@@ -150,7 +150,9 @@ def _remarks(step: StepState) -> str:
         remarks.append(f"{details['finished']:,} of {details['total']:,}")
     if isinstance(tally := details.get("tally"), dict):
         remarks += [f"{choice} {votes}" for choice, votes in tally.items()]
-    if details.get("by"):
+    if details.get("decision") == "skipped":
+        remarks.append("nobody was asked")
+    elif details.get("by"):
         remarks.append(f"{details.get('decision')} by {', '.join(details['by'])}")
     if limit := details.get("waiting_for_limit"):
         remarks.append(f"waits for the limit {limit}")

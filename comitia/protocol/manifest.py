@@ -88,7 +88,7 @@ class Manifest(Payload):
         model: One model for every agent.
         salts: By path, what makes a step new although its content is not.
         usage: What the runs before this one spent.
-        flows: By flow, a hash of its code.
+        flows: By flow, a hash of its code, as `guard_versions` has for each guard.
         events: What the runs before this one were sent.
         history_events: How long history may grow before the run continues as new.
         heartbeat_timeout: Seconds of silence after which a model call's worker is taken for dead.
@@ -143,6 +143,7 @@ class Manifest(Payload):
     fair_by: str | None = None
     events: EventsSoFar = Field(default_factory=EventsSoFar)
     flows: dict[str, str] = Field(default_factory=dict)
+    guard_versions: dict[str, str] = Field(default_factory=dict)
 
     @property
     def temporal_priority(self) -> "Priority":

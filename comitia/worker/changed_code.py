@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from comitia.activities.services import Services, log
 from comitia.protocol.manifest import Manifest
 from comitia.squad.code import Code
-from comitia.squad.tools.versions import version_of
+from comitia.squad.tools.versions import code_version, version_of
 from comitia.store.records import definitions
 
 _NAMED_RUNS = 50
 
 
 async def warn_of_changed_code(services: Services, task_queue: str) -> None:
-    """Log each tool or output model that has changed under open runs, and name those runs."""
+    """Log each tool, flow, guard or output model that has changed under open runs, and name those runs."""
     affected: dict[str, list[tuple[Manifest, str]]] = defaultdict(list)
     for manifest, run_ids in await services.store.read(definitions.open_on, task_queue):
         for change in _changes(manifest, services.code):
@@ -38,6 +38,14 @@ def _changes(manifest: Manifest, code: Code) -> Iterator[str]:
         # A run of version 0.1.0 noted no parts.
         if parts := [part for part, digest in then.version.items() if now.get(part, digest) != digest]:
             yield f"The tool '{name}' has changed in its {' and '.join(parts)}, and the new one will run."
+    flows = {name: flow.version for name, flow in code.flows.items()}
+    guards = {name: code_version(guard) for name, guard in code.guards.items()}
+    for kind, noted, served in (("flow", manifest.flows, flows), ("guard", manifest.guard_versions, guards)):
+        for name, version in noted.items():
+            if name not in served:
+                yield f"The {kind} '{name}' is gone from this worker, so a step that needs it will fail."
+            elif served[name] != version:
+                yield f"The {kind} '{name}' has changed, and the new one will run."
     for model, schema in {shape.model: shape.json_schema for shape in manifest.shapes.values()}.items():
         if model and model not in code.models:
             yield f"The model '{model}' is gone from this worker, so only its schema will be checked."

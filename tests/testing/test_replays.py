@@ -10,12 +10,14 @@ from comitia import (
     Approval,
     Chat,
     Debate,
+    Flow,
     InputError,
     Pipeline,
     Step,
     ToolContext,
     ToolError,
     deps,
+    flow,
     tool,
 )
 from comitia.testing import call
@@ -62,9 +64,11 @@ def export(comitia, model, tmp_path):
     )
     production = Harness(model, comitia.address, settings)
 
-    async def run(flow, says=(), **options):
-        async with production.serve(flow) as client:
-            started = await client.start(flow, "Refund order 7", files=[("order.txt", b"Seven")], **options)
+    async def run(team, says=(), event=None, **options):
+        async with production.serve(team) as client:
+            started = await client.start(team, "Refund order 7", files=[("order.txt", b"Seven")], **options)
+            if event:
+                await started.send(*event)
             for text in says:
                 await started.say(text, end=text is says[-1])
             async for gate in started.approvals():
@@ -79,7 +83,7 @@ def export(comitia, model, tmp_path):
         ACTS.clear()
         return tmp_path / "run.json"
 
-    return lambda flow, **options: asyncio.run(run(flow, **options))
+    return lambda team, **options: asyncio.run(run(team, **options))
 
 
 def test_a_replay_calls_no_model_and_no_tool_and_names_each_regression(comitia, model, export):
@@ -112,9 +116,9 @@ def test_a_replay_calls_no_model_and_no_tool_and_names_each_regression(comitia, 
 def test_a_conversation_and_an_agents_question_are_replayed(comitia, model, export):
     model.always("*", lambda asked: f"Heard: {asked.last[-40:]}")
     model.script("packer", call("ask_person", question="Which colour?"))
-    flow = squad(Pipeline(Chat(Agent("host", "Talk.")), Agent("packer", "Pack.", can_ask=True)))
-    file, calls = export(flow, says=["A kettle", "Two of them"]), len(model.requests)
-    replay = comitia.replay(file, flow)
+    team = squad(Pipeline(Chat(Agent("host", "Talk.")), Agent("packer", "Pack.", can_ask=True)))
+    file, calls = export(team, says=["A kettle", "Two of them"]), len(model.requests)
+    replay = comitia.replay(file, team)
     assert "Blue" in replay.result.output and len(model.requests) == calls == 5
     assert [said.text for said in replay.report.messages if said.role == "user"][1:] == [
         "A kettle",
@@ -122,11 +126,28 @@ def test_a_conversation_and_an_agents_question_are_replayed(comitia, model, expo
     ]
 
 
+@flow(uses=[*agents("left right"), publish])
+async def checkout(run: Flow, brief: str) -> str:
+    winner = await run.race(run.step("left", brief), run.step("right", brief))
+    payment = await run.event("paid", timeout="1h")
+    return await run.step(
+        "publish", await run.approve(f"{winner} {payment} {run.now()}", "Publish?") + winner
+    )
+
+
+def test_a_flow_is_replayed_with_its_race_its_event_and_its_clock(comitia, model, export):
+    model.always("*", lambda asked: asked.agent)
+    file = export(squad(checkout), event=("paid", {"cents": 5}))
+    replay = comitia.replay(file, squad(checkout))
+    assert replay.result.output.startswith("Published: Zażółć") and ACTS == []
+    assert "'cents': 5" in replay.report.approvals[0].subject
+
+
 def test_a_run_that_failed_or_met_its_budget_ends_in_the_same_way(comitia, model, export):
     model.always("*", "Bad")
-    flow = squad(Pipeline(*agents("first second"), publish))
-    assert comitia.replay(export(flow), flow).report.run.error.kind == "ToolFailed"
-    assert comitia.replay(export(flow, budget={"calls": 1}), flow).result.stop_reason == "budget_exceeded"
+    team = squad(Pipeline(*agents("first second"), publish))
+    assert comitia.replay(export(team), team).report.run.error.kind == "ToolFailed"
+    assert comitia.replay(export(team, budget={"calls": 1}), team).result.stop_reason == "budget_exceeded"
     assert len(model.requests) == 3
 
 

@@ -31,7 +31,7 @@ from comitia.squad.loading.files import read_squad
 from comitia.squad.models import US_FACTOR, Price
 from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import api_name
-from comitia.squad.tools.versions import version_of
+from comitia.squad.tools.versions import code_version, version_of
 from comitia.store import ownership
 from comitia.store.calls import ledger
 from comitia.store.records import chat, interventions, named_steps, reconciling, recording, runs
@@ -251,6 +251,8 @@ def _definition(squad: Squad, manifest: Manifest) -> str:
         },
         {name: tool.version for name, tool in manifest.tools.items()},
         {name: shape.json_schema for name, shape in manifest.shapes.items()},
+        manifest.flows,
+        manifest.guard_versions,
     )[:_DEFINITION_DIGITS]
 
 
@@ -310,6 +312,9 @@ async def _describe_code(services: Services, squad: Squad, manifest: Manifest) -
         manifest.tools[name] = ToolSpec.model_validate({"name": name, **rules})
         if name in steps and tool.output_schema:
             manifest.shapes[f"tool:{name}"] = Shape(json_schema=tool.output_schema)
+    manifest.guard_versions = {
+        name: code_version(services.code.guards[name]) for name in manifest.guards.points
+    }
     manifest.flows = {
         flow: services.code.flows[flow].version for node in squad.walk() if (flow := node.flow_name)
     }

@@ -73,7 +73,7 @@ def _require_replaceable(db: Connection, lineage: str, step: NamedStep, *, is_dr
         raise InputError(f"'{step.path}' is one turn of a conversation. Set the output of the whole of that.")
     if not is_dry and (gate := named_steps.gate_within(db, lineage, step.path)):
         raise InputError(
-            f"Setting '{step.path}' would pass over what a person must decide at '{gate}'. Set a step "
+            f"Setting '{step.path}' could pass over what a person must decide at '{gate}'. Set a step "
             "before that, or try it with --dry."
         )
 

@@ -81,7 +81,7 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
             )
         return settled
     is_dry = call.run.forked_from is not None
-    if is_dry and (recorded := await services.write_patiently(dry_calls.answer_as_before, call)):
+    if is_dry and (recorded := await dry_calls.answer_as_before(guards)):
         return recorded
     ran_before = _ran_before(tool, earlier)
     try:
@@ -89,7 +89,7 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
     except ValueError as error:
         # A placeholder need not fit. A model's own arguments do, and it is told so as in a real run.
         if call.pretend == "always" and not (is_dry and call.for_agent):
-            return await _instead(services, tool, call, arguments)
+            return await _instead(guards, arguments)
         why, _ = await guards.error(explain(error))
         return error_result(f"The arguments of '{tool.name}' are invalid: {why}")
     final, values = repaired(bound.shown), bound.values
@@ -97,7 +97,7 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
         is_gated = not call.approved and await tool.needs_approval(values, context)
     except Exception as error:
         if call.pretend == "always":
-            return await _instead(services, tool, call, final)
+            return await _instead(guards, final)
         why, _ = await guards.error(repr(error))
         log.error("The approval condition of %s failed: %s", tool.name, why, exc_info=not call.guards)
         return error_result(f"'{tool.name}' was not run, because its approval condition failed: {why}")
@@ -113,17 +113,17 @@ async def _result(services: Services, call: ToolRequest) -> ToolResult:
             {"status": "needs_approval", "value": await subject_of(services, tool, call.run, bound), **rules}
         )
     if is_dry or call.pretend == "always" or (call.pretend == "gated" and tool.approval):
-        return await _instead(services, tool, call, final)
+        return await _instead(guards, final)
     if ran_before == "unknown" and not call.repeat:
         return ToolResult(status="unknown", value=Value(data=outcome_unknown(tool.name)))
     return await Execution(services, tool, act, final, values, context, earlier).result()
 
 
-async def _instead(services: Services, tool: Tool[..., Any], call: ToolRequest, arguments: Any) -> ToolResult:
+async def _instead(guards: ResultGuards, arguments: Any) -> ToolResult:
     """Answer a call whose tool may not run."""
-    if call.run.forked_from:
-        return await services.write_patiently(dry_calls.answer, tool, call, arguments)
-    return dry_calls.pretended(tool, call)
+    if guards.call.run.forked_from:
+        return await dry_calls.answer(guards, arguments)
+    return dry_calls.pretended(guards.tool, guards.call)
 
 
 def _idempotency_key(db: Connection, call: ToolRequest, arguments: Any) -> str:

@@ -4,12 +4,13 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from comitia.activities.tools.guarded_results import ResultGuards
 from comitia.formats.placeholders import placeholder
 from comitia.protocol.calls import StandIn, ToolRequest, ToolResult
 from comitia.protocol.values import Value
 from comitia.squad.tools.tool import Tool
-from comitia.store import content
 from comitia.store.calls import tool_calls
+from comitia.store.calls.tool_calls import ToolCallRecord
 from comitia.store.reuse import forks
 
 
@@ -22,23 +23,34 @@ def pretended(tool: Tool[..., Any], call: ToolRequest) -> ToolResult:
     )
 
 
-def answer_as_before(db: Connection, call: ToolRequest) -> ToolResult | None:
+async def answer_as_before(guards: ResultGuards) -> ToolResult | None:
     """Answer the very call that the real run made. Its gate was passed then, so it is not asked."""
-    if (recorded := forks.result_of_call(db, call)) is None:
-        return None
-    return _noted(db, call, *recorded, stand_in="recorded")
+    return await _from_record(guards, await guards.services.store.read(forks.very_call, guards.call))
 
 
-def answer(db: Connection, tool: Tool[..., Any], call: ToolRequest, arguments: Any) -> ToolResult:
+async def answer(guards: ResultGuards, arguments: Any) -> ToolResult:
     """Answer with what the tool once gave for these final arguments, or else with a placeholder."""
-    shown = content.pack(db, call.run, arguments)
-    if recorded := forks.result_of_same(db, call, arguments):
-        return _noted(db, call, shown, recorded, stand_in="recorded")
-    return _noted(db, call, shown, pretended(tool, call), stand_in="placeholder")
+    services, call = guards.services, guards.call
+    same = await services.store.read(forks.same_call, call, arguments)
+    if same and same.result:
+        # Its approvers commented on that call, and not on this one.
+        same.result.decisions = []
+    if recorded := await _from_record(guards, same):
+        return recorded
+    shown = await services.pack(call.run, arguments)
+    return await services.write_patiently(_noted, call, shown, pretended(guards.tool, call), "placeholder")
+
+
+async def _from_record(guards: ResultGuards, earlier: ToolCallRecord | None) -> ToolResult | None:
+    if earlier is None or earlier.result is None:
+        return None
+    result = await guards.again(earlier, earlier.result)
+    result.decisions = earlier.result.decisions
+    return await guards.services.write_patiently(_noted, guards.call, earlier.arguments, result, "recorded")
 
 
 def _noted(
-    db: Connection, call: ToolRequest, arguments: Value, result: ToolResult, *, stand_in: StandIn
+    db: Connection, call: ToolRequest, arguments: Value, result: ToolResult, stand_in: StandIn
 ) -> ToolResult:
     # As new, so that a step fails on an unknown outcome as it did, and asks nobody to repeat the call.
     result = result.model_copy(update={"stand_in": stand_in, "is_new": True})

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+from collections.abc import Hashable
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
@@ -28,6 +29,12 @@ def version_of(tool: Tool[..., Any]) -> dict[str, str]:
         "code": code_of(tool.function),
     }
     return {name: short_hash(part) for name, part in parts.items()}
+
+
+@lru_cache(maxsize=4096)
+def code_version(function: Hashable) -> str:
+    """Hash the code of a guard, or of any other function."""
+    return short_hash(code_of(function))
 
 
 def short_hash(value: Any) -> str:

@@ -25,7 +25,7 @@ MAX_FILES_BYTES = 500_000_000
 # No finished step is among them, so a replay has to work each one out again from its calls.
 _TABLES = (
     *(tables.runs, tables.run_details, tables.files, tables.approvals, tables.calls, tables.replies),
-    *(tables.tool_calls, tables.acts, lookups, tables.messages, tables.blobs),
+    *(tables.tool_calls, tables.acts, tables.sent_events, lookups, tables.messages, tables.blobs),
 )
 # These name the deployment, and a replay has no use for them.
 _LEFT_OUT = ("history_id", "leaving_history_id", "server_marks")

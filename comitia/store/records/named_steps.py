@@ -11,7 +11,8 @@ from comitia.protocol.values import Value
 from comitia.store.tables import approvals, runs, steps
 
 _CONVERSATIONS = ("swarm", "chat")
-_ASKING_KINDS = ("approval", "question")
+# Only its function knows whether a flow would ask.
+_ASKING_KINDS = ("approval", "question", "flow")
 
 
 class NamedStep(NamedTuple):
@@ -68,7 +69,7 @@ def find(db: Connection, lineage: str, names: Sequence[str]) -> list[NamedStep]:
 
 
 def gate_within(db: Connection, lineage: str, path: str) -> str | None:
-    """Return a step at or below a path that asks a person, or a tool step whose gate is not approved."""
+    """Return a step at or below a path that may ask a person, or a tool step whose gate is not approved."""
     ours = steps.c.run_id.in_(_relatives(lineage))
     within = (steps.c.path == path) | steps.c.path.startswith(f"{path}/", autoescape=True)
     kinds = {row.path: row.kind for row in db.execute(select(steps.c.path, steps.c.kind).where(ours, within))}

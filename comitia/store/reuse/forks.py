@@ -11,13 +11,13 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from comitia.errors import NotFoundError
 from comitia.protocol import keys
-from comitia.protocol.calls import ToolRequest, ToolResult
+from comitia.protocol.calls import ToolRequest
 from comitia.protocol.payload import to_json
 from comitia.protocol.records import RunRef
-from comitia.protocol.values import Value
 from comitia.store import content
+from comitia.store.calls.tool_calls import ToolCallRecord
 from comitia.store.database import insert_new
-from comitia.store.tables import acts, approvals, blobs, messages, replies, runs, tool_calls
+from comitia.store.tables import acts, approvals, blobs, messages, replies, runs, sent_events, tool_calls
 from comitia.store.tables.learning_tables import lookups
 from comitia.store.tables.web_tables import chat_messages
 
@@ -31,6 +31,7 @@ def fork(db: Connection, run: RunRef) -> None:
     # Read before the values and messages that they point to, so that none of those is missed.
     _copy(db, run, replies, call_id=replies.c.call_id + run.key_suffix)
     _copy(db, run, lookups, key=lookups.c.key + run.key_suffix)
+    _copy(db, run, sent_events, taken_by=sent_events.c.taken_by + run.key_suffix)
     shared = {"lineage": run.lineage, "trace_id": run.trace_id}
     results = _tool_results(db, source).items()
     insert_new(db, blobs, [{**shared, "hash": key, "data": to_json(data)} for key, data in results])
@@ -62,35 +63,36 @@ def _tool_results(db: Connection, lineage: str) -> dict[str, Any]:
         for record in db.scalars(gates.order_by(approvals.c.closed_at))
     }
     index: dict[str, Any] = defaultdict(list)
-    for call in db.execute(finished.order_by(tool_calls.c.started_at)).all():
+    for row in db.execute(finished.order_by(tool_calls.c.started_at)).all():
         # Version 0.1.0 recorded no acts, and a call's key was its idempotency key.
-        call_key = call_keys.get(call.idempotency_key, call.idempotency_key)
-        index[keys.recorded_call(call_key)] = [
-            call.arguments,
-            {**call.result, "decisions": decisions.get(call_key, [])},
-        ]
-        arguments = content.unpack(db, lineage, Value.model_validate(call.arguments))
-        index[keys.recorded_calls(call.tool, arguments)].append(
-            {"run_id": call.run_id, "path": call.path, "result": call.result}
+        key = call_keys.get(row.idempotency_key, row.idempotency_key)
+        result = {**row.result, "decisions": decisions.get(key, [])}
+        call = ToolCallRecord.model_validate({**row._asdict(), "result": result})
+        index[keys.recorded_call(key)] = call.compact()
+        index[keys.recorded_calls(call.tool, content.unpack(db, lineage, call.arguments))].append(
+            {"key": key, "run_id": call.run_id, "path": call.path, "is_done": "status" not in result}
         )
     return index
 
 
-def result_of_call(db: Connection, call: ToolRequest) -> tuple[Value, ToolResult] | None:
-    """Return the final arguments and the result of this very call, if the real lineage made it."""
-    found = content.find_blob(db, call.run.lineage, keys.recorded_call(call.run.shared_key(call.key)))
-    return None if found is None else (Value.model_validate(found[0]), ToolResult.model_validate(found[1]))
+def _recorded(db: Connection, run: RunRef, key: str) -> ToolCallRecord | None:
+    found = content.find_blob(db, run.lineage, keys.recorded_call(key))
+    return None if found is None else ToolCallRecord.model_validate(found)
 
 
-def result_of_same(db: Connection, call: ToolRequest, arguments: Any) -> ToolResult | None:
-    """Return what the tool gave for these arguments anywhere in the real lineage.
+def very_call(db: Connection, call: ToolRequest) -> ToolCallRecord | None:
+    """Return the real lineage's record of this very call, if it made it."""
+    return _recorded(db, call.run, call.run.shared_key(call.key))
+
+
+def same_call(db: Connection, call: ToolRequest, arguments: Any) -> ToolCallRecord | None:
+    """Return a call of the tool with these arguments from anywhere in the real lineage.
 
     The same step's calls are preferred, in their order, so that a tool which was polled answers as it did.
     """
     found = content.find_blob(db, call.run.lineage, keys.recorded_calls(call.tool, arguments)) or []
     # An agent can be told of an error. A step would fail on it, where a real resume tries again.
-    found = [each for each in found if call.for_agent or "status" not in each["result"]]
-    if not (here := [each for each in found if each["path"] == call.path]):
-        return ToolResult.model_validate(found[-1]["result"]) if found else None
-    here = [each for each in here if each["run_id"] == here[-1]["run_id"]]
-    return ToolResult.model_validate(here[min(call.occurrence, len(here)) - 1]["result"])
+    found = [each for each in found if call.for_agent or each["is_done"]]
+    here = [each for each in found if each["path"] == call.path]
+    choices = [each for each in here if each["run_id"] == here[-1]["run_id"]] or found[-1:]
+    return _recorded(db, call.run, choices[: call.occurrence][-1]["key"]) if choices else None

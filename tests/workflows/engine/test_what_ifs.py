@@ -16,6 +16,7 @@ from comitia import (
     RunFailedError,
     Step,
     ToolError,
+    guard,
     tool,
 )
 from comitia.quality.cost import cost_report
@@ -141,6 +142,23 @@ async def test_a_conversation_goes_on_in_a_dry_run_and_not_in_the_real_one(comit
     assert "Send it" not in model.requests[-1].text
 
 
+async def test_a_guard_that_a_dry_run_adds_sees_the_recorded_results(comitia, model):
+    send, sent = mailer()
+
+    @guard(on="tool_result")
+    def mask(text: str) -> str:
+        return text.replace("number 1", "[number]")
+
+    clerk = Agent("clerk", "Send.", tools=[send])
+    model.always("clerk", lambda asked: asked.last[:20] if asked.tool_results else call("send", text="Hi"))
+    guarded = squad(clerk, guards=[mask])
+    async with comitia.serve(guarded) as client:
+        real, before = await ended(client.start(squad(clerk), "Send"))
+        dry, after = await ended(client.resume(real.run_id, dry=True, squad=guarded))
+    assert "number 1" in real.output and "[number]" in dry.output and sent == ["Hi"]
+    assert before.run.definition != after.run.definition
+
+
 class Order(BaseModel):
     total: int
 
@@ -194,7 +212,7 @@ async def test_setting_mends_a_failed_tool_and_never_passes_over_a_person(comiti
         with pytest.raises(RunFailedError, match="is down"):
             await real.result()
         # No run has reached this approval, so only the definition shows it.
-        with pytest.raises(RunFailedError, match="would pass over an approval"):
+        with pytest.raises(RunFailedError, match="could pass over a person's decision"):
             await ended(client.resume(real.run_id, outputs={"checked": "Fine"}))
         mended = await client.resume(real.run_id, outputs={"look_up": "Found"})
         async for gate in mended.approvals():
