@@ -14,7 +14,7 @@ from comitia.protocol.public import GuardVerdict
 from comitia.protocol.records import RunRequest
 from comitia.protocol.wire import Activity
 from comitia.squad.guards.chain import GuardChain
-from comitia.squad.guards.guard import Blocked, GuardError
+from comitia.squad.guards.guard import Blocked, GuardError, GuardPoint
 
 
 class SentWords(RunRequest):
@@ -42,6 +42,7 @@ class PartsQuery(RunRequest):
     key: str
     parts: list[Part]
     guards: list[list[str]]
+    point: GuardPoint = "input"
 
 
 class PassedParts(Payload):

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from comitia.errors import InputError
+from comitia.protocol.comparing import Experiment
 from comitia.protocol.guarding import noting, passed_outputs, passed_words
 from comitia.protocol.guards import BLOCKED_TEXT, GuardPlan
 from comitia.protocol.public import Guarded, GuardVerdict
+from comitia.squad.guards.guard import Blocked, GuardError
 from comitia.squad.loading.files import read_squad
 from comitia.squad.squad import Squad
 from comitia.starter.connection import Connection
@@ -47,6 +50,28 @@ async def guarded_start(
             task, data = await on_task.text(given.task), await rest.data(given.input)
             return Given(task, data, [await rest.file(*file) for file in files], verdict)
     return Given(BLOCKED_TEXT, None, [], verdict)
+
+
+async def guarded_experiment(connection: Connection, experiment: Experiment) -> Experiment:
+    """Return a comparison with its tasks as the guards that both squads have leave them.
+
+    Raises:
+        InputError: One of those guards blocks a task or fails on it.
+    """
+    if not (local := connection.guards):
+        return experiment
+    a, b = (read_squad(data) for data in experiment.squads.values())
+    names, cases = [name for name in local.plan(a).input if name in local.plan(b).input], []
+    for number, case in enumerate(experiment.cases, 1):
+        async with local.chain(a.name, names, "input", context=case.context) as chain:
+            try:
+                passed = {"task": await chain.text(case.task), "input": await chain.data(case.input)}
+            except (Blocked, GuardError) as error:
+                raise InputError(
+                    f"A guard of both squads stops task {number}, so remove it: {error}"
+                ) from None
+        cases.append(case.model_copy(update=passed))
+    return experiment.model_copy(update={"cases": cases})
 
 
 async def guarded_outputs(
@@ -98,6 +123,6 @@ async def _facts_of(
     if request.resume:
         parent = await store.read(runs.find, request.resume)
         earlier = await store.read(runs.manifest, parent.run_id)
-        given, context = given or (earlier and earlier.squad), parent.context
+        given, context = given or (earlier.squad if earlier else None), parent.context
     squad = read_squad(given) if isinstance(given, dict) else given or ""
     return squad if isinstance(squad, str) else squad.name, connection.guards.plan(squad), context

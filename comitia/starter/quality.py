@@ -28,6 +28,7 @@ from comitia.squad.models import Price
 from comitia.squad.squad import Squad
 from comitia.starter.client import Client
 from comitia.starter.connection import explained
+from comitia.starter.guarding import guarded_experiment
 
 
 @contextmanager
@@ -131,13 +132,14 @@ class ComparisonHandle:
 
 async def start_comparison(client: Client, experiment: Experiment) -> ComparisonHandle:
     """Start a comparison on the client's task queue, or join the same one if it is still open."""
+    name, experiment = (
+        comparison_name(client, experiment),
+        await guarded_experiment(client.connection, experiment),
+    )
     file = await asyncio.to_thread(
         client.store.artifacts.put, "experiment.json", _as_file(experiment).encode()
     )
-    request, name = (
-        ComparisonInput(experiment=file, store=client.store.id),
-        comparison_name(client, experiment),
-    )
+    request = ComparisonInput(experiment=file, store=client.store.id)
     temporal = await client.connection.get()
     with explained("start the comparison"):
         try:

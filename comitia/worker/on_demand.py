@@ -22,7 +22,7 @@ from comitia.protocol.manifest import Manifest
 from comitia.protocol.public import DEFAULT_TASK_QUEUE
 from comitia.squad.base import SquadError
 from comitia.squad.code import Code
-from comitia.squad.loading.files import load_squad
+from comitia.squad.loading.files import load_squad, load_squads
 from comitia.squad.loading.tools_file import load_code
 from comitia.squad.squad import Squad
 from comitia.stack import prepare_home
@@ -173,7 +173,8 @@ async def ensure_worker(client: Client, run: RunSummary, load: Loader) -> AsyncI
         manifest = await client.store.read(runs.manifest, run.run_id)
         if manifest and manifest.guards.messages:
             # Another process serves the run, but this one sends the text, and so must guard it.
-            client.connection.guards.add(*(await load(files))[0])
+            with suppress(SquadError):
+                client.connection.guards.add(*await asyncio.to_thread(load_squads, files))
         # The process that serves it now may leave before the run has ended.
         async with asyncio.TaskGroup() as group:
             standby = group.create_task(stand_by())

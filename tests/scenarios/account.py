@@ -11,6 +11,7 @@ from tests.scenarios.log import (
     DryEnd,
     DryStart,
     End,
+    Found,
     History,
     Hold,
     NeighboursCall,
@@ -18,6 +19,7 @@ from tests.scenarios.log import (
     Said,
     Sent,
     Start,
+    Stop,
     Streamed,
 )
 
@@ -85,6 +87,10 @@ def _told(event, life):
             return f"the person is streamed {event.text}"
         case History():
             return f"the history has {event.said} and {event.replies}"
+        case Stop():
+            return f"the guard {'FAILS' if event.has_failed else 'BLOCKS'} {' '.join(event.words)}"
+        case Found():
+            return f"the {event.place} HOLDS {event.secret}"
         case Blow():
             return event.kind.upper()
         case End():

@@ -15,7 +15,7 @@ from itertools import count
 import httpx2
 
 from comitia.testing import CutStream, Disconnect, HttpError, Reply, StreamError, ToolCall
-from tests.scenarios.log import Call
+from tests.scenarios.log import SECRET, Call
 from tests.scenarios.toolbox import FALLBACK, PLAN_NEEDS, TOOLS
 
 _NUMBER = "x-request-number"
@@ -57,6 +57,7 @@ class RandomModel:
             path=request.step,
             model=request.body["model"],
             asked=_hash(_without_notes(prompt)),
+            secrets=frozenset(re.findall(SECRET, json.dumps(prompt))),
             notes=tuple(re.findall(r"note-\w{10}", request.text)),
             heard=frozenset(re.findall(r"word-\w{10}", request.text)),
             messages=tuple(re.findall(r"said-\d+", request.text)),
@@ -75,7 +76,7 @@ class RandomModel:
         length = room if self.temper.is_greedy else rng.randint(150, 500)
         call.is_usable = length <= room
         counted = tokens_in(request.body) if self.temper.counts_oddly else None
-        reply = _reply(rng, request, call.word)
+        reply = _reply(rng, request, call.word + self.temper.secret("reply"))
         return replace(reply, output_tokens=length, input_tokens=counted, delay=self.delay)
 
     def _is_down(self):

@@ -83,6 +83,14 @@ class Chapter:
 
 
 @dataclass(frozen=True)
+class Guarding:
+    """The chances that the squad's guard blocks a reply or a result, and that it fails on one."""
+
+    blocks: float = 0
+    failures: float = 0
+
+
+@dataclass(frozen=True)
 class Temper:
     """How the model and the people behave.
 
@@ -99,6 +107,11 @@ class Temper:
     counts_oddly: bool = False
     refusals: float = 0
     outage: tuple[int, float] | None = None
+    guarding: Guarding | None = None
+
+    def secret(self, whose):
+        """Return what someone adds to their words for the guard to remove."""
+        return f" secret-{whose}" if self.guarding else ""
 
 
 @dataclass(frozen=True)
@@ -215,6 +228,7 @@ def draw_life(seed):
     for _ in range(rng.choice(leaning.resumes)):
         life = replace(life, chapters=(*life.chapters, _resume(rng, leaning, life)))
     life = _with_interventions(random.Random(f"interventions {seed}"), life)
+    life = _with_guard(random.Random(f"guard {seed}"), life)
     life = _with_what_ifs(random.Random(f"what if {seed}"), life)
     return _with_outage(rng, life) if rng.random() < 0.2 else life
 
@@ -227,6 +241,11 @@ def _with_interventions(rng, life):
 
     chapters = (one if one.has_rival else replace(one, mishaps=mishaps_of(one)) for one in life.chapters)
     return replace(life, chapters=tuple(chapters))
+
+
+def _with_guard(rng, life):
+    guarding = rng.choice([Guarding(), Guarding(blocks=0.35), Guarding(failures=0.3), *[None] * 7])
+    return replace(life, temper=replace(life.temper, guarding=guarding))
 
 
 def _with_what_ifs(rng, life):

@@ -7,6 +7,8 @@ from typing import Any
 
 # An answer that matches no question's choices or schema.
 UNFIT = "neither"
+# What a life's guard removes, with the space before it.
+SECRET = r"secret-\w*"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -50,6 +52,7 @@ class Call(Event):
     is_answered: bool = True
     is_usable: bool = True
     fault: str | None = None
+    secrets: frozenset[str] = frozenset()
     beside: int = 0
     messages: tuple[str, ...] = ()
 
@@ -205,6 +208,22 @@ class DryEnd(Event):
     status: str = "completed"
     is_labelled: bool = True
     errors: dict = field(default_factory=dict)
+
+
+@dataclass(kw_only=True, eq=False)
+class Stop(Event):
+    """The guard blocked a text, or failed on it. `words` are those of a reply that it blocked."""
+
+    has_failed: bool = False
+    words: frozenset[str] = frozenset()
+
+
+@dataclass(kw_only=True, eq=False)
+class Found(Event):
+    """The operator found a secret where a run is kept."""
+
+    place: str
+    secret: str
 
 
 @dataclass(frozen=True)

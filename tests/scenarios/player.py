@@ -15,7 +15,7 @@ from temporalio.client import WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
 from comitia import Budget, ComitiaError, NotFoundError, RefusedError, RunState, UnavailableError
-from tests.scenarios import books
+from tests.scenarios import books, guards
 from tests.scenarios.lives import Life
 from tests.scenarios.log import Act, Ask, Blow, Breach, Call, Decision, End, Hold, Note, Sent, Start, run_key
 from tests.scenarios.neighbour import set_limit, sharing_a_limit
@@ -56,7 +56,7 @@ async def play(life, ground, *, replays=0):
 async def _play_chapters(world, breaches, replays):
     life, runs = world.life, {}
     for number in range(len(life.chapters)):
-        world.tools.tree = life.tree_in(number)
+        world.tools.tree, world.chapter = life.tree_in(number), number
         try:
             started = await _start(world, number, runs)
         except ComitiaError as error:
@@ -69,6 +69,9 @@ async def _play_chapters(world, breaches, replays):
             await asyncio.sleep(0.5)
         if not runs:
             break
+        for run in started if life.temper.guarding else ():
+            if run in runs:
+                await guards.search(world, run, runs[run])
         breaches += await books.audit(world, runs, watches, replays)
         if life.chapters[number].what_if:
             await try_what_if(world, number, *next(reversed(runs.items())), _path_of)
@@ -84,8 +87,8 @@ async def _start(world, number, runs):
         started = [
             await client.start(
                 squad,
-                "The task",
-                input="The brief",
+                "The task" + life.temper.secret("task"),
+                input="The brief" + life.temper.secret("input"),
                 context=world.context,
                 id=world.name,
                 task_queue=world.name,
@@ -294,7 +297,7 @@ class Watch:
     async def _send(self, decision):
         self.world.log.append(decision)
         details = {
-            "comment": "Again.",
+            "comment": "Again." + self.world.life.temper.secret("comment"),
             "edit": decision.edit,
             "budget": Budget(**decision.adds) if decision.adds else None,
         }

@@ -9,7 +9,7 @@ import pytest
 
 from tests.scenarios import oracle
 from tests.scenarios.lives import Chapter, Edit, Life
-from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Hold, NeighboursCall, Note, Sent, Start
+from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Hold, NeighboursCall, Note, Sent, Start, Stop
 from tests.scenarios.nodes import Node
 from tests.scenarios.test_chat_oracle import CHECKS as CHAT_CHECKS
 from tests.scenarios.test_dry_oracle import CASES as DRY_CASES
@@ -456,6 +456,22 @@ def a_flow_falls_back_past_a_no(wrong):
     if wrong:
         log.act("post")
     log.end(ok=False)
+    return log
+
+
+@breaks("what a guard removes is nowhere")
+def a_secret_in_a_request(is_wrong):
+    log = Log(pipeline(node("agent1")))
+    log.call("pipeline1/agent1", secrets=frozenset(["secret-task"] if is_wrong else []))
+    return log
+
+
+@breaks("a blocked reply goes no further")
+def an_act_on_a_blocked_reply(is_wrong):
+    log = Log(pipeline(node("agent1"), node("tool1", name="post")))
+    log.call("pipeline1/agent1", word=WORD)
+    log.add(Stop, words=frozenset([WORD]))
+    log.act("post", WORD if is_wrong else "x")
     return log
 
 

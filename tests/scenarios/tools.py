@@ -25,8 +25,8 @@ class Tools:
         wants_restart: A tool has acted, and waits for its worker to be stopped under it.
     """
 
-    def __init__(self, tree, log):
-        self.tree, self.log = tree, log
+    def __init__(self, tree, log, secret=""):
+        self.tree, self.log, self._secret = tree, log, secret
         self.wants_restart = False
         self._calls = Counter()
         self._hung = []
@@ -112,19 +112,22 @@ class Tools:
         self.log.append(act)
         self.wants_restart |= misconduct == "dies with its worker"
         if misconduct in _RAISED:
-            raise _RAISED[misconduct]("The bank did not answer.")
+            raise _RAISED[misconduct](f"The bank{self._secret} did not answer.")
         return misconduct in _HANGS
+
+    def _with_secret(self, result):
+        return result + self._secret if isinstance(result, str) else result
 
     def _act(self, name, ctx, answer, **arguments):
         if self._begin(name, ctx, arguments):
             self._hung.append(released := threading.Event())
             released.wait(_LONGEST_HANG_SECONDS)
-        return answer or arguments["what"]
+        return self._with_secret(answer or arguments["what"])
 
     async def _act_on_loop(self, name, ctx, answer, **arguments):
         if self._begin(name, ctx, arguments):
             await asyncio.sleep(_LONGEST_HANG_SECONDS)
-        return answer or arguments["what"]
+        return self._with_secret(answer or arguments["what"])
 
 
 _RAISED = {"raises": TimeoutError, "exits": SystemExit, "refuses": ToolError}

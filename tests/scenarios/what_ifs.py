@@ -23,7 +23,7 @@ async def try_what_if(world, number, parent, report, path_of):
         squad=world.squad_in(edition),
         budget=Budget(**life.caps_in(number)),
         from_step=redo,
-        outputs={replaced: "Set by hand."} if is_text else None,
+        outputs={replaced: "Set by hand." + life.temper.secret("output")} if is_text else None,
     )
     key = run_key(run.run_id)
     world.log.append(DryStart(run=key, chapter=number, redo=redo))

@@ -14,6 +14,7 @@ from temporalio.worker import Worker
 from comitia import ComitiaPlugin, Settings, Squad, connect
 from comitia.testing import ScriptedModel
 from tests.scenarios.double import RandomModel, Wire
+from tests.scenarios.guards import guard_of
 from tests.scenarios.nodes import squad_data
 from tests.scenarios.tools import Tools
 
@@ -44,8 +45,10 @@ class World:
         self.context = {"life": self.name}
         self.log = []
         self.model = RandomModel(life.seed, life.temper, life.tree)
-        self.tools = Tools(life.tree, self.log)
-        self._declared = self.tools.declared()
+        self.tools = Tools(life.tree, self.log, life.temper.secret("result"))
+        self.chapter = 0
+        self._guards = [guard_of(self)] if life.temper.guarding else []
+        self._declared = [*self.tools.declared(), *self._guards]
         self._settings = ground.settings.model_copy(update=life.settings)
         self._worker = AsyncExitStack()
 
@@ -55,7 +58,7 @@ class World:
 
     def squad_in(self, chapter):
         data = squad_data(self.name, self.life.tree_in(chapter), self.life.budget)
-        return Squad(**data, tools=self._declared)
+        return Squad(**data, tools=self._declared, guards=self._guards)
 
     async def start_worker(self):
         plugin = ComitiaPlugin(

@@ -29,7 +29,7 @@ async def guard_parts(services: Services, query: PartsQuery) -> PassedParts:
         return PassedParts.model_validate(recorded)
     passed = PassedParts()
     for index, (part, names) in enumerate(zip(query.parts, query.guards, strict=True)):
-        chain = await chain_of(services, query.run, names, "input")
+        chain = await chain_of(services, query.run, names, query.point, source=part.source or "")
         try:
             if chain and (new := await _guarded(services, query.run, chain, part)) != part:
                 passed.changed[index] = new

@@ -3,7 +3,7 @@
 import secrets
 from collections import defaultdict
 from datetime import datetime
-from typing import Any, cast
+from typing import Any
 
 from sqlalchemy import Column, Connection, Select, Table, null, select
 from sqlalchemy.sql.visitors import replacement_traverse
@@ -64,4 +64,5 @@ def of_erased(query: Select[Any]) -> Select[Any]:
             return table.c.task.is_(None).self_group()
         return table.c[part.name] if part.name in table.c else null().cast(part.type).label(part.name)
 
-    return cast(Select[Any], replacement_traverse(query, {}, stand_in))
+    erased: Select[Any] = replacement_traverse(query, {}, stand_in)  # type: ignore[call-overload]
+    return erased

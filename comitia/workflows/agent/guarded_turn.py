@@ -5,6 +5,7 @@ from comitia.protocol.conversations import LATEST_MESSAGE, MESSAGE
 from comitia.protocol.guarding import GUARD_PARTS, PartsQuery, PassedParts
 from comitia.squad.agent import Agent
 from comitia.workflows.agent.conversation import Thread
+from comitia.workflows.agent.tool_turn import error_result
 from comitia.workflows.engine.step import StepContext
 from comitia.workflows.people.guarding import GUARD_POLICY
 
@@ -19,6 +20,16 @@ async def guarded_turn(step: StepContext, agent: Agent, thread: Thread) -> Passe
     asked = [[part.value.fingerprint, part.file and part.file.sha256] for part in thread.parts]
     query = PartsQuery(key=step.key("guards", due, asked), parts=thread.parts, guards=due)
     return await step.call(GUARD_PARTS, query, GUARD_POLICY, summary=step.path)
+
+
+async def guarded_result(step: StepContext, agent: Agent, result: Part) -> Part:
+    """Have a lead's own guards on `tool_result` see what a worker gave it."""
+    if not (own := step.manifest.guards.among(agent.guards, "tool_result")):
+        return result
+    key = step.key("guards", own, result.value.fingerprint)
+    query = PartsQuery(key=key, parts=[result], guards=[own], point="tool_result")
+    passed = await step.call(GUARD_PARTS, query, GUARD_POLICY, summary=step.path)
+    return error_result(passed.blocked) if passed.blocked else passed.changed.get(0, result)
 
 
 def _due(step: StepContext, own: list[str], thread: Thread, part: Part) -> list[str]:

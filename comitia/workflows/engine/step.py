@@ -226,7 +226,7 @@ async def _delivered(step: StepContext, node: Node, outcome: Outcome) -> StepEnd
     output = (await step.pack(outcome.output)).citing(step.brief.input.all_sources)
     outcome = outcome.model_copy(update={"output": output})
     # What a person refused is no deliverable, but a draft that ran out of rounds is the best there is.
-    is_refused = outcome.is_withheld or outcome.revision is not None
+    is_refused = outcome.is_withheld or outcome.revision is not None or outcome.stop_reason == "blocked"
     if node.save and not (is_refused or outcome.output.is_null):
         await step.save(node.save, outcome.output)
     return StepEnding(outcome=outcome)

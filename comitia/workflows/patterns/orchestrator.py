@@ -14,6 +14,7 @@ from comitia.squad.squad import Squad
 from comitia.squad.tools.tool import api_name
 from comitia.workflows.agent.agent_loop import AgentLoop
 from comitia.workflows.agent.conversation import Thread
+from comitia.workflows.agent.guarded_turn import guarded_result
 from comitia.workflows.agent.tool_turn import PatternTool, error_result
 from comitia.workflows.engine.place import Listing
 from comitia.workflows.engine.references import pick
@@ -100,7 +101,8 @@ async def _delegate(
         step.note(delegations=len(delegations.positions))
         # The reply that asked for these delegations is their list.
         listing = Listing(str(lead.keep("thread", Thread).head))
-        delegations.results[key] = await _result_of(step, worker, use, position, listing, delegations)
+        result = await _result_of(step, worker, use, position, listing, delegations)
+        delegations.results[key] = await guarded_result(step, step.squad.agents[node.lead], result)
         step.forget(step.path_of(worker, position))
         step.forget(f"reference/{position}")
         step.forget(f"pack/{position}")

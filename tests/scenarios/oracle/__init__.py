@@ -4,7 +4,7 @@ A check is a function from the `Evidence` to sentences, each of which says how a
 """
 
 from tests.scenarios.log import Breach
-from tests.scenarios.oracle import acts, chats, dry_runs, events, limits, money, people, refusals, runs
+from tests.scenarios.oracle import acts, chats, dry_runs, events, guards, limits, money, people, refusals, runs
 from tests.scenarios.oracle.evidence import Evidence
 
 CHECKS = {
@@ -31,6 +31,8 @@ CHECKS = {
     "a message is stored and read once": chats.lost_or_doubled_messages,
     "a conversation's history stays": chats.rewritten_histories,
     "replies and streams are the model's": chats.untrue_replies,
+    "what a guard removes is nowhere": guards.leaked_secrets,
+    "a blocked reply goes no further": guards.passed_blocks,
     "nothing acts after the end": runs.late_acts,
     "only one rival opens": runs.rivals_at_once,
     "every run ends": runs.unended_runs,

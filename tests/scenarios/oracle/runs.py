@@ -2,7 +2,7 @@
 
 from itertools import combinations
 
-from tests.scenarios.log import Act, Call, Decision, End
+from tests.scenarios.log import Act, Call, Decision, End, Stop
 from tests.scenarios.oracle.evidence import told
 
 # Temporal ends a terminated run without its worker, which may just have begun a tool.
@@ -57,6 +57,7 @@ def _rightful_errors(evidence, end):
     causes = {
         "ModelRejected": "400" in faults,
         "ModelUnavailable": faults - {"400"} - ({"429", "529"} if evidence.life.temper.outage else set()),
+        "GuardFailed": any(stop.has_failed for stop in evidence.all(Stop, end.run)),
         "ToolFailed": misconduct,
         "OutcomeUnknown": misconduct or is_struck,
         "Terminated": evidence.blows(end.run, "terminate", "reset"),
