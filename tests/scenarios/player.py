@@ -208,7 +208,7 @@ class Watch:
         note = Note(run=self.key, text=f"note-{uuid.uuid4().hex[:10]}", step=step, reply="unknown")
         self.world.log.append(note)
         with suppress(ComitiaError, RPCError):
-            await self.run.steer(note.text, by="ana", step=step)
+            await self.run.steer(note.text + self.world.life.temper.secret("note"), by="ana", step=step)
             note.reply, note.replied_at = "accepted", time.time()
 
     async def pause(self, mishap):

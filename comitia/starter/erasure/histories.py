@@ -1,6 +1,7 @@
 """Finds and deletes a customer's workflows in Temporal."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from comitia.protocol.comparing import COMPARE_WORKFLOW
 from comitia.protocol.erasure import Remains, RunInTemporal
 from comitia.protocol.judging import EVALUATE_WORKFLOW
 from comitia.protocol.public import WORKFLOW_TYPES, RunInput
+from comitia.protocol.values import as_text
 from comitia.starter.connection import Connection
 from comitia.starter.first_request import first_input, first_request
 from comitia.store.database import Store
@@ -28,6 +30,7 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 
 _AT_ONCE = 16
+_NOTICE = re.compile(r"limit-[0-9a-f]{24}/")
 # Temporal deletes a workflow only once its queues have moved past that workflow's end.
 PATIENCE_SECONDS = 180
 
@@ -99,6 +102,21 @@ class Histories:
                 if await self._is_customers_run(str(asked.get("run_id"))):
                     found.remains.runs.append(RunInTemporal(workflow_id=listed.id, run_id=listed.run_id))
 
+        async def look_at_notice(listed: WorkflowExecution) -> None:
+            if await self._describe(listed.id, listed.run_id):
+                notice = await first_input(self.connection, listed.id, listed.run_id)
+                pot, is_ours = (
+                    notice.get("limit", {}).get("pot"),
+                    notice.get("run", {}).get("store") == self.store.id,
+                )
+                if is_ours and [pot] == [as_text(value) for value in self.customer.values.values()]:
+                    found.remains.runs.append(RunInTemporal(workflow_id=listed.id, run_id=listed.run_id))
+
+        # The notice that a limit is nearly used up names its pot, and belongs to no run.
+        await each(
+            [w async for w in self._listed("WorkflowId STARTS_WITH 'limit-'") if _NOTICE.match(w.id)],
+            look_at_notice,
+        )
         await each(listed | {(run.workflow_id, run.run_id) for run in noted}, look_at_run)
         await each(
             [w async for w in self._listed(f"WorkflowType = '{EVALUATE_WORKFLOW}'")], look_at_evaluation

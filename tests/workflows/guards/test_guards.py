@@ -1,7 +1,6 @@
 import asyncio
 import logging
 import re
-import threading
 
 import pytest
 from pydantic import BaseModel
@@ -10,25 +9,33 @@ from comitia import (
     Agent,
     Approval,
     Blocked,
+    Chat,
     Each,
     File,
     GuardContext,
+    InputError,
+    Orchestrator,
     Pipeline,
+    Question,
     RefusedError,
     RunFailedError,
+    Schedules,
     SquadError,
     ToolContext,
     ToolError,
     deps,
+    experiment_of,
     guard,
     load_squad,
+    start_comparison,
     tool,
 )
 from comitia.memory import Document
-from comitia.store.tables.web_tables import live_text
+from comitia.starter.events import TextEvent
 from comitia.testing import Reply, ToolCall, call
 from tests.helpers import finish, gates, idle_client, squad, workflow_of
 from tests.leaks import leaks
+from tests.workflows.patterns.helpers import delegate
 
 SECRET = r"\w+@hidden"
 
@@ -72,9 +79,9 @@ def echo(contact: Contact) -> str:
     return contact.address.replace("@", " at ")
 
 
-@pytest.mark.usefixtures("any_history")
 async def test_what_a_guard_removes_is_nowhere(comitia, model, caplog):
     caplog.set_level(logging.INFO)
+    comitia.settings.history_events, comitia.settings.cached_runs = 25, 0
     clerk = Agent("clerk", "Help.", tools=[look_up, break_down], output=Contact)
     calls = [ToolCall("look_up"), *(ToolCall("break_down", {"how": how}) for how in ("gently", "hard"))]
     model.script(
@@ -270,24 +277,14 @@ async def test_a_guard_never_changes_approved_arguments(comitia, model):
         assert (await run.result()).output == "ana"
 
 
-async def test_a_reply_is_not_shown_while_it_is_written(comitia, model):
-    guarding, passes = threading.Event(), threading.Event()
-
-    @guard(on="output")
-    def slow(text):
-        guarding.set()
-        passes.wait(60)
-        return "Passed"
-
-    model.script("clerk", "Unguarded words")
-    guarded = squad(Agent("clerk", "Help.", guards=[slow]))
+async def test_a_reply_is_not_streamed_before_its_guard_has_passed_it(comitia, model):
+    model.script("clerk", Reply("Write to early@hidden and then wait for some more words", pace=0.15))
+    guarded = squad(Agent("clerk", "Help.", guards=[mask]))
     async with comitia.serve(guarded) as client:
         run = await client.start(guarded, "Go")
-        await asyncio.to_thread(guarding.wait, 60)
-        assert await client.store.read(lambda db: db.execute(live_text.select()).all()) == []
-        passes.set()
-        assert (await run.result()).output == "Passed"
-        assert await leaks("Unguarded", comitia, client, run) == set()
+        shown = [event.text async for event in run.stream() if isinstance(event, TextEvent)]
+        assert await leaks(SECRET, comitia, client, run) == set()
+    assert shown == ["Write to [email] and then wait for some more words"]
 
 
 async def test_recalled_passages_are_guarded(comitia, model, memory):
@@ -313,3 +310,51 @@ def test_mistakes_are_named(tmp_path):
         guard(lambda: "")
     with pytest.raises(SquadError, match="@guard"):
         Agent("a", "Go.", guards=[lambda text: text])
+
+
+async def test_answers_notes_and_set_outputs_are_guarded(comitia, model):
+    model.always("clerk", "Done")
+    guarded = squad(
+        Pipeline(Question("Who?"), Agent("clerk", "Help."), Agent("sender", "Send.")), guards=[mask]
+    )
+    model.always("sender", "Sent")
+    async with comitia.serve(guarded) as served, idle_client(comitia) as codeless:
+        for client, left in [(served, set()), (codeless, {"history"})]:
+            run = await client.start("test", "Go")
+            await gates(run)
+            for send in (run.steer, run.answer):
+                with pytest.raises(RefusedError, match="only help with orders"):
+                    await send("Some abuse", by="ana")
+                await send("Use person@hidden", by="ana")
+            await run.result()
+            assert model.requests_of("clerk")[-1].text.count("Use [email]") == 2
+            again = await client.resume(run.run_id, outputs={"clerk": "Set set@hidden"}, dry=True)
+            await again.result()
+            assert "Set [email]" in model.requests[-1].text
+            assert await leaks(f"{SECRET}|abuse", comitia, client, run, again) == left
+
+
+async def test_a_leads_guard_sees_what_its_workers_give(comitia, model):
+    model.script("lead", delegate(("finder", "Find her")), "Found")
+    model.script("finder", "She is worker@hidden")
+    await finish(
+        comitia, squad(Orchestrator(Agent("lead", "Lead.", guards=[mask]), Agent("finder", "Find.")))
+    )
+    assert model.requests_of("lead")[1].last == "She is [email]"
+
+
+async def test_a_client_with_the_code_guards_before_any_worker_is_there(comitia, model):
+    model.always("*", "Done")
+    chat, plain = (
+        squad(flow, guards=[mask]) for flow in (Chat(Agent("clerk", "Help.")), Agent("clerk", "Help."))
+    )
+    async with idle_client(comitia) as client:
+        run = await client.start(chat, "First task@hidden")
+        saying = asyncio.create_task(run.say("Early message@hidden", end=True))
+        with pytest.raises(InputError, match="only help with orders"):
+            await Schedules(client).create(chat, "Daily abuse", every="1d")
+        async with comitia.serve(tools=[mask]) as served:
+            await saying
+            await (await start_comparison(served, experiment_of(plain, plain, ["Case case@hidden"]))).result()
+            assert await leaks(SECRET, comitia, client, run) == set()
+    assert sum("Case [email]" in request.text for request in model.requests_of("clerk")) == 2
