@@ -41,6 +41,7 @@ def test_a_squad_is_started_on_a_csv_whose_mistakes_are_shown_first_and_then_tri
     press(page, "Start the dry run")
     expect(page.get_by_text("This is a dry run.")).to_be_visible()
     expect(page.get_by_role("group", name="Output", exact=True)).to_contain_text("By hand")
+    expect(page.get_by_role("heading", name="Items")).to_have_count(0)
 
 
 def test_runs_and_their_cost_are_found_by_words_customer_and_dates_in_the_address(page, served):

@@ -39,7 +39,7 @@ export function ScopeFields({ known, filters: { squad, context = "" }, onChange 
       <${Select} value=${squad} options=${[["", "Every squad"], ...known.squads.map((name) => [name, name])]} onChange=${(to) => onChange({ squad: to })} />
     <//>
     ${(firstName || context) && html`<${Field} label="Customer or context">
-      <${Typed} type="search" list="contexts" placeholder=${pairs[0]} value=${context} onChange=${choose} />
+      <${Typed} type="search" list="contexts" placeholder="Any" value=${context} onChange=${choose} />
       <datalist id="contexts">${pairs.map((pair) => html`<option value=${pair} />`)}</datalist>
     <//>`}`;
 }

@@ -78,13 +78,14 @@ function daysOf({ from, to }, rows) {
 
 function Spending({ report: { total, overall, tasks, by, apart, waste }, range, split, heading }) {
   const days = daysOf(range, by.day);
-  const work = new Map(by.day.filter((row) => row.purpose === "work").map((row) => [Date.parse(row.key) / 1000, row]));
+  const byDay = Map.groupBy(by.day, (row) => Date.parse(row.key) / 1000);
+  const sumOf = (day, field) => byDay.get(day)?.reduce((sum, row) => (row[field] === null ? sum : (sum ?? 0) + row[field]), null) ?? null;
   const plot = (label, field) => html`<${Card} title=${label}>
-    <${Plot} label=${label} days=${days} values=${days.map((day) => work.get(day)?.[field] ?? null)} format=${money} /><//>`;
+    <${Plot} label=${label} days=${days} values=${days.map((day) => sumOf(day, field))} format=${money} /><//>`;
   const saving = (name, usd, note) => html`<${Stat} label="${name} ${usd < 0 ? "added" : "saved"}" value=${money(usd && Math.abs(usd))}>${note}<//>`;
   const named = (row) => `${row.key || "None"}${row.purpose === "work" ? "" : ` (${words(row.purpose).toLowerCase()})`}`;
   return html`<div class="stats">
-      <${Stat} label="Spent" value=${spent(total)}>${count(total.calls, "call")}${total.estimated_usd > 0 && `; ${money(total.estimated_usd)} is estimated`}<//>
+      <${Stat} label="Spent" value=${spent(overall)}>${count(overall.calls, "call")}${overall.estimated_usd > 0 && `; ${money(overall.estimated_usd)} is estimated`}<//>
       <${Stat} label="Per completed task" value=${orDash(total.usd_per_completed_task, money)}>${number(tasks.completed)} of ${number(tasks.ended)} completed<//>
       ${saving("Caching", total.cache_saved_usd, "Against no cache")}${saving("Tiers", total.tiers_saved_usd, "Against the standard tier")}
     </div>
@@ -93,7 +94,7 @@ function Spending({ report: { total, overall, tasks, by, apart, waste }, range, 
     <${Card} title="Where it went">
       <${Table} label="Cost by ${heading}" columns=${[[heading, named, "wide"], ...COST_COLUMNS]} rows=${by[split]}
         total=${{ ...overall, key: "Total", purpose: "work" }} />
-      ${Object.entries(apart).map(([purpose, each]) => html`<p class="muted">${words(purpose)} cost ${spent(each)}. That is in the total, and not in the figures at the top.</p>`)}
+      ${Object.entries(apart).map(([purpose, each]) => html`<p class="muted">${words(purpose)} cost ${spent(each)}. That counts as spent, and not towards any task.</p>`)}
     <//>`;
 }
 

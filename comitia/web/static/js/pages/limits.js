@@ -49,7 +49,7 @@ function Limit({ limit, mayChange, onChange }) {
     onChange();
   });
   const columns = [
-    [words(keyOf(limit.by) ?? "runs"), (pot) => (pot.is_erased ? "Erased" : (pot.value ?? (limit.by ? "Not given" : "All"))), "wide"],
+    [words(keyOf(limit.by) ?? "runs"), (pot) => (pot.is_erased ? "Erased" : (pot.value ?? (limit.by ? "Not given" : "All"))), "cell"],
     ["Spent", (pot) => money(pot.used.usd), "number"],
     ["Calls", (pot) => number(pot.used.calls), limit.calls === null ? "number optional" : "number"],
     ["Tokens", (pot) => number(pot.used.tokens), limit.tokens === null ? "number optional" : "number"],
@@ -89,7 +89,7 @@ function Settings({ limit, draft, taken = [], onSaved }) {
     ${!limit && html`<${Field} label="Name"><input required ...${draft.bind("name")} /><//>`}
     <${ui.BudgetFields} draft=${draft} />
     <div class="fields">
-      <${Field} label="At once"><input type="number" min="1" ...${draft.bind("at_once")} /><//>
+      <${Field} label="Calls at once"><input type="number" min="1" ...${draft.bind("at_once")} /><//>
       ${!limit && html`<${Field} label="Per">
           <${ui.Select} value=${per} options=${[...PERIODS.map((each) => [each, words(each)]), ["", "All time"]]} onChange=${(to) => draft.change({ per: to })} />
         <//>

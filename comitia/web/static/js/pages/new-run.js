@@ -64,6 +64,7 @@ function Start({ me, squads, rehearsalsOnly }) {
   });
   const edited = (form) => {
     const change = (changes) => {
+      action.reset();
       draft.change({ requestId: newRequestId() });
       form.change(changes);
     };
@@ -139,7 +140,7 @@ function Preview({ squad, file }) {
 
 function About({ squad }) {
   const { least_calls: least, most_calls: most } = squad;
-  const calls = most === null ? `at least ${count(least, "model call")}` : `${least < most ? `${least} to ` : ""}${count(most, "model call")}`;
+  const calls = most === null ? (least ? `at least ${count(least, "model call")}` : "its input decides how many model calls it makes") : `${least < most ? `${least} to ` : ""}${count(most, "model call")}`;
   return html`<${ui.Card} title=${squad.name}>
     ${squad.description && html`<p>${squad.description}</p>`}
     <p class="muted">${count(squad.agents.length, "agent")} · ${calls}</p>

@@ -4,6 +4,7 @@ import { between, clock, count, duration, money, number, percent, shortId, size,
 import { deed } from "../../gates/card.js";
 import * as ui from "../../ui.js";
 import { Plain, Sources, Value } from "../../values/content.js";
+import { hasItems } from "./items.js";
 
 const { html, Card, Notice } = ui;
 
@@ -39,7 +40,7 @@ export function Deliverable({ view: { state, result, files, outline } }) {
   const link = (path, label) => html`<a class="button" download href="/api/runs/${state.run_id}/${path}">${label}</a>`;
   const hasOutput = result && result.output !== null;
   // What a list gives is in its table of items.
-  const isList = outline.some(({ kind }) => kind === "each") && Array.isArray(result?.output) && result.output.every((row) => row?.ok !== undefined && "item" in row);
+  const isList = outline.some(hasItems) && Array.isArray(result?.output) && result.output.every((row) => row?.ok !== undefined && "item" in row);
   return (result || files.length > 0) && html`<${Card} title="Deliverable" aside=${html`<div class="row">
       ${files.map((file) => link(`files/${encodeURIComponent(file.name)}`, `${file.name} (${size(file.bytes)})`))}
       ${hasOutput && link("output", "Download output")}

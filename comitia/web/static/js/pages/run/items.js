@@ -12,6 +12,9 @@ const MOST_COLUMNS = 5;
 const LONGEST_CELL = 300;
 const OK = { all: undefined, done: true, failed: false };
 
+/** A list that a resume reused, or whose output was replaced, has that output and no items of its own. */
+export const hasItems = ({ kind, reused, details }) => kind === "each" && !reused && !details.replaced;
+
 /** A column for each field of the items' inputs or outputs, or else one for the whole of each. */
 function columnsFor(items, part, header) {
   const values = items.map((item) => item[part]).filter((value) => value !== null);

@@ -9,7 +9,7 @@ import { Chat } from "./chat.js";
 import { Head, isOpenRun } from "./controls.js";
 import { Flow } from "./flow.js";
 import { useFollowing } from "./following.js";
-import { Items } from "./items.js";
+import { hasItems, Items } from "./items.js";
 import { Waits } from "./waits.js";
 
 const MOST_LISTS = 5;
@@ -48,7 +48,7 @@ function Run({ view, me, version, texts, onChange }) {
     <${Waits} state=${state} me=${me} onChange=${onChange} />
     ${view.run && html`<${Deliverable} view=${view} />`}
     ${!conversation?.is_open && chat}
-    ${outline.filter(({ kind }) => kind === "each").slice(-MOST_LISTS).map((step) =>
+    ${outline.filter(hasItems).slice(-MOST_LISTS).map((step) =>
       html`<${Items} key=${step.path} runId=${state.run_id} step=${step} version=${version} onSelect=${showStep} onRetry=${retry} />`)}
     ${outline.length > 0 && html`<${Flow} view=${view} chosen=${chosen} onSelect=${choose} version=${version} texts=${texts} />`}
     ${view.run && html`<div class="columns even"><${Briefing} view=${view} /><${Decisions} view=${view} /></div>`}

@@ -34,7 +34,7 @@ export function Step({ runId, path, version, texts, onSelect }) {
         ${step.error && html`<${Notice} tone="bad">${step.error.message}<//>`}
         ${step.status === "stopped" && html`<${Notice} tone="warn">${stopWords(step.details.decision ?? step.stop_reason ?? "stopped")}.<//>`}
         ${memory_warnings?.map((warning) => html`<${Notice} tone="warn">${warning}<//>`)}
-        ${step.output !== null && step.kind !== "each" && html`<${Output} value=${step.output} />`}
+        ${step.output !== null && !(step.kind === "each" && children.length) && html`<${Output} value=${step.output} />`}
         <${Sources} sources=${step.sources} />
         ${Object.keys(notes).length > 0 && html`<dl class="pairs">${Object.entries(notes).map(([name, value]) =>
           html`<dt>${words(name)}</dt><dd>${Array.isArray(value) && value.every((item) => typeof item === "string") ? value.join(", ") : html`<${Value} value=${value} isData />`}</dd>`)}</dl>`}
