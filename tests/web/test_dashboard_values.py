@@ -29,6 +29,10 @@ UNTOUCHED = """async (texts) => {
     const { schemaLike, valueFrom } = await import("/static/js/values/schema.js");
     return texts.map(parseJson).map((value) => JSON.stringify(valueFrom(schemaLike(value), value, "It")));
 }"""
+FILLED = """async ([example, draft]) => {
+    const { schemaLike, valueFrom } = await import("/static/js/values/schema.js");
+    return valueFrom(schemaLike(example), draft, "It");
+}"""
 
 
 def random_value(chance, depth):
@@ -58,6 +62,9 @@ def test_a_preview_leaves_out_no_word_and_a_form_changes_nothing_by_itself(page,
 
     values = [random_value(chance, 3) for _ in range(400)]
     assert list(map(json.loads, page.evaluate(UNTOUCHED, list(map(json.dumps, values))))) == values
+    example = [{"floor": None, "zip": "1000"}, {"floor": None, "zip": None}]
+    filled = page.evaluate(FILLED, [example, [{"floor": "3", "zip": "2000"}]])
+    assert filled == [{"floor": 3, "zip": "2000"}]
 
 
 def test_a_record_is_edited_as_a_form_and_then_needs_two_people(page, served):

@@ -32,14 +32,22 @@ export function shapeOf(given, value, root) {
   return { ...shape, type: isFree ? "json" : (type ?? (real.length > 1 ? "json" : "string")) };
 }
 
-/** Makes a schema from an example, so that a field that is cleared, or a row that is added, keeps its kind. */
-export function schemaLike(value) {
-  const type = typeOf(value);
-  if (type === "object") return { type, properties: Object.fromEntries(Object.entries(value).map(([name, part]) => [name, schemaLike(part)])) };
-  if (type === "string") return { type, default: "" };
-  if (type !== "array") return type ? { type, isNeeded: true } : {};
-  const [first, ...rest] = value.map((item) => JSON.stringify(schemaLike(item)));
-  return { type, items: first && rest.every((each) => each === first) ? JSON.parse(first) : undefined };
+/** Makes a schema from an example, so that a field that is cleared or filled, or a row that is added, keeps its kind. */
+export const schemaLike = (value) => schemaOfAll([value], true);
+
+function schemaOfAll(values, isAlwaysThere) {
+  const present = values.filter((value) => value !== null);
+  const [type, rival] = new Set(present.map(typeOf));
+  if (!type) return { isUnknown: true, description: values.length ? "Digits alone are sent as a number." : undefined };
+  if (rival) return {};
+  const schema = { type: present.length < values.length ? [type, "null"] : type };
+  if (type === "array") return { ...schema, items: schemaOfAll(present.flat(), true) };
+  if (type !== "object") return { ...schema, ...(isAlwaysThere && (type === "string" ? { default: "" } : { isNeeded: true })) };
+  const properties = [...new Set(present.flatMap(Object.keys))].map((name) => {
+    const parts = present.filter((record) => Object.hasOwn(record, name)).map((record) => record[name]);
+    return [name, schemaOfAll(parts, parts.length === present.length)];
+  });
+  return { ...schema, properties: Object.fromEntries(properties) };
 }
 
 /** Lists a record's fields: those that its schema names, then any others that it has. */
@@ -80,6 +88,7 @@ export function valueFrom(schema, draft, label) {
     const where = words(path.join(", ") || label);
     if (fieldOf(value, JSON_TEXT) !== undefined) return jsonFrom(value[JSON_TEXT], where);
     if (fieldOf(value, NUMBER) !== undefined) return numberFrom(value[NUMBER], shape, where);
+    if (shape.isUnknown && typeof value === "string" && /^-?(0|[1-9]\d*)(\.\d+)?$/.test(value)) return parseJson(value);
     if (value === null && (shape.isNullable || !given?.type)) return null;
     // A tool takes a missing argument to mean "as it was", so a field that was cleared is given its default.
     if (value === undefined && !isRequired && !shape.isNeeded) return shape.default;
