@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from comitia.testing import HttpError
 from tests.web.browsing import button, look, press, press_by_keyboard, sign_in, visit
 
 
@@ -32,3 +33,22 @@ def test_a_limit_is_set_met_raised_and_removed(page, served):
         expect(page.get_by_text("There are no limits")).to_be_visible()
     finally:
         served.ask("DELETE", "/limits/monthly")
+
+
+def test_a_flow_waits_out_an_outage_and_then_for_an_event_that_is_sent_by_hand(page, served):
+    served.model.always("seller", HttpError.overloaded())
+    run = served.begin("checkout", "Sell a lamp")
+    sign_in(page, served, "operator", f"runs/{run}")
+    expect(page.get_by_text("The run goes on when it is back.")).to_be_visible()
+    served.model.always("seller", "Sold.")
+
+    press(page, "Send it by hand")
+    page.get_by_label("Its data").fill('{"amount": 40')
+    press(page, "Send the event")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be read as JSON")
+    page.get_by_label("Its data").fill('{"amount": 40}')
+    look(page, "event")
+    press_by_keyboard(page, button(page, "Send the event"))
+    expect(page.get_by_role("group", name="Output", exact=True)).to_have_text("Sold. Paid 40.")
+    tops = [node.bounding_box()["y"] for node in page.locator(".node").all()]
+    assert len(tops) == 3 and tops == sorted(set(tops))

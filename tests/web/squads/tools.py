@@ -1,4 +1,4 @@
-from comitia import File, ToolContext, tool
+from comitia import File, Flow, ToolContext, flow, tool
 
 
 @tool(approval=True)
@@ -11,3 +11,9 @@ def pay_back(order: int, usd: float) -> str:
 def scan(name: str, ctx: ToolContext) -> File:
     """Take the picture out of an upload, which has two bytes before it."""
     return File("scan.png", ctx.files[name][2:])
+
+
+@flow(uses=["seller"])
+async def sell(run: Flow) -> str:
+    sold = await run.step("seller")
+    return f"{sold} Paid {(await run.event('paid'))['amount']}."

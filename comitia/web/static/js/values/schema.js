@@ -28,7 +28,7 @@ export function shapeOf(given, value, root) {
   const shape = { ...schema, ...(!rival && branch), ...(schema.title && { title: schema.title }), isNullable: real.length < branches.length };
   if (fieldOf(value, JSON_TEXT) !== undefined) return { ...shape, type: "json" };
   const type = typeof shape.type === "string" ? shape.type : (typeOf(value) ?? (shape.properties && "object"));
-  const isFree = type === "object" && !shape.properties && !Object.keys(value ?? {}).length;
+  const isFree = type === "object" && !Object.keys({ ...shape.properties, ...value }).length;
   return { ...shape, type: isFree ? "json" : (type ?? (real.length > 1 ? "json" : "string")) };
 }
 

@@ -13,6 +13,7 @@ import { hasItems, Items } from "./items.js";
 import { Waits } from "./waits.js";
 
 const MOST_LISTS = 5;
+const MOST_GATES = 20;
 
 export function RunPage({ me, id, onDecided }) {
   const [openId, setOpenId] = useState(null);
@@ -56,10 +57,12 @@ function Run({ view, me, version, texts, onChange }) {
 }
 
 function Gates({ approvals, ...rest }) {
-  const kept = useKeptGates(approvals.filter((gate) => gate.status === "pending"));
+  const pending = approvals.filter((gate) => gate.status === "pending");
+  const kept = useKeptGates(pending.slice(0, MOST_GATES));
   const latest = new Map(approvals.map((gate) => [gate.id, gate]));
-  return kept.map(({ key, gate }, index) =>
-    html`<${GateCard} key=${key} gate=${latest.get(gate.id) ?? gate} keepsRoom=${index < kept.length - 1} inRun ...${rest} />`);
+  return html`${kept.map(({ key, gate }, index) =>
+      html`<${GateCard} key=${key} gate=${latest.get(gate.id) ?? gate} keepsRoom=${index < kept.length - 1} inRun ...${rest} />`)}
+    ${pending.length > MOST_GATES && html`<p class="muted">${pending.length - MOST_GATES} more wait, and appear here as these are settled.</p>`}`;
 }
 
 /** Says why the run is not simply working, if it is not. */

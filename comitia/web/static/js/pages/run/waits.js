@@ -6,7 +6,7 @@ import { actsAs, Card, Confirm, Field, html, Notice } from "../../ui.js";
 import { jsonFrom } from "../../values/schema.js";
 
 export function Waits({ state, me, onChange }) {
-  const events = new Map((state.awaited_events ?? []).map((event) => [event.name, event]));
+  const events = new Map(state.awaited_events.map((event) => [event.name, event]));
   const [soonest] = state.steps.filter(({ kind, ended_at, details }) => kind === "wait" && !ended_at && !details.event).map(({ details }) => details.until).sort();
   return html`${soonest && html`<${Notice}>A step sleeps until ${clock(soonest)}.<//>`}
     ${[...events.values()].map((event) => html`<${Awaited} key=${event.name} event=${event} address="/runs/${state.run_id}/events" me=${me} onSent=${onChange} />`)}`;

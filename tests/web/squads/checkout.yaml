@@ -1,0 +1,4 @@
+name: checkout
+agents:
+  seller: {instructions: Sell it.}
+flow: sell

@@ -1,0 +1,3 @@
+name: pile
+flow:
+  each: {node: {approval: {prompt: "Take this one?"}}, concurrency: 30}
