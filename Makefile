@@ -11,9 +11,9 @@ export UV_SYSTEM_CERTS ?= 1
 # The tests start many processes, and each would otherwise compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-live lint format demo setup
+.PHONY: test test-live lint docs format demo setup
 
-test: setup lint
+test: setup lint docs
 	"$(BIN)/pytest" -n 2 --dist loadgroup --durations 15 $(PYTEST_ARGS)
 
 # Spends up to 50 cents. One process, because the tests share that cap.
@@ -26,6 +26,11 @@ lint: $(VENV)/.dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# Builds the manual into site/, and fails on a broken link.
+docs: $(VENV)/.dev
+	"$(BIN)/python" scripts/gather-manual
+	"$(BIN)/zensical" build --clean --strict
 
 format: $(VENV)/.dev
 	"$(BIN)/ruff" check --fix-only .
