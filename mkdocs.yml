@@ -25,7 +25,8 @@ plugins:
         python:
           options:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
-            filters: ["!^_", "!^model_"]
+            docstring_section_style: list
+            filters: ["!^_", "!^model_", "!^positional$"]
             members_order: source
             merge_init_into_class: true
             separate_signature: true
@@ -55,16 +56,21 @@ nav:
       - runs.md
       - approvals.md
       - people.md
+      - chat.md
+      - streaming.md
       - notifications.md
       - budgets.md
+      - limits.md
       - outages.md
       - dashboard.md
+      - what-ifs.md
       - quality.md
       - cost.md
       - spending-less.md
   - Operate:
       - production.md
       - operations.md
+      - deploys.md
       - upgrading.md
       - temporal.md
       - outside-text.md

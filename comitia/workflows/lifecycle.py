@@ -168,8 +168,8 @@ async def close_run(run: Run) -> Result[object]:
     result.dry = run.manifest.mode.is_dry
     run.show_status(status)
     await run.announce("run_ended")
-    # Whoever cancels a run or rejects its work knows already.
-    if status != "cancelled" and not result.ok and result.stop_reason != "rejected":
+    # Whoever cancels a run or rejects its work knows already, and a guard that blocks has done its job.
+    if status != "cancelled" and not result.ok and result.stop_reason not in ("rejected", "blocked"):
         await run.announce("run_failed")
     await run.quiet()
     return result

@@ -14,8 +14,9 @@ from pypdf import PdfWriter
 from standardwebhooks import Webhook
 from temporalio.client import Client as TemporalClient
 
-from comitia import Agent, Approval, Pipeline, Question, Squad, serve
+from comitia import Agent, Approval, Chat, Pipeline, Question, Squad, load_squad, serve
 from tests.docs.pages import blocks
+from tests.end_to_end.production.squads import approved
 from tests.helpers import gates
 
 SCENES = {}
@@ -63,6 +64,30 @@ async def people(scene):
         name="offsite", flow=Pipeline(Question("How many?", output={"type": "integer"}), Approval("Book it?"))
     )
     return {"run": await scene.waiting_run(squad)}
+
+
+@scene
+async def chat(scene):
+    client = await scene.serve(Squad(name="help", flow=Chat(Agent("desk", "Help."))))
+    return {"client": client, "text": "Hello", "customer": "c-1", "message_id": "m1"}
+
+
+@scene
+async def streaming(scene):
+    """The first block follows a run to its end, and the second takes `run` for an open chat."""
+    desk = Squad(name="help", flow=Chat(Agent("desk", "Help.")))
+    client = await scene.serve(scene.squad, desk)
+    return {"client": client, "run": await client.start(desk, "Hello")}
+
+
+@scene
+async def what_ifs(scene):
+    refunds = shutil.copy("examples/launch-post.yaml", "refunds.yaml")
+    run = await scene.waiting_run(load_squad(refunds))
+    await approved(run)
+    Path("tests").mkdir()
+    Path("tests/refund.json").write_bytes(await run.export())
+    return {}
 
 
 @scene

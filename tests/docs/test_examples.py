@@ -40,11 +40,17 @@ async def test_the_python_runs(page, server, project, model, comitia, request):
             names |= given
             if waiting := eval(code, names):
                 await waiting
-    for name, value in names.items():
-        if name.startswith("test_"):
-            await (
-                value(comitia) if inspect.iscoroutinefunction(value) else asyncio.to_thread(value, comitia)
-            )
+        for function in [each for each in names.values() if getattr(each, "__globals__", None) is names]:
+            await try_out(function, comitia)
+
+
+async def try_out(function, comitia):
+    """Call a test or a program's main function, which its block only defines."""
+    parameters, is_async = list(inspect.signature(function).parameters), inspect.iscoroutinefunction(function)
+    if parameters == ["comitia"]:
+        await (function(comitia) if is_async else asyncio.to_thread(function, comitia))
+    elif is_async and not parameters:
+        await function()
 
 
 def as_squad(fragment):

@@ -16,6 +16,7 @@ from tests.scenarios.log import (
     Hold,
     NeighboursCall,
     Note,
+    Notice,
     Said,
     Sent,
     Start,
@@ -91,6 +92,8 @@ def _told(event, life):
             return f"the guard {'FAILS' if event.has_failed else 'BLOCKS'} {' '.join(event.words)}"
         case Found():
             return f"the {event.place} HOLDS {event.secret}"
+        case Notice():
+            return f"the team reads: {event.title}"
         case Blow():
             return event.kind.upper()
         case End():

@@ -126,6 +126,7 @@ class Life:
     limit: dict = field(default_factory=dict)
     # How many a person sends to its chat, if it has one.
     messages: int = 0
+    has_notices: bool = False
 
     def tree_in(self, chapter):
         tree = self.tree
@@ -229,6 +230,7 @@ def draw_life(seed):
         life = replace(life, chapters=(*life.chapters, _resume(rng, leaning, life)))
     life = _with_interventions(random.Random(f"interventions {seed}"), life)
     life = _with_guard(random.Random(f"guard {seed}"), life)
+    life = replace(life, has_notices=random.Random(f"notices {seed}").random() < 0.2)
     life = _with_what_ifs(random.Random(f"what if {seed}"), life)
     return _with_outage(rng, life) if rng.random() < 0.2 else life
 

@@ -163,6 +163,18 @@ class History(Event):
 
 
 @dataclass(kw_only=True, eq=False)
+class Notice(Event):
+    """The team's channel got a message."""
+
+    title: str
+    text: str = ""
+
+    @property
+    def is_of_failure(self):
+        return self.title.startswith("A run")
+
+
+@dataclass(kw_only=True, eq=False)
 class Blow(Event):
     """A mishap struck."""
 

@@ -33,6 +33,7 @@ def _cuts(life):
         yield replace(life, chapters=chapters[:number] + chapters[number + 1 :])
     yield replace(life, settings={})
     yield replace(life, limit={})
+    yield replace(life, has_notices=False)
     yield replace(life, temper=replace(life.temper, faults=0))
     for node in tree.walk():
         for child in node.children:

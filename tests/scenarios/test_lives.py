@@ -6,7 +6,7 @@ from temporalio.client import Client
 
 from tests.scenarios.account import account_of
 from tests.scenarios.lives import LEANINGS, draw_life
-from tests.scenarios.log import Act, Call, Decision, DryStart, Hold, Note, Stop
+from tests.scenarios.log import Act, Call, Decision, DryStart, Hold, Note, Notice, Stop
 from tests.scenarios.player import play
 from tests.scenarios.trees import KINDS
 from tests.scenarios.world import Ground
@@ -27,8 +27,7 @@ async def test_random_lives_break_no_promise(temporal_address):
     broken = [account_of(story) for story in stories if story.breaches]
     assert not broken, "\n\n".join(broken)
     events = [event for story in stories for event in story.events]
-    assert {Act, Decision, DryStart} <= {type(event) for event in events}
-    assert {Hold, Note, Stop} <= {type(event) for event in events}
+    assert {Act, Decision, DryStart, Hold, Note, Notice, Stop} <= {type(event) for event in events}
     assert any(event.notes for event in events if isinstance(event, Call))
     assert any(event.action == "answer" for event in events if isinstance(event, Decision))
     assert any(event.is_answered for event in events if isinstance(event, Call))

@@ -9,7 +9,21 @@ import pytest
 
 from tests.scenarios import oracle
 from tests.scenarios.lives import Chapter, Edit, Life
-from tests.scenarios.log import Act, Ask, Blow, Call, Decision, End, Hold, NeighboursCall, Note, Sent, Start, Stop
+from tests.scenarios.log import (
+    Act,
+    Ask,
+    Blow,
+    Call,
+    Decision,
+    End,
+    Hold,
+    NeighboursCall,
+    Note,
+    Notice,
+    Sent,
+    Start,
+    Stop,
+)
 from tests.scenarios.nodes import Node
 from tests.scenarios.test_chat_oracle import CHECKS as CHAT_CHECKS
 from tests.scenarios.test_dry_oracle import CASES as DRY_CASES
@@ -472,6 +486,29 @@ def an_act_on_a_blocked_reply(is_wrong):
     log.call("pipeline1/agent1", word=WORD)
     log.add(Stop, words=frozenset([WORD]))
     log.act("post", WORD if is_wrong else "x")
+    return log
+
+
+def with_notices():
+    log = with_tool("post")
+    log.life = replace(log.life, has_notices=True)
+    return log
+
+
+@breaks("people are told of failures, and never of subjects")
+def a_run_stops_short_untold(wrong):
+    log = with_notices()
+    if not wrong:
+        log.add(Notice, title="A run stopped short: life")
+    log.end(ok=False, stop_reason="expired")
+    return log
+
+
+@breaks("people are told of failures, and never of subjects")
+def a_notice_quotes_a_draft(wrong):
+    log = with_notices()
+    log.add(Notice, title="Approval is needed: life", text=WORD if wrong else "Go on?")
+    log.end(ok=True, stop_reason="done")
     return log
 
 

@@ -13,6 +13,7 @@ from temporalio.worker import Worker
 
 from comitia import ComitiaPlugin, Settings, Squad, connect
 from comitia.testing import ScriptedModel
+from tests.scenarios.channel import Channel
 from tests.scenarios.double import RandomModel, Wire
 from tests.scenarios.guards import guard_of
 from tests.scenarios.nodes import squad_data
@@ -87,6 +88,8 @@ class World:
     @asynccontextmanager
     async def opened(self):
         async with AsyncExitStack() as stack:
+            if self.life.has_notices:
+                self._settings.notify = stack.enter_context(Channel(self.log)).address
             self.double = ScriptedModel().__enter__()
             stack.push_async_callback(asyncio.to_thread, self.double.__exit__)
             self.double.always("*", self.model)

@@ -4,7 +4,19 @@ A check is a function from the `Evidence` to sentences, each of which says how a
 """
 
 from tests.scenarios.log import Breach
-from tests.scenarios.oracle import acts, chats, dry_runs, events, guards, limits, money, people, refusals, runs
+from tests.scenarios.oracle import (
+    acts,
+    chats,
+    dry_runs,
+    events,
+    guards,
+    limits,
+    money,
+    notices,
+    people,
+    refusals,
+    runs,
+)
 from tests.scenarios.oracle.evidence import Evidence
 
 CHECKS = {
@@ -33,6 +45,7 @@ CHECKS = {
     "replies and streams are the model's": chats.untrue_replies,
     "what a guard removes is nowhere": guards.leaked_secrets,
     "a blocked reply goes no further": guards.passed_blocks,
+    "people are told of failures, and never of subjects": notices.wrong_notices,
     "nothing acts after the end": runs.late_acts,
     "only one rival opens": runs.rivals_at_once,
     "every run ends": runs.unended_runs,
