@@ -67,16 +67,17 @@ async def main(steps: int, latency: float, slow_steps: int) -> None:
     tenth = max(steps // 10, 1)
     first, last = mean(in_flow[:tenth]), mean(in_flow[-tenth:])
     print(
-        f"Of {steps} steps, the first {tenth} took {1000 * first:.0f} ms each and the last {1000 * last:.0f} ms: "
-        f"{last / first:.2f} times. Target: at most {TARGET}."
+        f"Of {steps} steps, the first {tenth} took {1000 * first:.0f} ms each "
+        f"and the last {1000 * last:.0f} ms: {last / first:.2f} times. Target: at most {TARGET}."
     )
     for words, own, stage in (
         ("at once", in_flow, in_pipeline),
         (f"in {latency:g} s", slow_flow, slow_pipeline),
     ):
         print(
-            f"With replies {words}, a step took {1000 * mean(own):.0f} ms and a stage {1000 * mean(stage):.0f} ms: "
-            f"{mean(own) / mean(stage):.2f} times. Target: at most {TARGET}."
+            f"With replies {words}, a step took {1000 * mean(own):.0f} ms "
+            f"and a stage {1000 * mean(stage):.0f} ms: {mean(own) / mean(stage):.2f} times. "
+            f"Target: at most {TARGET}."
         )
 
 

@@ -135,7 +135,7 @@ class TreeDrawer:
         return self._perhaps_as_flow(node, role, ("branches", "racers", "attempts"))
 
     def _perhaps_as_flow(self, node, role, programs):
-        """Give a pattern's children to a Python function instead. Their slot names its program in `flows.py`."""
+        """Give a pattern's children to a flow instead. Their slot names its program in `flows.py`."""
         rng = self.flow_rng
         if rng is None or rng.random() >= 0.4:
             return node
