@@ -45,6 +45,7 @@ nav:
   - Build:
       - squads.md
       - patterns.md
+      - flows.md
       - tools.md
       - data.md
       - plans-and-triage.md
@@ -61,6 +62,7 @@ nav:
       - notifications.md
       - budgets.md
       - limits.md
+      - guards.md
       - outages.md
       - dashboard.md
       - what-ifs.md
@@ -71,6 +73,7 @@ nav:
       - production.md
       - operations.md
       - deploys.md
+      - erasure.md
       - upgrading.md
       - temporal.md
       - outside-text.md

@@ -160,7 +160,8 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Let a pending or retired entry be used."""
-    from comitia.store.learning import catalog, entry_gates
+    from comitia.store.learning import catalog
+    from comitia.store.records import entry_gates
 
     with database(writing=True) as db:
         entry = catalog.approve(db, name, decider(by), version=version, squad=squad, scope=tenant)

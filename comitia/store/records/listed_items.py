@@ -93,14 +93,14 @@ def page(
     shown = matching[offset:][:limit]
     by_path = {entry.path: entry for entry in shown if entry.path}
     endings = select(steps.c.path, steps.c.state, steps.c.outcome).where(of_run, steps.c.parent == path)
-    for row in db.execute(endings if limit is None else endings.where(steps.c.path.in_(by_path))).all():
-        if row.path in by_path:
-            _add_ending(db, run, by_path[row.path], row)
+    for ending in db.execute(endings if limit is None else endings.where(steps.c.path.in_(by_path))).all():
+        if ending.path in by_path:
+            _add_ending(db, run, by_path[ending.path], ending)
     counts = Counter(entry.status for entry in listed.values())
     return ItemPage(items=shown, total=len(matching), counts=counts)
 
 
-def _add_ending(db: Connection, run: RunSummary, entry: ListedItem, row: Row[Any]) -> None:
+def _add_ending(db: Connection, run: RunSummary, entry: ListedItem, row: Row[Any, Any, Any]) -> None:
     if row.outcome is None:
         entry.reason = row.state.get("error", {}).get("message", "").removeprefix(f"{row.path}: ") or None
         return

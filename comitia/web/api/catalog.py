@@ -12,7 +12,8 @@ from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Action
 from comitia.starter import RunHandle
 from comitia.store.access.tokens import Identity
-from comitia.store.learning import catalog, entry_gates
+from comitia.store.learning import catalog
+from comitia.store.records import entry_gates
 from comitia.web.api.access import Approver, Here, Operator, Viewer
 from comitia.web.site import Site
 
