@@ -138,6 +138,7 @@ if TYPE_CHECKING:
     from comitia.starter.schedules import Schedules as Schedules
     from comitia.starter.schedules import ScheduleSummary as ScheduleSummary
     from comitia.store.calls.ledger import LedgerEntry as LedgerEntry
+    from comitia.store.records.definitions import DefinitionSummary as DefinitionSummary
     from comitia.store.records.reading import GateReport as GateReport
     from comitia.store.records.reading import RunReport as RunReport
     from comitia.store.records.reading import StatusChange as StatusChange

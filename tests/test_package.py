@@ -5,8 +5,8 @@ import grimp
 import comitia
 from tests.compatibility import python_api
 
-# `Tool` and `RunSummary` hand these to the worker and the store, and no document offers them.
-ENGINE_TYPES = {"Binder", "Bound", "RunRef", "Valid"}
+# `Tool`, `RunInput` and `RunSummary` hand these to the worker and the store, and no document offers them.
+ENGINE_TYPES = {"Binder", "Bound", "GuardVerdict", "RunRef", "Valid"}
 
 
 def test_every_type_that_a_public_call_returns_is_exported():

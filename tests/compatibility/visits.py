@@ -14,7 +14,7 @@ from comitia.memory import Document, Entity, Facts, Relation
 from comitia.web import Site, create_app
 from tests.compatibility import squads
 from tests.compatibility.home import SERVED
-from tests.compatibility.internals import is_sampled
+from tests.compatibility.internals import is_sampled, list_input
 
 DOCUMENTS = [
     Document(
@@ -102,10 +102,13 @@ async def resume_without_journal(name, home, client, facts):
     run = await client.handle(name)
     keys = "SELECT path, journal_key FROM steps WHERE run_id = ? AND journal_key NOT NULL ORDER BY path"
     shapes = "SELECT key FROM run_details, json_each(manifest, '$.shapes') WHERE run_id = ? ORDER BY key"
+    lookups = {key for (key,) in home.sql("SELECT key FROM lookups WHERE lineage = ?", earlier)}
+    # Each run notes its own lists in that table, for the dashboard.
+    lists = home.sql("SELECT run_id, path FROM steps WHERE run_id = ? AND kind = 'each'", run.run_id)
     return seen | {
         "journal_keys": dict(home.sql(keys, run.run_id)),
         "shapes": {key: True for (key,) in home.sql(shapes, run.run_id)},
-        "lookups": sorted(key for (key,) in home.sql("SELECT key FROM lookups WHERE lineage = ?", earlier)),
+        "lookups": sorted(lookups - {list_input(*row) for row in lists}),
         "files": {
             file.name: [file.sha256, len(await (await client.handle(earlier)).read_file(file.name))]
             for file in (await run.result()).files

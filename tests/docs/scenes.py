@@ -60,9 +60,12 @@ async def approvals(scene):
 
 @scene
 async def people(scene):
-    squad = Squad(
-        name="offsite", flow=Pipeline(Question("How many?", output={"type": "integer"}), Approval("Book it?"))
+    stages = (
+        Question("How many?", output={"type": "integer"}),
+        Approval("Book it?"),
+        Agent("planner", "Plan."),
     )
+    squad = Squad(name="offsite", flow=Pipeline(*stages))
     return {"run": await scene.waiting_run(squad)}
 
 

@@ -108,8 +108,8 @@ async def use(client: Client) -> None:
 
 
 async def mistakes(client: Client) -> str:
-    Agent("a", "b", teir="fast")  # type: ignore[call-arg]
-    Agent("a", "b", tier="quick")  # type: ignore[arg-type]
+    Agent("a", "b", teir="fast")  # type: ignore[call-overload]
+    Agent("a", "b", tier="quick")  # type: ignore[call-overload]
     roles.planner(max_turn=3)  # type: ignore[call-arg]
     Review("a", "b", max_round=3)  # type: ignore[call-arg]
     Pipeline("a", when="context.go")  # type: ignore[arg-type]

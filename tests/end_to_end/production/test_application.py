@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 from anthropic import AsyncAnthropic
+from sqlalchemy import select
 from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, Worker
@@ -23,6 +24,7 @@ from comitia import (
     connect,
 )
 from comitia.starter.schedules import Schedules
+from comitia.store import tables
 from comitia.store.records import retention
 from comitia.testing import HttpError
 from tests.end_to_end.production.application import Accountant, Fulfil, Impatient, Order, Report
@@ -156,9 +158,8 @@ async def test_each_scheduled_run_has_its_own_id_rows_and_calls(comitia, model, 
         assert len({run.lineage for run in ended}) == len(ended) <= model.counts["writer"]
         (listed,) = [found for found in (await command("schedule", "list"))[1] if found["id"] == name]
         assert ended[0].run_id in listed["recent_runs"]
-        assert (
-            len(await client.store.read(retention._needed_files, ended[0].ended_at.replace(year=2999))) == 1
-        )
+        without_any_run = select(tables.runs.c.lineage)
+        assert len(await client.store.read(retention.needed_files, without_any_run)) == 1
         assert (await command("schedule", "delete", name))[0] == 0
         code, refusal = await command("schedule", "pause", name)
         assert (code, "There is no schedule" in refusal["error"]["message"]) == (2, True)

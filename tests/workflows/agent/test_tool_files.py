@@ -219,7 +219,7 @@ async def test_many_large_uploads_are_scaled_and_the_copies_outlive_a_prune(comi
         await client.run(team, "Look.", files=files[:20])
         poor = await client.run(team, "Look.", files=files, budget=Budget(tokens=1000))
         with client.store.reading() as db:
-            assert {file.sha256 for file in client.store.artifacts.listing()} == retention._needed_files(
+            assert {file.sha256 for file in client.store.artifacts.listing()} == retention.needed_files(
                 db, None
             )
         await (await client.resume(poor.run_id, budget=Budget(tokens=200_000))).result()
