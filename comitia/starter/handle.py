@@ -202,7 +202,10 @@ class RunHandle(ChatHandle, Generic[T]):
             if any(gate.id == id for gate in (await self._require_open()).pending_approvals):
                 raise InputError(f"{id} is the question's id. Give the answer after it.")
             id, answer = None, id
-        answer = repaired(to_jsonable_python(repaired(answer)))
+        try:
+            answer = repaired(to_jsonable_python(repaired(answer)))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"The answer is not JSON: {error}. Give plain data or a model.") from None
         fields = {"id": id or await self._only_gate("question"), "by": repaired(by), "answer": answer}
         given = checked(PersonsAnswer, fields)
         if len(given.model_dump_json().encode()) > MAX_EDIT_BYTES:

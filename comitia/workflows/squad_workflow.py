@@ -53,9 +53,8 @@ def _parse(kind: type[Parsed], raws: Sequence[RawValue], **fixed: Any) -> Parsed
             raise ValueError(f"'{clash[0]}' contradicts the signal's name. Leave it out.")
         return kind.model_validate({**sent, **fixed})
     except ValidationError as error:
-        raise RefusedError(
-            " ".join(f"{problem}".rstrip(".") + "." for problem in problems_of(error)[:5])
-        ) from None
+        problems = map(str, problems_of(error)[:5])
+        raise RefusedError(" ".join(p if p.endswith((".", "?")) else f"{p}." for p in problems)) from None
     except (ValueError, RecursionError) as error:
         raise RefusedError(str(error)) from None
 

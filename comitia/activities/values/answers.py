@@ -33,8 +33,15 @@ async def check_answer(services: Services, request: AnswerCheck) -> CheckedValue
         try:
             return CheckedValue(value=await checked_output(services, request.run, reading, request.shape))
         except ValueError as error:
-            problem = str(error)
+            if problem is None or _is_meant(reading, request.shape.json_schema):
+                problem = str(error)
     return CheckedValue(problem=problem)
+
+
+def _is_meant(spelled: Any, schema: dict[str, Any]) -> bool:
+    """Tell whether to explain a misfit by the value that a text spells. `12345` may be a wrong postcode."""
+    kinds = schema.get("type", ())
+    return not isinstance(spelled, bool) and "string" not in ([kinds] if isinstance(kinds, str) else kinds)
 
 
 def _loosely(words: str) -> str:

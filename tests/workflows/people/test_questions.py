@@ -111,6 +111,7 @@ async def test_a_typed_answer_comes_by_signal_and_an_unfinished_resume_reuses_it
         workflow, mine = await workflow_of(client, run), {"id": gate.id, "by": "7"}
         wrong = {
             "'answer' is required": mine,
+            "Did you mean 'answer'? ": {**mine, "anser": "Soon"},
             "is empty": {**mine, "answer": " "},
             "greater than 0": {**mine, "answer": {"due": "2027-05-01", "words": 0}},
             "No question 'x'": {**mine, "id": "x", "answer": "Soon"},
@@ -134,6 +135,23 @@ async def test_a_typed_answer_comes_by_signal_and_an_unfinished_resume_reuses_it
     assert '{"due":"2027-05-01","words":300}' in model.requests[-1].text
     assert model.requests[-1].last == "long " * 2000
     model.verify()
+
+
+async def test_a_misfit_is_explained_as_what_the_person_meant(comitia):
+    postcode = Question("Postcode?", output={"type": "string", "maxLength": 4})
+    desk = squad(Pipeline(postcode, Question("Floor?", output={"type": "integer", "minimum": 1})))
+    async with comitia.serve(desk) as client:
+        run = await client.start(desk, "Deliver it")
+        await gates(run)
+        with pytest.raises(InputError, match="The answer is not JSON"):
+            await run.answer(object(), by="ana")
+        with pytest.raises(RefusedError, match="'12345' is too long"):
+            await run.answer("12345", by="ana")
+        await run.answer("1234", by="ana")
+        await question_about(run, "Floor")
+        for typed, reason in (("0", "0 is less than the minimum of 1"), ("no", "'no' is not of type")):
+            with pytest.raises(RefusedError, match=reason):
+                await run.answer(typed, by="ana")
 
 
 async def test_silence_ends_a_node_and_is_told_to_an_agent(comitia, model):
