@@ -17,7 +17,7 @@ from comitia.protocol.failures import RefusedError
 from comitia.protocol.public import Answer, Gate, RunState
 from comitia.starter import Client, RunHandle
 from comitia.starter.handle import rest_after
-from comitia.store.records import reading, runs
+from comitia.store.records import chat, reading, runs
 from comitia.worker.on_demand import is_polled
 
 T = TypeVar("T")
@@ -79,14 +79,19 @@ class Follower:
     async def say(
         self, message: str | None, *, end: bool = False, id: str | None = None, by: str | None = None
     ) -> None:
-        """Send a message, and wait for its reply unless an approval comes first."""
+        """Send a message, and wait for its reply unless an approval or a pause comes first."""
         known = {gate.id for gate in (await self._look()).pending_approvals}
+        store = self._client.store
+        lineage = (await store.read(runs.find, self.run.run_id)).lineage
+        last = await store.read(chat.last_number, lineage)
 
-        async def meets_a_gate(state: RunState) -> bool:
+        async def is_held_up(state: RunState) -> bool:
+            if state.paused and await store.read(chat.is_waiting, lineage, last, id):
+                return await self._is_idle()
             return any(gate.id not in known for gate in state.pending_approvals)
 
         saying = self.run.say(message, end=end, id=id, by=by or self._by)
-        self.answer = await _unless(saying, self._watch(meets_a_gate))
+        self.answer = await _unless(saying, self._watch(is_held_up))
         if self.answer and self.answer.ended and self.answer.agent and not end:
             # The agent has ended the conversation, and what is printed next is the run's own result.
             _show_reply(self.answer)

@@ -36,7 +36,7 @@ from comitia.starter.uploads import Upload, uploaded
 from comitia.store import ownership, seals
 from comitia.store.access import api_starts
 from comitia.store.database import Store
-from comitia.store.records import definitions, runs
+from comitia.store.records import chat, definitions, runs
 from comitia.store.records.customers import Customer
 from comitia.store.records.definitions import DefinitionSummary
 from comitia.store.records.runs import RunSummary
@@ -115,7 +115,7 @@ class Client:
         if output is None and isinstance(squad, Squad) and isinstance(squad.output, str):
             output = squad.code.models.get(squad.output)
         name = squad.name if isinstance(squad, Squad) else squad
-        handle = await self._launch(
+        handle = await self._chat_that_answered(options.get("id"), request, output) or await self._launch(
             request,
             WORKFLOW_TYPES.get(squad.kind_of(squad.flow), "Squad") if isinstance(squad, Squad) else "Squad",
             options.get("id") or f"{name}-{secrets.token_hex(4)}",
@@ -134,6 +134,15 @@ class Client:
                 f"{' and '.join(handle.differs)}, so nothing was started. Choose another id."
             )
         return handle
+
+    async def _chat_that_answered(
+        self, workflow_id: str | None, request: RunInput, output: Any
+    ) -> RunHandle[Any] | None:
+        """A repeat of the message that ended a chat must not begin another, and have it all done again."""
+        if not (workflow_id and request.message_id and request.task):
+            return None
+        run_id = await self.store.read(chat.ended_after, workflow_id, request.message_id, request.task)
+        return RunHandle(self.store, self.connection, run_id, workflow_id, output) if run_id else None
 
     @overload
     async def run(

@@ -1,7 +1,10 @@
 from pathlib import Path
 
+from comitia import Chat
+from comitia.cli.follower import Follower
 from comitia.testing import call
 from tests.cli.test_processes import PATIENCE, Terminal
+from tests.helpers import agents, squad
 
 OFFSITE = """
 name: offsite
@@ -33,6 +36,19 @@ def test_a_run_is_paused_answered_steered_and_let_go(cli, server, model):
     shown = cli("show", "o").out
     for words in ("answer by ana: 12", "Paused by bo", "Note 1 from cy, for planner: By train."):
         assert words in shown
+
+
+async def test_a_message_to_a_paused_chat_is_kept_and_its_command_does_not_wait(comitia, model):
+    chat = squad(Chat(*agents("desk")))
+    model.script("desk", "Hello.", "It ships today.")
+    async with comitia.serve(chat) as client:
+        run = await client.start(chat, "Hi")
+        await run.reply()
+        await run.pause(by="ana")
+        await Follower(client, run, asks=False).say("Where is it?")
+        assert (await run.messages())[-1].status == "waiting"
+        await run.unpause(by="ana")
+        assert (await run.reply(2)).text == "It ships today."
 
 
 def test_a_person_at_a_terminal_answers_picks_and_declines(server, spawn, model):

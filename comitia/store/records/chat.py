@@ -88,6 +88,22 @@ def find_repeat(db: Connection, lineage: str, key: str, text: str) -> Receipt | 
     return Receipt(number=first.number, answer=reply.as_answer() if reply else None)
 
 
+def is_waiting(db: Connection, lineage: str, after: int, message_id: str | None) -> bool:
+    """Tell whether the message with an id, or else the one after a number, is stored and has no reply."""
+    sent = _find(db, lineage, key=key_of(message_id)) if message_id else find(db, lineage, after + 1, "user")
+    return sent is not None and find(db, lineage, sent.number, "assistant") is None
+
+
+def ended_after(db: Connection, workflow_id: str, message_id: str, text: str) -> str | None:
+    """Return the id of a workflow's latest run, if it has ended and a message got its reply in it."""
+    known = select(tables.runs.c.run_id).where(tables.runs.c.workflow_id == workflow_id)
+    run = runs.get(db, db.scalar(known.order_by(tables.runs.c.created_at.desc()).limit(1)) or "")
+    if run is None or run.is_open:
+        return None
+    receipt = find_repeat(db, run.lineage, key_of(message_id), text)
+    return run.run_id if receipt and receipt.answer else None
+
+
 def receive(db: Connection, run: RunRef, sent: QueuedMessage) -> Receipt:
     """Store a message under the next number, unless it repeats one."""
     key = key_of(sent.id) if sent.id else f"run/{run.run_id}/{sent.number}"
@@ -155,7 +171,7 @@ def history(
     recovered = [] if last else _recovered(db, run)
     last = last or max((message.number for message in recovered), default=0)
     newest = last if before is None else min(last, before - 1)
-    oldest = newest - limit + 1 if limit else 1
+    oldest = max(newest - limit + 1, 1) if limit else 1
     rows = db.execute(
         select(table).where(table.c.lineage == run.lineage, table.c.number.between(oldest, newest))
     )

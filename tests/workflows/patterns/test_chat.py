@@ -77,6 +77,25 @@ async def test_an_intake_ends_its_conversation_with_a_typed_brief_for_the_next_s
     assert [each.by for each in report.messages if each.role == "user"] == [None, None, "ana", None]
 
 
+async def test_a_repeat_of_the_message_that_ended_a_chat_begins_no_other(comitia, model):
+    briefed = squad(Pipeline(Chat(intake), writer))
+    model.script("intake", ending("Thank you.", product="Kettle", days=3), "Which product?")
+    model.script("writer", "A post")
+    async with comitia.serve(briefed) as client:
+
+        async def talk(text, id):
+            run = await client.start(briefed, text, id=comitia.task_queue, message_id=id)
+            return run, (await run.say(text, id=id)).text
+
+        first, _ = await talk("The kettle, in 3 days", "m1")
+        await first.result()
+        again, reply = await talk("The kettle, in 3 days", "m1")
+        assert (again.run_id, again.is_new, reply) == (first.run_id, False, "Thank you.")
+        other, reply = await talk("And another", "m2")
+        assert (other.is_new, reply) == (True, "Which product?")
+    model.verify()
+
+
 async def test_a_brief_is_never_made_up_when_the_person_leaves(comitia, model):
     typed = squad(Swarm(desk, {desk: [intake]}, interactive=True, ended_by=[intake]), output=Brief)
     model.script("desk", "Hello")
