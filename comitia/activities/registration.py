@@ -149,7 +149,8 @@ async def _for_run(implementation: Implementation[Any, Any], services: Services,
             activity.raise_complete_async()
         raise
     except Exception:
-        if activity.info().heartbeat_timeout:
+        # To the store, a reset history looks like one that has handed over. But it still waits for an answer.
+        if activity.info().heartbeat_timeout and run.history_id in services.admitted_histories:
             await hold_back_if_handing_over(services, run)
         raise
     # Quick activities end before a hand-over does, and those without heartbeats may be what it waits for.

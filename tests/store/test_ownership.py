@@ -188,6 +188,8 @@ async def test_a_reset_of_an_ended_run_to_any_point_changes_nothing(comitia, mod
                     await run.approve(gate.id, by="bob")
                 cause = await failure_of(rewound)
                 assert (cause.type, "comitia resume" in cause.message) == ("Terminated", True)
+                events = (await rewound.fetch_history()).events
+                assert not any(e.HasField("activity_task_timed_out_event_attributes") for e in events)
         assert await run.report() == before
     assert (published, len(model.requests)) == (["Draft"] * (action == "approve"), 1)
 
