@@ -8,13 +8,21 @@ from pydantic import Field
 
 from comitia.errors import InputError
 from comitia.protocol.calls import Part
+from comitia.protocol.events import SentEvent
 from comitia.protocol.guards import BLOCKED_TEXT
 from comitia.protocol.payload import Payload
-from comitia.protocol.public import GuardVerdict
+from comitia.protocol.public import Guarded, GuardVerdict
 from comitia.protocol.records import RunRequest
 from comitia.protocol.wire import Activity
 from comitia.squad.guards.chain import GuardChain
 from comitia.squad.guards.guard import Blocked, GuardError, GuardPoint
+
+
+class GuardedEvent(SentEvent, Guarded):
+    """An event as it is sent, whose data the guards on `message` see."""
+
+    guarded: GuardVerdict | None = None
+    guarded_fields = ("data",)
 
 
 class SentWords(RunRequest):

@@ -12,8 +12,9 @@ from pydantic_core import to_jsonable_python
 
 from comitia.errors import InputError, NotFoundError, did_you_mean
 from comitia.protocol import keys
-from comitia.protocol.events import EventReceipt, SentEvent
+from comitia.protocol.events import EventReceipt
 from comitia.protocol.failures import Fault, RefusedError, RunCancelledError, RunFailedError
+from comitia.protocol.guarding import GuardedEvent
 from comitia.protocol.outputs import is_reference, load_output
 from comitia.protocol.payload import repaired
 from comitia.protocol.public import (
@@ -245,13 +246,13 @@ class RunHandle(ChatHandle, Generic[T]):
             id: Your own name for this event. Sending it again is then harmless, even once the run has ended.
 
         Raises:
-            RefusedError: The run has ended, or nothing in it could take the event.
+            RefusedError: The run has ended, nothing in it could take the event, or a guard stopped it.
         """
         try:
             data = repaired(to_jsonable_python(repaired(data), inf_nan_mode="null"))
         except (ValueError, RecursionError) as error:
             raise InputError(f"The event's data is not JSON: {error}. Give plain data or a model.") from None
-        event = checked(SentEvent, {"name": name, "data": data, "id": repaired(id)})
+        event = checked(GuardedEvent, {"name": name, "data": data, "id": repaired(id)})
         try:
             await self._require_open()
             return decode(EventReceipt, await self._prompt_update("event", event, "the event"))

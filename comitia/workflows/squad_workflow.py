@@ -16,8 +16,8 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from comitia.errors import did_you_mean
-from comitia.protocol.events import SentEvent
 from comitia.protocol.failures import BUSY, REFUSED, Fault, RefusedError
+from comitia.protocol.guarding import GuardedEvent
 from comitia.protocol.public import (
     WORKFLOW_TYPES,
     Decision,
@@ -37,6 +37,7 @@ from comitia.workflows.engine.run import Continuation, Run
 from comitia.workflows.engine.stops import StepFailedError
 from comitia.workflows.people import events, messages, steering
 from comitia.workflows.people.decisions import Decisions
+from comitia.workflows.people.guarding import guarded_event
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -214,7 +215,7 @@ class SquadWorkflow:
     async def event(self, *raws: RawValue) -> None:
         """Send an event to a flow or a wait node: `name`, and optionally `data` and `id`."""
         try:
-            await events.post(self._run, _parse(SentEvent, raws))
+            await events.post(self._run, await guarded_event(self._run, _parse(GuardedEvent, raws)))
         except RefusedError as error:
             self._run.refuse("event", str(error))
 
@@ -223,7 +224,7 @@ class SquadWorkflow:
     async def event_update(self, *raws: RawValue) -> RawValue:
         """Send an event, with the signal's fields, and say what became of it once that is recorded."""
         with _refusals_as_failures():
-            receipt = await events.post(self._run, _parse(SentEvent, raws))
+            receipt = await events.post(self._run, await guarded_event(self._run, _parse(GuardedEvent, raws)))
             await self._run.settle_records()
         return encode(receipt, whole=True)
 
@@ -233,7 +234,7 @@ class SquadWorkflow:
         if self._run.is_parked:
             raise _busy()
         with _refusals_as_failures():
-            events.check(self._run, _parse(SentEvent, raws))
+            events.check(self._run, _parse(GuardedEvent, raws))
 
     @workflow.signal(dynamic=True)
     def unknown(self, name: str, raws: Sequence[RawValue]) -> None:

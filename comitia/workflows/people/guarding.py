@@ -1,11 +1,12 @@
 """Has the guards on `message` see what someone sent, before the run keeps it or acts on it."""
 
+import asyncio
 from typing import TypeVar
 
 from temporalio import workflow
 
 from comitia.protocol.failures import Fault, RefusedError
-from comitia.protocol.guarding import GUARD_SENT, SentWords
+from comitia.protocol.guarding import GUARD_SENT, GuardedEvent, SentWords
 from comitia.protocol.guards import BLOCKED_TEXT
 from comitia.protocol.public import Guarded, GuardVerdict
 from comitia.workflows.engine.run import Run
@@ -47,3 +48,17 @@ async def guarded_or_refused(run: Run, sent: Sent) -> Sent:
     if verdict.stops:
         raise RefusedError(verdict.blocked or verdict.failure)
     return passed
+
+
+class _EventsInOrder(asyncio.Lock):
+    """Keeps an event from overtaking one that the guards are still reading."""
+
+
+async def guarded_event(run: Run, event: GuardedEvent) -> GuardedEvent:
+    """Do as `guarded_or_refused` does, and return events in the order in which they came."""
+    if not run.is_open:
+        await workflow.wait_condition(lambda: run.is_open or run.error is not None)
+    if not run.is_guarded:
+        return event
+    async with run.shared(_EventsInOrder):
+        return await guarded_or_refused(run, event)

@@ -23,6 +23,7 @@ from comitia import (
     SquadError,
     ToolContext,
     ToolError,
+    Wait,
     deps,
     experiment_of,
     guard,
@@ -332,6 +333,29 @@ async def test_answers_notes_and_set_outputs_are_guarded(comitia, model):
             await again.result()
             assert "Set [email]" in model.requests[-1].text
             assert await leaks(f"{SECRET}|abuse", comitia, client, run, again) == left
+
+
+async def test_events_are_guarded_and_keep_their_order(comitia, model):
+    model.always("clerk", "Done")
+    guarded = squad(Pipeline(Wait("paid"), Wait("paid"), Agent("clerk", "Help.")), guards=[mask])
+    async with comitia.serve(guarded) as client:
+        run = await client.start("test", "Go")
+        with pytest.raises(RefusedError, match="only help with orders"):
+            await run.send("paid", {"note": "Some abuse"})
+        await run.send("paid", "first@hidden")
+        await run.send("paid", {"by": "second@hidden"})
+        await run.result()
+        assert '"by":"[email]"' in model.requests[-1].last.replace(" ", "")
+        assert await leaks(f"{SECRET}|abuse", comitia, client, run) == set()
+
+        run = await client.start("test", "Go")
+        workflow = await workflow_of(client, run)
+        await workflow.signal("event", {"name": "paid", "data": "Paid by raw@hidden"})
+        # With no data it needs no guard, so it could go first.
+        await workflow.signal("event", {"name": "paid"})
+        await run.result()
+        assert "Paid by [email]" in model.requests[-1].last
+        assert await leaks(SECRET, comitia, client, run) == {"history"}
 
 
 async def test_a_leads_guard_sees_what_its_workers_give(comitia, model):
