@@ -222,6 +222,22 @@ async def test_a_run_that_waits_for_a_worker_and_a_late_reply_leave_nothing(comi
     assert files_holding(comitia.settings.home, "acme-corp") == []
 
 
+async def test_a_name_as_limits_write_it_is_refused_and_a_shared_pot_keeps_its_name(comitia, model):
+    model.always("clerk", "Done")
+    async with comitia.serve(clerk := squad(Agent("clerk", "Help."))) as client:
+        await client.limits.set("each", calls=9, by="context.org.id")
+        for user in ("ada", "bo"):
+            await client.run(clerk, "Go", context={"org": {"id": 7}, "user": user})
+        with pytest.raises(InputError, match="cannot look inside 'org'"):
+            await client.erase({"org.id": "7"})
+        with pytest.raises(InputError, match="as in user=VALUE"):
+            await client.erase({"context.user": "ada"})
+
+        for context, label in [({"user": "ada"}, "7"), ({"org": {"id": 7}}, None)]:
+            assert (await client.erase(context)).runs == 1
+            assert [pot.value for pot in (await client.limits.list())[0].pots] == [label]
+
+
 @pytest.mark.parametrize("context", [{}, {"tenant": ""}, {"tenant": None}])
 async def test_nobody_in_particular_cannot_be_erased(comitia, context):
     async with idle_client(comitia) as client:

@@ -60,6 +60,7 @@ class Eraser:
         erased, store = self._erased, self._store
         # Rows deleted beside the wrong files would leave the right ones unaccounted for.
         await asyncio.to_thread(store.require_artifacts, claim=False)
+        await store.read(self._customer.require_whole_values)
         unrecorded = await self._unrecorded()
         await self._end_runs(unrecorded, cancel=cancel)
         began = datetime.now(UTC)

@@ -9,9 +9,12 @@ from sqlalchemy import Connection, func, select
 
 from comitia.errors import InputError
 from comitia.formats.text import one_spelling
+from comitia.protocol.limits import text_at
 from comitia.protocol.manifest import Manifest
 from comitia.protocol.memory import namespace_from
 from comitia.protocol.payload import digest
+from comitia.protocol.values import as_text
+from comitia.squad.context_values import PREFIX
 from comitia.squad.references import BrokenReferenceError, evaluate, is_reference
 from comitia.store.records import runs as stored_runs
 from comitia.store.records.recording import indexed_text
@@ -52,6 +55,22 @@ class Customer:
         """Tell whether a context is one of this customer's."""
         return self.owns(owner_mark(context))
 
+    def require_whole_values(self, db: Connection) -> None:
+        """Refuse a name that is written as for a limit, which would find nobody and seem to have erased them.
+
+        Raises:
+            InputError: Some run has a value only under such a name.
+        """
+        for name, value in self.values.items():
+            if "." in name and not _is_indexed(db, name, value) and is_stored(db, name, as_text(value)):
+                key, dot, _ = name.removeprefix(PREFIX).partition(".")
+                advice = (
+                    f"Erasing cannot look inside '{key}'. Give all of it, as in {key}:='{{…}}'."
+                    if dot
+                    else f"Leave out '{PREFIX}', as in {key}=VALUE."
+                )
+                raise InputError(f"No run's context has the key '{name}', so nothing was erased. {advice}")
+
     def lineages(self, db: Connection) -> list[str]:
         """Return the customer's lineages."""
         return list(
@@ -86,6 +105,22 @@ class Customer:
         named = [_named(given, {}) for manifest in manifests for given in _namespaces_of(manifest.squad)]
         named += [_named(given, other.context) for other in others for given in _namespaces_of(other.squad)]
         return set(filter(None, named))
+
+
+def is_stored(db: Connection, name: str, text: str) -> bool:
+    """Tell whether any run has a value under a name as limits read it, where dots lead into nested values."""
+    key = name.removeprefix(PREFIX)
+    if (is_indexed := _is_indexed(db, key, text)) or "." not in key:
+        return is_indexed
+    outer = run_context.c.name == key.partition(".")[0]
+    one_of_each = select(func.min(run_context.c.run_id)).where(outer).group_by(run_context.c.value)
+    contexts = db.scalars(select(runs.c.context).where(runs.c.run_id.in_(one_of_each))).all()
+    return any(text_at(context, key) == text for context in contexts)
+
+
+def _is_indexed(db: Connection, key: str, value: Any) -> bool:
+    same = (run_context.c.name == key, run_context.c.value == indexed_text(value))
+    return db.scalar(select(run_context.c.run_id).where(*same).limit(1)) is not None
 
 
 def known_squads(db: Connection) -> list[Manifest]:
