@@ -28,6 +28,7 @@ def test_a_limit_stops_a_run_and_says_how_to_go_on(cli, server, model):
     assert "$50.00 and 2 calls per month (Asia/Tokyo), for each" in raised.out and not raised.err
     assert cli("resume", "r", "--json").json["ok"]
     assert "it has other pots" in cli("limit", "set", "monthly", "--calls", "2", "--per", "day").err
+    assert "no model 'sonnet'" in cli("limit", "set", "typo", "--at-once", "4", "--model", "sonnet").err
     cli("limit", "remove", "monthly")
     assert "Did you mean 'acme'?" in cli("limit", "remove", "acne", code=2).err
     assert model.counts == {"a": 2}

@@ -63,10 +63,19 @@ def set_limit(
         except InputError as error:
             raise InputError(_as_options(str(error), given)) from None
     print_result(limit, f"{'Changed' if earlier else 'Set'} '{name}': {terms_of(limit)}.", as_json=as_json)
+    if model and limit.model and not _is_known_model(limit.model):
+        warn(f"Comitia knows no model '{limit.model}'. Only calls to a model with exactly that id count.")
     if not earlier and limit.caps:
         note("It counts what is spent from now on.", "dim")
     elif earlier and (earlier[0].period, earlier[0].by) != (limit.period, limit.by) and limit.caps:
         warn(f"It was {terms_of(earlier[0])}. With another period or --by, it has other pots.")
+
+
+def _is_known_model(model: str) -> bool:
+    from comitia.claude.prices import price_of
+    from comitia.settings import Settings
+
+    return price_of(model, Settings.load().prices) is not None
 
 
 def _as_options(message: str, terms: dict[str, Any]) -> str:
