@@ -8,6 +8,7 @@ The second form plays one life and tells all that happened in it.
 
 import argparse
 import asyncio
+import gc
 import logging
 import time
 from collections import Counter, defaultdict
@@ -26,7 +27,7 @@ from tests.scenarios.shrinking import shrink
 from tests.scenarios.world import Ground
 
 # A new server now and then keeps the task queues of finished lives from piling up in it.
-LIVES_ON_A_SERVER = 250
+LIVES_ON_A_SERVER = 100
 REPLAY_ONE_IN = 10
 
 
@@ -62,6 +63,9 @@ def tally(story, counts):
 async def on_a_new_server(work):
     # Drawn faults would fill the screen with the warnings that they are meant to cause.
     logging.disable(logging.ERROR)
+    # As `comitia worker` does, since a full collection stops every life for a second.
+    gc.freeze()
+    gc.set_threshold(50_000)
     runtime = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="OFF")))
     with rig() as bench:
         async with Ground(await Client.connect(bench.server.address, runtime=runtime)).opened() as ground:

@@ -3,7 +3,9 @@
 import random
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 
+from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
 from comitia import ComitiaPlugin, Usage
@@ -61,7 +63,12 @@ def _problems_in(reports, ledger, world):
 
 async def _problems_in_temporal(watch, ledger, replays):
     # To answer for a closed run, the worker replays its whole history, in turn with every other life.
-    state = await watch.workflow.query("state", rpc_timeout=timedelta(minutes=5))
+    query = partial(watch.workflow.query, "state", rpc_timeout=timedelta(minutes=5))
+    try:
+        state = await query()
+    except RPCError:
+        # The server has a deadline of its own, which a busy machine can miss.
+        state = await query()
     counted = Usage.model_validate(state["usage"])
     if counted != ledger:
         yield f"The workflow counted {counted!r}, and the ledger has {ledger!r}."
