@@ -93,11 +93,12 @@ class Turn(Payload):
 
 
 class FlowRequest(RunRequest):
-    """Asks the flow at `path` to take a turn."""
+    """Asks the flow at `path` to take a turn. The `guards` see what it returns."""
 
     flow: str
     path: str
     turn: Turn
+    guards: list[str] = Field(default_factory=list)
 
 
 class FlowAnswer(Payload):

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from comitia.activities.flows.endings import Ending
 from comitia.activities.flows.execution import Execution, LoadedTurn
+from comitia.activities.flows.guarding import guarded_ending
 from comitia.activities.flows.steps import AskedStep
 from comitia.activities.flows.threads import FlowThread
 from comitia.activities.flows.values import Whole, is_at_hand
@@ -100,6 +101,7 @@ async def _play(execution: Execution, turns: list[LoadedTurn]) -> bool:
 
 async def _answer(services: Services, execution: Execution, request: FlowRequest) -> FlowAnswer:
     run, ending, dropped = request.run, execution.ending or Ending(), dict(execution.steps.dropped)
+    ending = await guarded_ending(services, request, execution.function, ending)
     starting, has_more = ([], False) if execution.has_ended else _to_start(execution)
     answer = FlowAnswer(
         start=[described for _, described in starting],

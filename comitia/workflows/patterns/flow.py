@@ -98,6 +98,7 @@ class _Driver:
             if progress.answer is None:
                 progress.turn = progress.turn or await self._next_turn()
                 request = FlowRequest(flow=self.name, path=self.step.path, turn=progress.turn)
+                request.guards = run.manifest.guards.at("output")
                 progress.answer = await run.call(ADVANCE_FLOW, request, policy, summary=self.step.path)
                 run.progress += 1
             await run.carry_on()

@@ -12,6 +12,7 @@ from comitia import (
     Chat,
     Each,
     File,
+    Flow,
     GuardContext,
     InputError,
     Orchestrator,
@@ -26,6 +27,7 @@ from comitia import (
     Wait,
     deps,
     experiment_of,
+    flow,
     guard,
     load_squad,
     start_comparison,
@@ -356,6 +358,20 @@ async def test_events_are_guarded_and_keep_their_order(comitia, model):
         await run.result()
         assert "Paid by [email]" in model.requests[-1].last
         assert await leaks(SECRET, comitia, client, run) == {"history"}
+
+
+@flow(uses=[])
+async def sign(run: Flow) -> Contact:
+    return Contact(address={"mask": "flow@hidden", "block": "Some abuse"}[run.task])
+
+
+async def test_what_a_flow_returns_is_guarded(comitia):
+    async with comitia.serve(squad(sign, guards=[mask])) as client:
+        masked, blocked = [await client.start("test", task) for task in ("mask", "block")]
+        assert (await masked.result()).output == {"address": "[email]"}
+        result = await blocked.result()
+        assert (result.stop_reason, result.output) == ("blocked", "I can only help with orders.")
+        assert await leaks(f"{SECRET}|abuse", comitia, client, masked, blocked) == set()
 
 
 async def test_a_leads_guard_sees_what_its_workers_give(comitia, model):
