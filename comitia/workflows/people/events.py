@@ -17,6 +17,7 @@ from comitia.protocol.failures import RefusedError
 from comitia.protocol.records import EventRecord
 from comitia.protocol.values import Value
 from comitia.workflows.engine.run import Run
+from comitia.workflows.people.guarding import let_events_pass
 
 
 def check(run: Run, event: SentEvent) -> None:
@@ -68,7 +69,11 @@ async def take(run: Run, name: str, key: str, deadline: datetime | None) -> Even
     """Wait for an event, and mark it as taken under a key. Return None at the deadline."""
     while (record := _oldest(run, name)) is None:
         if deadline and workflow.now() >= deadline:
-            return None
+            # One that came in time counts, however long its guards take.
+            await let_events_pass(run)
+            if _oldest(run, name) is None:
+                return None
+            continue
         timeout = deadline - workflow.now() if deadline else None
         await run.wait_for_notice(_notice(name), lambda: _oldest(run, name), timeout)
     run.events.unread.remove(record)

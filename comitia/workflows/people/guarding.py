@@ -62,3 +62,9 @@ async def guarded_event(run: Run, event: GuardedEvent) -> GuardedEvent:
         return event
     async with run.shared(_EventsInOrder):
         return await guarded_or_refused(run, event)
+
+
+async def let_events_pass(run: Run) -> None:
+    """Wait for the events that have come and that the guards are still reading."""
+    async with run.shared(_EventsInOrder):
+        pass

@@ -360,6 +360,18 @@ async def test_events_are_guarded_and_keep_their_order(comitia, model):
         assert await leaks(SECRET, comitia, client, run) == {"history"}
 
 
+async def test_an_event_that_came_in_time_counts_though_its_guard_is_slow(comitia):
+    @guard(on="message")
+    async def slow(text: str) -> str:
+        await asyncio.sleep(1)
+        return text
+
+    async with comitia.serve(squad(Wait("paid", timeout=0.5), guards=[slow])) as client:
+        run = await client.start("test", "Go")
+        await (await workflow_of(client, run)).signal("event", {"name": "paid", "data": "Paid"})
+        assert (await run.result()).output == "Paid"
+
+
 @flow(uses=[])
 async def sign(run: Flow) -> Contact:
     return Contact(address={"mask": "flow@hidden", "block": "Some abuse"}[run.task])
