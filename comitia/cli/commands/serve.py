@@ -46,12 +46,13 @@ def serve(
 ) -> None:
     """Serve the dashboard and the HTTP API."""
     from comitia.settings import Settings
-    from comitia.squad.loading.files import load_squads
+    from comitia.squad.loading.files import load_squads, squad_files
     from comitia.starter import connect
+    from comitia.starter.connection import is_embedded
     from comitia.starter.needs import has_key
     from comitia.store.access import sites
     from comitia.web import Site, listen, run_server
-    from comitia.worker.on_demand import worker_on
+    from comitia.worker.on_demand import note_sources, worker_on
 
     settings, squads = Settings.load(), load_squads(files) if files else []
     # A worker with no squads would take other workers' runs from the queue, and fail them.
@@ -74,6 +75,8 @@ def serve(
             await client.connection.get()
             if has_worker:
                 await stack.enter_async_context(worker_on(client, task_queue, squads))
+                if is_embedded():
+                    await note_sources(client, task_queue, squad_files(files or []))
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, site.stopping.set)
             code = await client.store.write(_own_link) if link else None
