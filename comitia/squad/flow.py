@@ -220,9 +220,7 @@ class Flow:
 
     def sleep(self, duration: DurationLike) -> Awaitable[None]:
         """Wait for some seconds, or a time such as `3d`, whatever happens to the worker meanwhile."""
-        seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-        is_past = isinstance(seconds, int | float) and seconds < _NO_TIME.total_seconds()
-        return self._built_in(Wait, {"for_": _NO_TIME if is_past else duration})
+        return self._built_in(Wait, {"for_": _time_left(duration)})
 
     @overload
     def event(self, name: str, timeout: DurationLike | None = None, *, output: type[T]) -> Awaitable[T]: ...
@@ -237,7 +235,7 @@ class Flow:
             TimeoutError: None came in time.
             StepError: Its data does not match `output`.
         """
-        return self._built_in(Wait, {"event": name, "timeout": timeout}, output=output)
+        return self._built_in(Wait, {"event": name, "timeout": _time_left(timeout)}, output=output)
 
     def _built_in(
         self, kind: type[Node], fields: dict[str, Any], input: Any = None, output: Any = None
@@ -247,7 +245,7 @@ class Flow:
         except SquadError as error:
             first = error.problems[0]
             where = "".join(f"'{str(key).removesuffix('_')}' " for key in first.location[1:2])
-            return self._host.refuse(f"has a mistake in {where}of a {kind.kind}: {first.message}")
+            return self._host.refuse(f"has a mistake in {where}of its {kind.kind}: {first.message}")
         return self._host.built_in(node, input, output)
 
     def _label_of(self, wanted: object) -> str | None:
@@ -258,6 +256,12 @@ class Flow:
         name = name_of(wanted)
         named = (label for label, node in self._uses.items() if getattr(node, "name", None) == name)
         return name if name in self._uses else next(named, None)
+
+
+def _time_left(duration: DurationLike | None) -> DurationLike | None:
+    """A duration that was worked out from a deadline may have run out, which is no mistake."""
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    return _NO_TIME if isinstance(seconds, int | float) and seconds < _NO_TIME.total_seconds() else duration
 
 
 def _people(given: Sequence[str] | None) -> Sequence[str]:

@@ -113,7 +113,7 @@ async def _answer(services: Services, execution: Execution, request: FlowRequest
         error=ending.error,
         remark=ending.remark,
     )
-    memories = dict(execution.new_memories)
+    memories = execution.memories_to_keep()
 
     def write(db: Connection) -> None:
         recording.write_records(db, run, request.records)

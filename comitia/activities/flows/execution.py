@@ -125,6 +125,14 @@ class Execution:
         fields = {"id": step.id, "number": number, "earlier": earlier and StepReply.model_validate(earlier)}
         return step.request.model_copy(update=fields)
 
+    def memories_to_keep(self) -> dict[str, Any]:
+        """Return what the latest turn has added.
+
+        A dropped wait gives its event back. It loses its number too, or a resume would have that event twice.
+        """
+        events = self.steps.dropped_events
+        return self.new_memories | {f"number{events[id]}": None for id in self.steps.dropped if id in events}
+
     def _follows(self, turn: Turn) -> bool:
         steps = self.steps
         if self.ending:

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Mapping, Sequence
 from datetime import datetime
-from types import MappingProxyType
 from typing import Any
 
 from comitia.activities.flows.places import place_now
@@ -29,7 +28,7 @@ class Host:
         self, services: Services, scheduler: Scheduler, steps: StepList, opening: FlowOpening
     ) -> None:
         self.task = ""
-        self.context: Mapping[str, Any] = MappingProxyType(repaired(opening.context))
+        self.context: Mapping[str, Any] = repaired(opening.context)
         self.at: datetime | None = None
         self.given = GivenValues()
         self._services, self._scheduler, self._steps, self._opening = services, scheduler, steps, opening

@@ -19,6 +19,7 @@ class StepList:
     Attributes:
         started: Those that the workflow runs. The others are `unstarted`.
         dropped: Those that were started and have been abandoned in this turn, with whether that is excused.
+        dropped_events: The identity, by id, of each wait for an event that was ever dropped.
         unknown: By what it asked, the error of each step that may have acted and never reported.
     """
 
@@ -26,6 +27,7 @@ class StepList:
         self.unstarted: dict[str, AskedStep] = {}
         self.started: dict[str, AskedStep] = {}
         self.dropped: dict[str, bool] = {}
+        self.dropped_events: dict[str, str] = {}
         self.unknown: dict[str, StepError] = {}
         self._counts: Counter[str] = Counter()
 
@@ -89,6 +91,8 @@ class AskedStep(Pending):
         self._steps.unstarted.pop(self.id, None)
         if self._steps.started.pop(self.id, None):
             self._steps.dropped[self.id] = is_excused
+            if self.is_event:
+                self._steps.dropped_events[self.id] = self.identity
 
     def settle(self, reply: StepReply, output: Whole, declared: Any, *, is_placeholder: bool) -> None:
         """End with a reply's output, or with the error that it becomes.
@@ -108,6 +112,8 @@ class AskedStep(Pending):
             return self.end(output.as_type(self.output, is_placeholder=is_placeholder))
         except ValueError as problem:
             message = f"'{self.request.label}' did not give the output that was asked for: {explain(problem)}"
+            if self.is_event:
+                message += ". A resume takes the same event. To wait for another, name its step in --from."
             return self.end(
                 error=StepError(message, kind=Fault.INVALID_OUTPUT.value, output=output.as_type(Any))
             )

@@ -193,7 +193,8 @@ class _Driver:
             if not (request.node and isinstance(node, Wait)):
                 if id not in excused:
                     self.step.refusals.note(reply.outcome)
-            elif node.event and reply.outcome.ok:
+            elif node.event and reply.outcome.ok and progress.answer and id in progress.answer.drop:
+                # Any other wait keeps its event, since a resume reuses that wait.
                 events.give_back(self.run, node.event, reply.outcome.output)
 
     def _start_jobs(self) -> None:

@@ -4,7 +4,20 @@ import threading
 
 import pytest
 
-from comitia import Approval, Budget, InputError, Parallel, Pipeline, RefusedError, Step, Wait, tool
+from comitia import (
+    Approval,
+    Budget,
+    Flow,
+    InputError,
+    Parallel,
+    Pipeline,
+    RefusedError,
+    RunFailedError,
+    Step,
+    Wait,
+    flow,
+    tool,
+)
 from comitia.testing import Reply
 from tests.helpers import agents, gates, squad, workflow_of
 from tests.processes import eventually
@@ -101,3 +114,51 @@ async def test_unread_events_are_bounded_and_never_shut_out_an_awaited_one(comit
         assert (await run.result()).output == "x" * 60_000
         with pytest.raises(RefusedError, match="takes no events"):
             await (await client.start(deaf, "Go")).send("go")
+
+
+async def test_an_event_that_a_failed_flow_never_heard_reaches_its_resume_once(comitia):
+    def deployed(greeting, *, is_broken=False):
+        async def check(run):
+            await run.event("checked")
+            assert not is_broken
+
+        @flow(uses=[echo], name="till")
+        async def till(run: Flow):
+            await run.step(echo, greeting)
+            await run.event("open")
+            _, first = await run.gather(check(run), run.event("paid"))
+            return [first, await run.event("paid")]
+
+        return comitia.serve(squad(till))
+
+    async with deployed("Hello") as client:
+        await (run := await client.start("test", "Go")).wait()
+    # The edit fails the flow before it hears of "open". Then the gather abandons a wait that has its event.
+    async with deployed("Hi", is_broken=True) as client:
+        run = await client.handle(run.run_id)
+        for name, data in (("checked", None), ("paid", 5), ("open", None)):
+            await run.send(name, data)
+        with pytest.raises(RunFailedError, match="FlowChanged"):
+            await run.result()
+        run = await client.resume(run.run_id)
+        with pytest.raises(RunFailedError, match="AssertionError"):
+            await run.result()
+    async with deployed("Hi") as client:
+        run = await client.resume(run.run_id)
+        await run.send("paid", 6)
+        assert (await run.result()).output == [5, 6]
+        assert (await run.state()).refused == []
+
+
+async def test_a_deadline_that_has_passed_takes_a_kept_event_or_times_out(comitia):
+    @flow(uses=[echo])
+    async def late(run: Flow):
+        await run.event("open")
+        found = await run.gather(*(run.event("paid", timeout=-3) for _ in range(2)), return_exceptions=True)
+        return await run.step(echo, [found[0], type(found[1]).__name__, run.context])
+
+    async with comitia.serve(squad(late)) as client:
+        run = await client.start("test", "Go", context={"tenant": "acme"})
+        await run.send("paid", 5)
+        await run.send("open")
+        assert (await run.result()).output == [5, "TimeoutError", {"tenant": "acme"}]
