@@ -1,11 +1,13 @@
 """How a flow ends: with an output, at a limit, over a person's no, or with a fault that names its line."""
 
 import inspect
+import re
 import traceback
 from dataclasses import dataclass
 from typing import Any, get_args
 
 from comitia.activities.flows.places import is_users, place_of
+from comitia.activities.flows.scheduler import USES_AN_UNAWAITED_STEP
 from comitia.activities.flows.threads import AWAITS_SOMETHING_ELSE
 from comitia.activities.flows.values import Whole
 from comitia.activities.services import log
@@ -18,6 +20,7 @@ from comitia.squad.flow_errors import RejectedError, StepError
 from comitia.squad.flow_function import FlowFunction
 
 RESUME = "A resume then reuses its finished steps."
+_UNAWAITED = re.compile(r"\b(AskedStep|Gather|Race)('| object)")
 _LIMITS = [reason for reason in get_args(StopReason) if reason != "done"]
 
 
@@ -66,12 +69,17 @@ def raised(function: FlowFunction[Any], error: BaseException, *, is_rehearsal: b
     log.warning("The flow %s failed", function.name, exc_info=error)
     if _came_from_a_librarys_coroutine(error, function):
         return mistaken(function, f"{AWAITS_SOMETHING_ELSE} It raised {said}.", place)
+    if isinstance(error, AttributeError | TypeError) and _UNAWAITED.search(said):
+        return mistaken(function, f"{USES_AN_UNAWAITED_STEP} It raised {said}.", place)
     hint = " In a rehearsal, steps and events give only placeholders." if is_rehearsal else ""
     return mistaken(function, f"raised {said}.{hint} Mend it. {RESUME}", place)
 
 
 def _came_from_a_librarys_coroutine(error: BaseException, function: FlowFunction[Any]) -> bool:
-    return any(
-        frame.f_code.co_flags & inspect.CO_COROUTINE and not is_users(frame, function)
-        for frame, _ in traceback.walk_tb(error.__traceback__)
-    )
+    """Only frames below the user's last line count, since Comitia's own coroutine calls the function."""
+    is_awaited = False
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if is_users(frame, function):
+            return is_awaited
+        is_awaited |= bool(frame.f_code.co_flags & inspect.CO_COROUTINE)
+    return False

@@ -19,6 +19,7 @@ from comitia.squad.flow_errors import RejectedError, StepError
 from comitia.squad.flow_function import FlowFunction
 
 _TRIES_TO_CLOSE = 20
+USES_AN_UNAWAITED_STEP = "takes a step for its result. Put `await` before the step."
 
 
 class GateTimeoutError(TimeoutError):
@@ -118,6 +119,19 @@ class Pending:
 
     def __repr__(self) -> str:
         return "<a step that was not awaited>"
+
+    def __str__(self) -> str:
+        self._require_claimed()
+        return repr(self)
+
+    def __bool__(self) -> bool:
+        self._require_claimed()
+        return True
+
+    def _require_claimed(self) -> None:
+        """Otherwise an approval that was never asked for would count as a yes."""
+        if not self.is_claimed:
+            self.scheduler.owner.fail(USES_AN_UNAWAITED_STEP, self.place)
 
     def line(self) -> Iterator["Pending"]:
         """Yield this node and those that wait for it, from the inside out."""

@@ -52,7 +52,7 @@ def echo(value: object) -> object:
 
 # Each marks the line that its error must name, with words that the error must hold.
 async def raises(run):
-    return {}[await run.step(echo, "key")]  # raised KeyError: 'key'
+    return {}[await run.step(echo, "key")]  # raised KeyError: 'key'. Mend it.
 
 
 async def exits(run):
@@ -104,6 +104,22 @@ async def forgets_to_await(run):
     await run.step(note, "went on")
 
 
+async def trusts_an_unawaited_approval(run):
+    approved = run.approve("Pay?")  # takes a step for its result
+    if approved:
+        await run.step(note, "went on")
+
+
+async def prints_an_unawaited_step(run):
+    draft = run.step(echo, "Draft")  # takes a step for its result
+    await run.step(note, f"Post: {draft}")
+
+
+async def reads_an_unawaited_step(run):
+    verdict = run.step(echo, "Draft")
+    return verdict.approved  # takes a step for its result
+
+
 async def misspells(run):
     with contextlib.suppress(BaseException):
         await run.step("ecko")  # Did you mean 'echo'?
@@ -133,6 +149,7 @@ async def loops_over_steps(run):
 MISTAKES = [raises, exits, spins, spins_and_swallows, blocks, sleeps, yields, gathers, calls_a_tool]
 MISTAKES += [forgets_to_await, misspells, passes_an_object, gives_a_list, gives_no_duration]
 MISTAKES += [finds_no_approver, loops_over_steps]
+MISTAKES += [trusts_an_unawaited_approval, prints_an_unawaited_step, reads_an_unawaited_step]
 
 
 def marked(function):
@@ -156,6 +173,7 @@ async def test_each_mistake_names_its_flow_its_line_and_its_remedy(comitia, monk
             assert failed.value.kind == "FlowFailed"
             assert f"The flow '{function.__name__}' (test_mistakes.py, line {line})" in failed.value.message
             assert words in failed.value.message
+            assert ("awaits something" in failed.value.message) == (function in (sleeps, yields, gathers))
         assert (await client.run(squad(echo), "Still here")).output == "Still here"
     unblocked.set()
 
