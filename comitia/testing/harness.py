@@ -26,6 +26,8 @@ from comitia.testing.replays import Replay
 from comitia.worker import serve
 
 _LOOK_SECONDS = 0.1
+# A key is hidden wherever an error holds it, so this must be no word that the scripted model says.
+_KEY = "not-a-real-key"
 # A test sits out a wait that ends this soon by itself.
 _SHORT_WAIT = timedelta(seconds=60)
 
@@ -46,7 +48,7 @@ class Harness:
     @asynccontextmanager
     async def serve(self, *squads: Squad, **options: Any) -> AsyncIterator[Client]:
         """Run a worker for the squads, and give a client. The options are those of `comitia.serve`."""
-        async with AsyncAnthropic(base_url=self.model.url, api_key="scripted") as model_client:
+        async with AsyncAnthropic(base_url=self.model.url, api_key=_KEY) as model_client:
             temporal = await TemporalClient.connect(self.address)
             given = {"model_client": model_client, "task_queue": self.task_queue, **options}
             if isinstance(listed := given["model_client"], Mapping):
