@@ -101,7 +101,7 @@ def read_outputs(pairs: Iterable[str] | None) -> dict[str, Any]:
 
 def _as_typed(text: str) -> str:
     """Undo what an editor adds. With it, a file that holds a step's own output would count as a change."""
-    return text.replace("\r\n", "\n").removesuffix("\n")
+    return re.sub(r"\r\n?", "\n", text).removesuffix("\n")
 
 
 def parse_budget(caps: str | None, option: str = "--budget") -> "Budget | None":

@@ -23,7 +23,7 @@ def send(text: str) -> str:
 def test_a_what_if_is_tried_dry_made_real_and_exported(cli, server, model, comitia):
     Path("mail.yaml").write_text(MAIL)
     Path("tools.py").write_text(TOOLS)
-    Path("draft.md").write_bytes("Cześć\r\nAna\r\n".encode("utf-8-sig"))
+    Path("draft.md").write_bytes("Cześć\r\nAna\r".encode("utf-8-sig"))
     model.script("writer", "Hello")
     cli("run", "mail.yaml", "Write", "--id", "mail-what-if")
     assert "STEP=FILE" in cli("resume", "mail-what-if", "--set", "writer", code=2).err
@@ -39,7 +39,7 @@ def test_a_what_if_is_tried_dry_made_real_and_exported(cli, server, model, comit
     assert cli("resume", "mail-what-if", "--set", "writer=draft.md").out == "Sent: Cześć\nAna\n"
     assert Path("sent.txt").read_text() == "Hello|Cześć\nAna|"
     [group] = cli("list", "--by", "definition", "--json").json
-    assert group["runs"] == 3 and group["definition"] in cli("cost", "--by", "definition").out
+    assert group["runs"] == 2 and group["definition"] in cli("cost", "--by", "definition").out
 
     file = cli("export", "mail-what-if", "--json").json["file"]
     assert comitia.replay(file, load_squad("mail.yaml")).result.output == "Sent: Cześć\nAna"

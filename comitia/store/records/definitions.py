@@ -33,7 +33,10 @@ class DefinitionSummary(Payload):
 
 
 def summaries(db: Connection, /, *, limit: int = 50, **filters: Any) -> list[DefinitionSummary]:
-    """Count the runs that `runs.search` would find for each definition, the latest in use first."""
+    """Count the runs that `runs.search` would find for each definition, the latest in use first.
+
+    Dry runs are left out, since one that ends well says nothing of how its definition does in earnest.
+    """
 
     def counted(condition: ColumnElement[bool]) -> ColumnElement[int]:
         return func.sum(case((condition, 1), else_=0))
@@ -49,7 +52,8 @@ def summaries(db: Connection, /, *, limit: int = 50, **filters: Any) -> list[Def
         func.min(runs.c.created_at).label("first_run_at"),
         last.label("last_run_at"),
     )
-    query = query.where(*run_records.matching(**filters)).group_by(runs.c.definition, runs.c.squad)
+    query = query.where(*run_records.matching(**filters), runs.c.purpose != "what_if")
+    query = query.group_by(runs.c.definition, runs.c.squad)
     rows = db.execute(query.order_by(last.desc()).limit(limit))
     return [DefinitionSummary.model_validate(row._asdict()) for row in rows]
 
