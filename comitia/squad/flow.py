@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from comitia.errors import did_you_mean
@@ -44,7 +45,7 @@ class AskOptions(TypedDict, total=False):
     """
 
     choices: Sequence[str]
-    people: Sequence[str] | None
+    people: Sequence[str]
     timeout: DurationLike | None
     subject: Any
 
@@ -172,7 +173,7 @@ class Flow:
         *,
         timeout: DurationLike | None = None,
         on_timeout: Literal["expire", "approve"] = "expire",
-        approvers: Sequence[str] | None = None,
+        approvers: Sequence[str] | EllipsisType = ...,
         required: int = 1,
         escalate_after: DurationLike | None = None,
         escalate_to: Sequence[str] = (),
@@ -183,7 +184,7 @@ class Flow:
             RejectedError: They rejected it.
             TimeoutError: Nobody decided in time.
         """
-        if approvers is not None and not approvers:
+        if _finds_nobody(approvers):
             return self._host.refuse("found no approvers. To let anyone decide, leave 'approvers' out.")
         fields = {
             "prompt": prompt,
@@ -211,8 +212,8 @@ class Flow:
             RejectedError: They declined to answer.
             TimeoutError: Nobody answered in time.
         """
-        people, subject = options.pop("people", None), options.pop("subject", None)
-        if people is not None and not people:
+        people, subject = options.pop("people", ...), options.pop("subject", None)
+        if _finds_nobody(people):
             return self._host.refuse("found nobody to ask. To let anyone answer, leave 'people' out.")
         return self._built_in(
             Question, {**options, "prompt": prompt, "people": _people(people)}, subject, output
@@ -264,8 +265,13 @@ def _time_left(duration: DurationLike | None) -> DurationLike | None:
     return _NO_TIME if isinstance(seconds, int | float) and seconds < _NO_TIME.total_seconds() else duration
 
 
-def _people(given: Sequence[str] | None) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given or ()
+def _people(given: Sequence[str] | EllipsisType) -> Sequence[str]:
+    return () if given is ... else [given] if isinstance(given, str) else given or ()
+
+
+def _finds_nobody(given: Sequence[str] | EllipsisType) -> bool:
+    """A lookup that gave `None` or a blank must not come to mean anyone."""
+    return given is not ... and not any(_people(given))
 
 
 class FlowOptions(TypedDict, total=False):

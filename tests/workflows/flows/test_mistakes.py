@@ -141,6 +141,14 @@ async def finds_no_approver(run):
     await run.approve("Pay?", approvers=[])  # found no approvers
 
 
+async def looks_up_no_approver(run):
+    await run.approve("Pay?", approvers=run.context.get("manager"))  # found no approvers
+
+
+async def looks_up_nobody_to_ask(run):
+    await run.ask("When?", people=[run.context.get("requester", "")])  # found nobody to ask
+
+
 async def loops_over_steps(run):
     while True:
         await run.sleep(0)  # which is the limit
@@ -148,7 +156,7 @@ async def loops_over_steps(run):
 
 MISTAKES = [raises, exits, spins, spins_and_swallows, blocks, sleeps, yields, gathers, calls_a_tool]
 MISTAKES += [forgets_to_await, misspells, passes_an_object, gives_a_list, gives_no_duration]
-MISTAKES += [finds_no_approver, loops_over_steps]
+MISTAKES += [finds_no_approver, looks_up_no_approver, looks_up_nobody_to_ask, loops_over_steps]
 MISTAKES += [trusts_an_unawaited_approval, prints_an_unawaited_step, reads_an_unawaited_step]
 
 
