@@ -129,6 +129,7 @@ class Watch:
         self.resets = 0
         self._mishaps = list(world.life.chapters[chapter].mishaps)
         self._asks = {}
+        self._steps_seen = set()
         self._answered_at = {}
         self._hold, self._unpause_at = None, math.inf
         self._talker = Talker(world, run)
@@ -144,11 +145,13 @@ class Watch:
     async def _follow(self):
         """Answer gates and bring on mishaps until Temporal closes the run. Return false if it stalled."""
         closed = asyncio.create_task(self._closed())
-        signs, stirred, looked = -1, time.monotonic(), time.monotonic()
+        signs, stirred, looked = None, time.monotonic(), time.monotonic()
         try:
             while not closed.done():
                 now, count = time.monotonic(), self._signs_of_life()
-                signs, stirred = count, now if count != signs else stirred
+                # A resume that only reuses steps makes no call and asks nobody, and is not stalled.
+                if (latest := (count, len(self._steps_seen))) != signs:
+                    signs, stirred = latest, now
                 if now - stirred > PATIENCE_SECONDS:
                     await self._close_by_force(closed)
                     return False
@@ -260,7 +263,9 @@ class Watch:
 
     async def _answer_gates(self):
         if not self.resets:
-            gates = (await self.run.recorded_state()).pending_approvals
+            state = await self.run.recorded_state()
+            gates = state.pending_approvals
+            self._steps_seen |= {(step.path, step.status) for step in state.steps}
         else:
             # The record of a run that was reset may be behind, and Temporal's own tools ask the workflow.
             try:
