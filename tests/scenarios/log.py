@@ -189,6 +189,7 @@ class End(Event):
         status: As the record has it, which may be an open one.
         opened: The run was not refused at its start.
         stalled: It did nothing for so long that the operator had to close it.
+        stuck_at: What Temporal showed of it then.
         recorded_decisions: The gate, person and action of each decision in its record.
         recorded_acts: The idempotency keys in the records of the lineage.
     """
@@ -200,6 +201,7 @@ class End(Event):
     message: str = ""
     opened: bool = True
     stalled: bool = False
+    stuck_at: str = ""
     limit: str | None = None
     recorded_decisions: frozenset = frozenset()
     recorded_acts: frozenset = frozenset()

@@ -129,6 +129,7 @@ class Watch:
         self.resets = 0
         self._mishaps = list(world.life.chapters[chapter].mishaps)
         self._asks = {}
+        self._stuck_at = ""
         self._steps_seen = set()
         self._answered_at = {}
         self._hold, self._unpause_at = None, math.inf
@@ -184,6 +185,11 @@ class Watch:
         return sum(event.run == self.key and isinstance(event, Call | Act | Ask) for event in events)
 
     async def _close_by_force(self, closed):
+        described = (await self.workflow.describe()).raw_description
+        last = (await self.workflow.fetch_history()).events[-12:]
+        events = [f"{e.event_time.ToJsonString()} {EventType.Name(e.event_type)}" for e in last]
+        pending = [described.pending_workflow_task, *described.pending_activities]
+        self._stuck_at = "\n".join(map(str, [*events, *pending]))
         for close in (self.cancel, self.terminate):
             if not closed.done():
                 await close()
@@ -330,6 +336,7 @@ class Watch:
             ok=bool(state.ok),
             stop_reason=state.stop_reason,
             stalled=stalled,
+            stuck_at=self._stuck_at,
             limit=state.limit,
         )
         if state.error:

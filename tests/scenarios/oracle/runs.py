@@ -31,7 +31,7 @@ def unended_runs(evidence):
         if end is None or (end.opened and end.status not in ("completed", "failed", "cancelled")):
             yield f"The run of start {start.chapter + 1} is open for ever."
         elif end.stalled:
-            yield f"The run of start {start.chapter + 1} stalled, and had to be closed."
+            yield f"The run of start {start.chapter + 1} stalled, and had to be closed. {end.stuck_at}"
 
 
 def unexplained_failures(evidence):
