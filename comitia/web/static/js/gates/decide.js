@@ -81,7 +81,7 @@ export function Decide({ gate, me, onDecided }) {
 const editIn = (values, subject) => ("edit" in values ? values.edit : subject);
 
 function editFrom({ subject }, schema, values) {
-  const edit = typeof subject === "string" ? editIn(values, subject) : valueFrom(schema, editIn(values, subject), "Your version");
+  const edit = typeof subject === "string" ? editIn(values, subject) : valueFrom(schema, editIn(values, subject), "Your version", subject);
   // The API reads null as no edit, and would approve the original.
   if (edit === null || (typeof edit === "string" && !edit.trim())) throw new Error("Your version is empty. Write one, or go back and reject this.");
   return edit;
@@ -93,7 +93,7 @@ function Editor({ subject, schema, draft }) {
   const change = (to) => draft.change({ edit: to });
   const isJson = edit?.[JSON_TEXT] !== undefined;
   const toggle = () => switching.run(async () => {
-    const value = valueFrom(schema, edit, "Your version");
+    const value = valueFrom(schema, edit, "Your version", subject);
     change(isJson ? value : { [JSON_TEXT]: JSON.stringify(value, null, 2) });
   });
   return html`${typeof subject === "string"
@@ -107,7 +107,7 @@ function Editor({ subject, schema, draft }) {
 }
 
 function Answer({ gate: { id, choices, answer_schema }, draft, action, onAnswer, children }) {
-  const schema = choices.length || !answer_schema ? { type: "string" } : answer_schema;
+  const schema = choices.length ? { type: "string", enum: choices } : (answer_schema ?? { type: "string" });
   const { answer } = draft.values;
   const change = (to) => draft.change({ answer: to });
   return html`<form class="stack" onSubmit=${ui.submitted(() => onAnswer(() => valueFrom(schema, answer, "Your answer")))}>

@@ -81,10 +81,21 @@ export function jsonFrom(text, where) {
   }
 }
 
-/** Returns the value that a draft stands for, or throws an error that names the field in plain words. */
-export function valueFrom(schema, draft, label) {
-  function read(given, value, path, isRequired) {
-    const shape = shapeOf(given, value, schema);
+const leavesOf = (value) => (isRecord(value) || Array.isArray(value) ? Object.values(value).flatMap(leavesOf) : [value]);
+
+/** Nobody can see a space or a line break around one line, and it would make `acme` another customer. */
+function trimmed(text) {
+  const line = text.trim();
+  return line === text || line.includes("\n") ? text : line || undefined;
+}
+
+/** Returns the value that a draft of `original` stands for, or throws an error that names the field in plain words. */
+export function valueFrom(schema, draft, label, original) {
+  const untouched = new Set(leavesOf(original));
+  function read(given, part, path, isRequired) {
+    const shape = shapeOf(given, part, schema);
+    const isTyped = typeof part === "string" && !untouched.has(part) && !shape.enum && !("const" in shape);
+    const value = isTyped ? trimmed(part) : part;
     const where = words(path.join(", ") || label);
     if (fieldOf(value, JSON_TEXT) !== undefined) return jsonFrom(value[JSON_TEXT], where);
     if (fieldOf(value, NUMBER) !== undefined) return numberFrom(value[NUMBER], shape, where);
