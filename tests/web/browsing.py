@@ -59,3 +59,5 @@ def look(page, name):
         serious = [each for each in violations if each["impact"] in ("serious", "critical")]
         assert [(name, each["id"], each["nodes"][0]["html"]) for each in serious] == []
         assert page.evaluate("document.documentElement.scrollWidth") <= width, name
+        cut_off = "tables => tables.filter(table => table.scrollWidth > table.parentElement.clientWidth + 1)"
+        assert page.locator(".stacks").evaluate_all(f"{cut_off}.length") == 0, name

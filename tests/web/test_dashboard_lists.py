@@ -25,7 +25,7 @@ def test_a_squad_is_started_on_a_csv_whose_mistakes_are_shown_first_and_then_tri
     expect(page.get_by_role("cell")).to_have_text(["Ż-1", "2", "B-2", "30"])
     press(page, "Start run")
     expect(page.get_by_role("alert")).to_have_text("Customer is empty. Fill it in.")
-    page.get_by_role("textbox", name="Customer").fill("birch")
+    page.get_by_role("textbox", name="Customer").fill("birch\n")
     look(page, "new")
     press_by_keyboard(page, button(page, "Start run"))
     expect(page.get_by_text("2 of 2 items succeeded.")).to_be_visible()
@@ -84,6 +84,7 @@ def test_runs_and_their_cost_are_found_by_words_customer_and_dates_in_the_addres
     expect(rows).to_have_text(
         [re.compile(rf"^{name}.*\${usd}.00$") for name, usd in (("acme", 2), ("birch", 1), ("Total", 3))]
     )
+    expect(rows.last).not_to_contain_text("–")
     look(page, "cost")
 
 
@@ -108,6 +109,7 @@ def test_a_list_is_followed_cancelled_resumed_and_its_failures_are_retried(page,
     served.ended(run, "cancelled")
     flowing.set()
     expect(page.locator(".stat").first).to_contain_text("calls which were cut off")
+    expect(button(page, "Retry the 2 that failed, and do the other 4")).to_be_visible()
     press(page, "Succeeded")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download 24 items as CSV").click()

@@ -27,7 +27,7 @@ SHOWN = """async (texts) => {
 UNTOUCHED = """async (texts) => {
     const { parseJson } = await import("/static/js/api.js");
     const { schemaLike, valueFrom } = await import("/static/js/values/schema.js");
-    return texts.map(parseJson).map((value) => JSON.stringify(valueFrom(schemaLike(value), value, "It")));
+    return texts.map(parseJson).map((it) => JSON.stringify(valueFrom(schemaLike(it), it, "It", it)));
 }"""
 FILLED = """async ([example, draft]) => {
     const { schemaLike, valueFrom } = await import("/static/js/values/schema.js");
@@ -42,7 +42,7 @@ def random_value(chance, depth):
     if kind == "record":
         names = chance.sample(["a", "", "constructor", "__proto__", "type", "żółw"], chance.randrange(4))
         return {name: random_value(chance, depth - 1) for name in names}
-    return chance.choice([None, True, False, 0, -1.5, 2**63 + 1, "", "12", " two\nlines "])
+    return chance.choice([None, True, False, 0, -1.5, 2**63 + 1, "", "12", " one\n", " two\nlines "])
 
 
 def test_a_preview_leaves_out_no_word_and_a_form_changes_nothing_by_itself(page, served):
@@ -63,13 +63,14 @@ def test_a_preview_leaves_out_no_word_and_a_form_changes_nothing_by_itself(page,
     values = [random_value(chance, 3) for _ in range(400)]
     assert list(map(json.loads, page.evaluate(UNTOUCHED, list(map(json.dumps, values))))) == values
     example = [{"floor": None, "zip": "1000"}, {"floor": None, "zip": None}]
-    filled = page.evaluate(FILLED, [example, [{"floor": "3", "zip": "2000"}]])
+    filled = page.evaluate(FILLED, [example, [{"floor": "3", "zip": "2000 "}]])
     assert filled == [{"floor": 3, "zip": "2000"}]
 
 
 def test_a_record_is_edited_as_a_form_and_then_needs_two_people(page, served):
     ines, joao, kim = (served.issue(name, "approver", {"case": "pay"}) for name in ("Ines", "Joao", "Kim"))
-    lines = [{"what": "Design", "hours": 4}, {"what": "Lunch", "hours": 1}]
+    design = "Design of the new brochure, of its cover and of the poster"
+    lines = [{"what": design, "hours": 4}, {"what": "Lunch", "hours": 1}]
     served.model.script("bookkeeper", {"payee": "Zoë 20*30*40", "urgent": False, "lines": lines})
     run = served.begin("payout", "Pay Zoë", context={"case": "pay"})
     first = served.gate(run)
@@ -77,7 +78,7 @@ def test_a_record_is_edited_as_a_form_and_then_needs_two_people(page, served):
     card = page.get_by_role("article", name="Are these hours right?")
     for words in ("Approves itself in 3 days", "this is approved and goes ahead", "Zoë 20*30*40"):
         expect(card).to_contain_text(words)
-    expect(card.get_by_role("cell")).to_have_text(["Design", "4", "Lunch", "1"])
+    expect(card.get_by_role("cell")).to_have_text([design, "4", "Lunch", "1"])
 
     press(card, "Edit")
     card.get_by_label("Urgent").select_option("Yes")

@@ -1,5 +1,7 @@
 """Runs that wait or stop for a limit, a model or an event."""
 
+import re
+
 from playwright.sync_api import expect
 
 from comitia.testing import HttpError
@@ -18,6 +20,7 @@ def test_a_limit_is_set_met_raised_and_removed(page, served):
         run = served.begin("launch-post", context={"guest": "acme"})
         visit(page, served, f"runs/{run}")
         expect(page.get_by_text("it reached the limit “monthly”")).to_be_visible()
+        expect(page.get_by_text("Reached a limit", exact=True)).to_be_visible()
 
         page.get_by_role("link", name="Cost").click()
         expect(page.get_by_text("100% of the limit monthly is used by acme.")).to_be_visible()
@@ -40,6 +43,7 @@ def test_a_flow_waits_out_an_outage_and_then_for_an_event_that_is_sent_by_hand(p
     run = served.begin("checkout", "Sell a lamp")
     sign_in(page, served, "operator", f"runs/{run}")
     expect(page.get_by_text("The run goes on when it is back.")).to_be_visible()
+    expect(page.locator(".flow dd")).to_have_text(re.compile(r"^claude-\S+$"))
     served.model.always("seller", "Sold.")
 
     press(page, "Send it by hand")

@@ -32,7 +32,7 @@ export const stopWords = (reason) => STOPS[reason] ?? words(reason);
 export function RunStatus({ run }) {
   if (run.paused && run.ok === null) return html`<${Badge} tone="warn">Paused<//>`;
   if (run.status === "waiting_human") return html`<${Badge} tone="warn">Needs a person<//>`;
-  if (run.status === "completed" && !run.ok) return html`<${Badge} tone="warn">${stopWords(run.stop_reason)}<//>`;
+  if (run.status === "completed" && !run.ok) return html`<${Badge} tone="warn">${run.limit ? "Reached a limit" : stopWords(run.stop_reason)}<//>`;
   return html`<${Status} status=${run.status} />`;
 }
 
@@ -82,10 +82,13 @@ export const Choice = ({ label, value, options, onChange }) => html`<div class="
 export const Scroll = ({ label, children }) =>
   html`<div class="scroll" tabindex="0" role="group" aria-label=${label}>${children}</div>`;
 
-/** `columns` are triples of a header, a function from a row to its cell, and a class. `total` is a last row. */
-export function Table({ label, columns, rows, total }) {
-  const line = (row) => html`<tr>${columns.map(([, cell, kind]) => html`<td class=${kind}>${cell(row)}</td>`)}</tr>`;
-  return html`<${Scroll} label=${label}><table>
+/**
+ * `columns` are triples of a header, a function from a row to its cell, and a class. `total` is a last row.
+ * On a phone, a table that `stacks` gives each cell a line, so that no column is out of sight.
+ */
+export function Table({ label, columns, rows, total, stacks }) {
+  const line = (row) => html`<tr>${columns.map(([header, cell, kind]) => html`<td class=${kind} data-header=${header}>${cell(row)}</td>`)}</tr>`;
+  return html`<${Scroll} label=${label}><table class=${stacks && "stacks"}>
     <thead><tr>${columns.map(([header, , kind]) => html`<th scope="col" class=${kind}>${header}</th>`)}</tr></thead>
     <tbody>${rows.map(line)}</tbody>${total && html`<tfoot>${line(total)}</tfoot>`}
   </table><//>`;

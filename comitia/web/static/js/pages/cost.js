@@ -93,7 +93,7 @@ function Spending({ report: { total, overall, tasks, by, apart, waste }, range, 
     <div class="columns even">${plot("Spending", "known_usd")}${plot("Cost per completed task", "usd_per_completed_task")}</div>
     <${Card} title="Where it went">
       <${Table} label="Cost by ${heading}" columns=${[[heading, named, "wide"], ...COST_COLUMNS]} rows=${by[split]}
-        total=${{ ...overall, key: "Total", purpose: "work" }} />
+        total=${{ ...overall, usd_per_completed_task: total.usd_per_completed_task, key: "Total", purpose: "work" }} />
       ${Object.entries(apart).map(([purpose, each]) => html`<p class="muted">${words(purpose)} cost ${spent(each)}. That counts as spent, and not towards any task.</p>`)}
     <//>`;
 }

@@ -55,7 +55,7 @@ function List({ items, show }) {
   const rows = items.slice(offset, offset + ROWS);
   const columns = columnNames(rows)?.map((name) => [revealed(name), (row) => show(fieldOf(row, name), true), "cell"]);
   return html`<div class="stack">
-    ${columns ? html`<${Table} label="Rows" columns=${columns} rows=${rows} />`
+    ${columns ? html`<${Table} label="Rows" columns=${columns} rows=${rows} stacks />`
       : html`<ol class="entries" start=${offset + 1}>${rows.map((item) => html`<li>${show(item)}</li>`)}</ol>`}
     <${Pager} offset=${offset} step=${ROWS} total=${items.length} onChange=${setOffset} />
   </div>`;

@@ -57,7 +57,7 @@ function Rows({ shape, root, value, label, onChange }) {
     aria-label="${field.label}, row ${index + 1}" value=${fieldOf(items[index], field.name)}
     onChange=${(part) => onChange(items.with(index, withField(items[index], field.name, part)))} />`, "cell"]);
   return html`
-    ${isTable ? shown.length > 0 && html`<${Table} label=${label} columns=${[...columns, ["Row", remove]]} rows=${shown} />`
+    ${isTable ? shown.length > 0 && html`<${Table} label=${label} columns=${[...columns, ["Row", remove]]} rows=${shown} stacks />`
       : shown.map((index) => html`<div class="entry">
         <${Part} schema=${shape.items} root=${root} value=${items[index]} label="${label}, row ${index + 1}" isRequired
           onChange=${(item) => onChange(items.with(index, item ?? null))} />${remove(index)}

@@ -45,12 +45,12 @@ export function Items({ runId, step, version, onSelect, onRetry }) {
         <span>${number(done)} of ${count(whole, "item")} succeeded${failed > 0 && `, ${number(failed)} failed`}${rest > 0 && `, ${number(rest)} ${step.ended_at ? "not finished" : "to go"}`}.</span>
         <progress aria-label="Items that have ended" max=${whole || 1} value=${done + failed} />
       </p>
-      ${items.length ? html`<${ui.Table} label="Items" columns=${columns} rows=${items} />` : html`<p class="muted">There are none.</p>`}
+      ${items.length ? html`<${ui.Table} label="Items" columns=${columns} rows=${items} stacks />` : html`<p class="muted">There are none.</p>`}
       <div class="spread">
         <${ui.Pager} offset=${offset} step=${PAGE} total=${total} onChange=${(to) => setPlace({ view, offset: to })} />
         <div class="row">
           ${total > 0 && html`<a class="button" download href="/api/runs/${runId}/items.csv${query(asked)}">Download ${count(total, "item")} as CSV</a>`}
-          ${onRetry && failed > 0 && html`<button onClick=${onRetry}>Retry the ${number(failed)} that failed</button>`}
+          ${onRetry && failed > 0 && html`<button onClick=${onRetry}>Retry the ${number(failed)} that failed${rest > 0 && `, and do the other ${number(rest)}`}</button>`}
         </div>
       </div>`;
   }}<//><//>`;

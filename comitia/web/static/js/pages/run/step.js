@@ -1,6 +1,6 @@
 // One step: what it was told, what it said and did, and what it cost.
 import { query, useApi } from "../../api.js";
-import { count, money, number, tokens, words } from "../../format.js";
+import { clock, count, money, number, tokens, words } from "../../format.js";
 import { Badge, Card, html, Loaded, Notice, Status, stopWords, Table } from "../../ui.js";
 import { Exact, Markdown, Sources, Value } from "../../values/content.js";
 
@@ -26,6 +26,8 @@ export function Step({ runId, path, version, texts, onSelect }) {
     <${Writing} texts=${texts} />
     <${Loaded} from=${loaded}>${({ step, calls, tool_calls, conversations, children }) => {
       const { recalled, memory_warnings, model, ...notes } = step.details;
+      if (notes.until) notes.until = clock(notes.until);
+      if (notes.waiting_for) notes.waiting_for = notes.waiting_for.model;
       const isReserved = (call) => call.state === "sent" && !step.ended_at && calls.findLast(({ call_id }) => call_id === call.call_id) === call;
       const failures = calls.filter((call) => call.state === "failed").length;
       const facts = [model, count(step.usage.calls, "call"), money(step.usage.usd), step.reused && "reused from an earlier run"];
