@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from temporalio import workflow
+
 from comitia.protocol.calls import Part
 from comitia.protocol.records import Outcome
 from comitia.squad.node import Node, labels
@@ -63,7 +65,8 @@ async def review(step: StepContext, node: Review) -> Outcome:
             repeats=node.max_rounds > 1,
             rejections=brief.rejections + number - 1,
         )
-        if not draft.ok:
+        # A pipeline goes on from a list with tolerated holes, so that must not get past the judges either.
+        if not (draft.ok or (draft.tolerated and workflow.patched("partial-drafts-are-reviewed"))):
             return draft
         objection = await objection_to(
             step,
@@ -79,7 +82,9 @@ async def review(step: StepContext, node: Review) -> Outcome:
         )
         if objection is None:
             step.note(accepted=True)
-            return Outcome(output=draft.output)
+            if draft.ok:
+                return Outcome(output=draft.output)
+            return Outcome(output=draft.output, ok=False, stop_reason=draft.stop_reason, tolerated=True)
         if isinstance(objection, Outcome):
             return Outcome.stopped(objection.stop_reason, draft.output)
         step.note(accepted=False, objection=excerpt(objection.feedback.value))

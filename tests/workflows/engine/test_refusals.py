@@ -121,6 +121,27 @@ async def test_items_are_refused_one_by_one_and_their_work_is_withheld(comitia, 
     ]
 
 
+@pytest.mark.parametrize("action", ["approve", "reject"])
+@pytest.mark.parametrize("draft", ["each", "parallel"])
+async def test_a_draft_with_a_tolerated_hole_still_meets_its_reviewer(comitia, model, draft, action):
+    model.always("writer", lambda request: HttpError(400) if "second" in request.text else "Good")
+    model.always("other", HttpError(400))
+    producer = (
+        Each(writer, input=["first", "second"], on_failure="continue")
+        if draft == "each"
+        else Parallel(writer, *agents("other"), on_failure="continue")
+    )
+    flow, published = publishing(Review(producer, Approval()))
+    async with comitia.serve(flow) as client:
+        run = await client.start(flow, "Go")
+        assert (len((await run.wait()).pending_approvals), published) == (1, [])
+        await run.decide(action, by="ana")
+        result = await run.result()
+    assert (result.stop_reason, len(published)) == (
+        ("partial", 1) if action == "approve" else ("rejected", 0)
+    )
+
+
 async def test_a_lead_never_sees_work_that_was_refused_beside_another_stop(comitia, model):
     model.always("writer", "SECRET DRAFT")
     model.always("bot", {"approved": False, "reason": "No."})
