@@ -13,8 +13,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-live lint docs format demo setup
 
+# Tests spend much of their time waiting, so three processes keep two cores busy.
 test: setup lint docs
-	"$(BIN)/pytest" -n 2 --dist loadgroup --durations 15 $(PYTEST_ARGS)
+	"$(BIN)/pytest" -n 3 --dist loadgroup --durations 15 $(PYTEST_ARGS)
 
 # Spends up to 50 cents. One process, because the tests share that cap.
 test-live: $(VENV)/.dev

@@ -19,6 +19,8 @@ for name in list(os.environ):
 os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
 # Cancellations stay quick under the long timeouts that a loaded machine needs.
 os.environ["COMITIA_HEARTBEAT_INTERVAL"] = "0.5"
+# As in `comitia worker`, which is spared a collection or more in each step.
+gc.set_threshold(20_000)
 
 
 def pytest_addoption(parser):
