@@ -4,15 +4,32 @@ import os
 from pathlib import Path
 
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
+
+NOTE_IGNORED_CLICKS = """addEventListener("click", ({ detail, target }) => {
+  if (detail === 1) window.wasIgnored = target.closest("button")?.ariaDisabled === "true";
+}, true)"""
 
 
 def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
 
 
-def press(within, name):
-    button(within, name).click()
+def press(within, name, clicks=1):
+    """Click a button. One that moved at that very moment ignores the pointer, so a person tries again."""
+    target = button(within, name)
+    for _ in range(5):
+        target.click(click_count=clicks)
+        if not _was_ignored(target.page):
+            return
+    raise AssertionError(f"'{name}' never keeps still.")
+
+
+def _was_ignored(page):
+    try:
+        return page.evaluate("window.wasIgnored")
+    except Error:  # The click has made the page load again, or closed it.
+        return False
 
 
 def sign_in(page, served, who, address="inbox"):

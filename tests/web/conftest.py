@@ -4,6 +4,7 @@ from contextlib import contextmanager
 import pytest
 
 from comitia.testing import ScriptedModel
+from tests.web.browsing import NOTE_IGNORED_CLICKS
 from tests.web.served import POST, Served
 from tests.web.tls_proxy import HOST
 
@@ -64,6 +65,7 @@ def page(browser, served):
     options = {"viewport": {"width": 1440, "height": 900}, "ignore_https_errors": True, "timezone_id": "UTC"}
     with browser.new_context(**options) as context:
         context.set_default_timeout(60_000)
+        context.add_init_script(NOTE_IGNORED_CLICKS)
         context.on("weberror", lambda thrown: faults.append(thrown.error.stack))
         context.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
         context.on("request", lambda request: request.url.startswith(ours) or faults.append(request.url))

@@ -42,7 +42,7 @@ def test_a_second_tap_reaches_no_other_request_and_an_empty_edit_is_refused(page
     tap_twice(page, button(first, "Approve"), first.get_by_text("You approved this."))
     expect(first.locator(".subject")).to_be_visible()
     # The second press of a double click falls where the form's own button has just appeared.
-    button(second, "Reject").dblclick()
+    press(second, "Reject", clicks=2)
     expect(button(second, "Confirm rejection")).to_be_enabled()
     assert [status_of(served, gate) for gate in (post, refund)] == ["approved", "pending"]
 
@@ -143,7 +143,7 @@ def test_the_catalog_changes_one_version_and_lets_its_run_go_on(page, served):
 
     old, new = (page.get_by_role("group", name=f"Version {n} of newsletter", exact=True) for n in (1, 2))
     expect(old).to_contain_text("offered version 2 in place of this one")
-    button(new, "Retire").dblclick()
+    press(new, "Retire", clicks=2)
     expect(old).to_contain_text("New runs are offered this version")
     expect(button(new, "Restore and approve")).to_be_enabled()
     assert [each["status"] for each in served.get("/catalog/newsletter")] == ["active", "retired"]

@@ -43,7 +43,7 @@ def test_a_chat_keeps_its_messages_through_a_gate_a_failure_and_a_resume(page, s
     )
 
     resumed = page.url.rpartition("/")[2]
-    button(page, "End the conversation").dblclick()
+    press(page, "End the conversation", clicks=2)
     expect(button(page, "Yes, end it")).to_be_enabled()
     assert served.get(f"/runs/{resumed}/conversation")["is_open"]
     press(page, "Yes, end it")

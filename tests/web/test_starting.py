@@ -48,4 +48,4 @@ def test_a_what_if_and_an_export_over_http(served):
     assert "dry-run" in served.ask("GET", f"/runs/{dry}/output").headers["content-disposition"]
     assert served.get(f"/runs/{run}/export")["result"]["output"][0]["output"] == "Noted."
     [group] = served.get("/definitions", context="customer=what-if")
-    assert (group["squad"], group["runs"]) == ("orders", 2)
+    assert (group["squad"], group["runs"]) == ("orders", 1), "A dry run does not count."
