@@ -146,6 +146,7 @@ class _ItemWorkers:
             )
         except StepFailedError:
             if self.node.on_failure == "fail":
+                step.note(not_ok=progress.not_ok + 1)
                 raise
             outcome = Outcome(ok=False)
         del progress.waiting[number]

@@ -213,6 +213,21 @@ async def test_each_keeps_order_and_follows_its_policy_on_failure(comitia):
     assert [file.name for file in nested.files] == ["n-1-1.txt", "n-2-1.txt"]
 
 
+async def test_an_each_that_fails_counts_the_item_that_failed_it(comitia):
+    @tool
+    def picky(value):
+        if value == "bad":
+            raise ToolError("Not this one.")
+
+    strict = squad_of(Each(picky, concurrency=1))
+    async with comitia.serve(strict) as client:
+        run = await client.start(strict, "Go.", input=["good", "bad", "never tried"])
+        with pytest.raises(RunFailedError):
+            await run.result()
+        [each] = [step for step in (await run.report()).steps if step.path == "each"]
+    assert each.details == {"total": 3, "finished": 1, "not_ok": 1}
+
+
 async def test_each_is_bounded_and_continues_as_new_part_way(comitia):
     seen = []
 
