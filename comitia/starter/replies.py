@@ -33,9 +33,10 @@ def _find(db: Connection, run_id: str, number: int) -> tuple[ChatMessage | None,
     """Return a message and its reply. A run that no worker has opened has neither yet."""
     if (run := runs.get(db, run_id)) is None:
         return None, None
-    if sent := chat.find(db, run.lineage, number, "user"):
+    last = chat.last_number(db, run.lineage)
+    if 1 <= number <= last and (sent := chat.find(db, run.lineage, number, "user")):
         return sent, chat.find(db, run.lineage, number, "assistant")
-    if chat.find(db, run.lineage, 1, "user"):
+    if last:
         raise NotFoundError(f"The conversation has no message {number}. post() gives each its number.")
     manifest = runs.manifest(db, run_id)
     raise RefusedError(TAKES_NO_MESSAGES if manifest and manifest.keeps_messages else _NOT_STORED)

@@ -141,8 +141,9 @@ async def test_every_message_is_stored_and_the_history_goes_on_in_a_resume(comit
         history = await said(run)
         assert await said(run, before=4, limit=1) == history[4:6]
         assert (await run.reply(1)).text == "Hello"
-        with pytest.raises(NotFoundError, match="no message 9"):
-            await run.reply(9)
+        for number in (9, 0, 10**30, -(10**30)):
+            with pytest.raises(NotFoundError, match=f"no message {number}"):
+                await run.reply(number)
     model.verify()
     assert history == [
         (1, "Hi", "answered"),
