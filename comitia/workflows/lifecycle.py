@@ -53,7 +53,13 @@ async def stop_at_reset(run: Run) -> None:
     """End a reset workflow at once. The store would refuse its next activity, but it might wait at a gate."""
     # The SDK's one sign of a reset that also holds in a replay is that the random seed changes.
     seeds: list[int] = []
-    workflow.register_random_seed_callback(seeds.append)
+    loop = asyncio.get_running_loop()
+
+    def note_seed(seed: int) -> None:
+        # The SDK tests no condition in a workflow task that gives the loop nothing to do.
+        loop.call_soon(seeds.append, seed)
+
+    workflow.register_random_seed_callback(note_seed)
     await workflow.wait_condition(lambda: bool(seeds))
     if run.is_open and workflow.patched("stop-at-reset"):
         run.disown(

@@ -223,6 +223,23 @@ async def test_a_reset_of_an_open_run_closes_it_and_a_resume_keeps_its_budget(
     assert (published, len(model.requests)) == (["Draft"], 1)
 
 
+async def test_a_reset_to_just_before_an_update_that_is_not_sent_again_ends_the_workflow(comitia, model):
+    model.script("a", "Draft")
+    flow, published = publishing()
+    async with comitia.serve(flow) as client:
+        run = await client.start(flow, "Go")
+        await gates(run)
+        await run.pause(by="ana")
+        await run.approve(by="ana")
+        await run.unpause(by="ana")
+        await run.result()
+        (history,) = await histories(client, run)
+        for point in reset_points(history):
+            rewound = await reset(client, history, point, reapply=False)
+            assert (await failure_of(rewound)).type == "Terminated"
+    assert published == ["Draft"]
+
+
 async def test_timeouts_retries_and_cron_each_leave_one_true_record_or_none(comitia, model):
     model.always("a", "Draft")
     flow, published = publishing()
