@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from comitia import Budget, ComitiaError
-from tests.scenarios.log import DryEnd, DryStart, run_key
+from tests.scenarios.log import DryEnd, DryStart, Stop, run_key
 
 _LONGEST_SECONDS = 300
 
@@ -17,14 +17,21 @@ async def try_what_if(world, number, parent, report, path_of):
     steps = {step.path: step for step in report.steps}
     is_text = replaced and steps[replaced].status == "done" and isinstance(steps[replaced].output, str)
     is_text = is_text and steps[steps[replaced].parent or replaced].kind not in ("swarm", "chat")
-    run = await world.client.resume(
-        parent.run_id,
-        dry=True,
-        squad=world.squad_in(edition),
-        budget=Budget(**life.caps_in(number)),
-        from_step=redo,
-        outputs={replaced: "Set by hand." + life.temper.secret("output")} if is_text else None,
-    )
+    logged = len(world.log)
+    try:
+        run = await world.client.resume(
+            parent.run_id,
+            dry=True,
+            squad=world.squad_in(edition),
+            budget=Budget(**life.caps_in(number)),
+            from_step=redo,
+            outputs={replaced: "Set by hand." + life.temper.secret("output")} if is_text else None,
+        )
+    except ComitiaError:
+        # An output that the guard stops is refused before any run starts.
+        if any(isinstance(event, Stop) and not event.run for event in world.log[logged:]):
+            return
+        raise
     key = run_key(run.run_id)
     world.log.append(DryStart(run=key, chapter=number, redo=redo))
     with suppress(TimeoutError):
