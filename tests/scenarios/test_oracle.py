@@ -224,6 +224,15 @@ def a_tool_gets_something_else_than_was_approved(wrong):
     return log
 
 
+@breaks("nothing passes an unmet approval")
+def a_tools_own_gate_shows_other_work_and_it_is_edited(wrong):
+    log = Log(pipeline(node("approval1"), node("tool1", name="pay")))
+    log.decide("pipeline1/approval1", "approve", "ana", subject="z" if wrong else "x")
+    log.approve_call("ana", edit={"what": "y"})
+    log.act("pay", "y")
+    return log
+
+
 def panel():
     branches = node("tool2", "branches", name="pay"), node("agent1", "branches")
     return Log(
@@ -268,6 +277,18 @@ def a_refused_item_goes_on_and_not_only_its_neighbour(wrong):
 def the_next_stage_reads_a_refused_item(wrong):
     log = items()
     log.call("pipeline1/agent3", heard=frozenset([WORD] if wrong else []))
+    return log
+
+
+@breaks("refused work is withheld")
+def an_item_is_refused_after_a_new_one_took_its_place(wrong):
+    stages = node("pipeline2", "node", node("agent1"), node("tool2", name="pay"))
+    tree = pipeline(node("each1", "stages", stages, traits={"items": ("x",)}), node("agent2"))
+    log = Log(tree, Chapter(edits=(Edit("item", "each1", traits={"items": ("new", "x")}),)))
+    log.call("pipeline1/each1/1/pipeline2/agent1", word=WORD)
+    log.resume()
+    log.decide(f"pipeline1/each1/{2 if wrong else 1}/pipeline2/tool2", "reject", "ana")
+    log.call("pipeline1/agent2", heard=frozenset([WORD]))
     return log
 
 

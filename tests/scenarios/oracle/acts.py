@@ -39,7 +39,7 @@ def changed_acts(evidence):
         for name, value in (facts.given | facts.defaults).items():
             if act.arguments[name] != value:
                 yield f"{told(act)} got {name}={act.arguments[name]!r}, and was given {value!r}."
-    for approval in _tool_approvals(evidence):
+    for approval in tool_approvals(evidence):
         has_run = any(act.at >= approval.at and _fits(approval, act) for act in acts)
         if not has_run and approval.reply == "accepted" and _had_to_run(evidence, approval):
             yield f"{told(approval.ask)} was approved, and its tool never ran with those arguments."
@@ -59,7 +59,7 @@ def _had_to_run(evidence, approval):
     )
 
 
-def _tool_approvals(evidence):
+def tool_approvals(evidence):
     """Return the decisions that let a call run, by the tool's own rule and whatever the gate showed."""
 
     def rule_for(ask):
@@ -80,7 +80,7 @@ def _fits(approval, act):
 
 def _paired(evidence):
     """Yield each act that needs an approval, with all that fit it and the one that is its own."""
-    approvals, used = _tool_approvals(evidence), set()
+    approvals, used = tool_approvals(evidence), set()
     done, keys = [], defaultdict(list)
     for act in evidence.all(Act):
         facts = TOOLS[act.tool]

@@ -114,6 +114,16 @@ def path_to(node, path):
     return "/".join(parts[:depth])
 
 
+def by_item(path, tree):
+    """Name each item in a path by its value, because an edited list puts other items at the same places."""
+    lists = {node.id: node.traits["items"] for node in tree.walk() if "items" in node.traits}
+    parts = path.split("/")
+    for index, (parent, place) in enumerate(pairwise(path.split("/")), 1):
+        if place.isdigit() and (so_far := lists.get(id_in(parent), ())[: int(place)]):
+            parts[index] = f"{so_far[-1]}:{so_far.count(so_far[-1])}"
+    return "/".join(parts)
+
+
 def repeaters(line):
     """Return the nodes of a line that may run the rest of it more than once."""
     return [

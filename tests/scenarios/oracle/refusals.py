@@ -3,7 +3,8 @@
 from itertools import pairwise
 
 from tests.scenarios.log import Act, Call, Decision, End
-from tests.scenarios.oracle.evidence import has_company, is_under, path_to, told, words_in
+from tests.scenarios.oracle.acts import tool_approvals
+from tests.scenarios.oracle.evidence import by_item, has_company, is_under, path_to, told, words_in
 from tests.scenarios.toolbox import PLAN_NEEDS, Rule
 
 # An item of an `each` and a lead's delegation are refused one by one.
@@ -36,6 +37,7 @@ def unmet_approvals(evidence):
                     and _acts_on_input(event, child)
                 ):
                     approved = [approval.edit or approval.ask.subject for approval in approvals]
+                    approved += _edits_at_own_gate(evidence, event, approved)
                     if event.arguments["what"] not in approved:
                         yield f"{told(event)} was not given what people approved at {gate.id}: {approved}."
     for end in evidence.all(End):
@@ -46,6 +48,17 @@ def unmet_approvals(evidence):
 
 def _acts_on_input(event, node):
     return isinstance(event, Act) and node.kind == "tool"
+
+
+def _edits_at_own_gate(evidence, act, approved):
+    """Return what people changed approved work to, when the tool's own gate showed it to them."""
+    return [
+        approval.edit["what"]
+        for approval in tool_approvals(evidence)
+        if approval.edit and approval.at <= act.at
+        if approval.ask.subject["place"] == act.arguments["place"]
+        and approval.ask.subject["what"] in approved
+    ]
 
 
 def finished_before(parent, child):
@@ -117,7 +130,7 @@ def leaked_work(evidence):
     for no, line in _refusals(evidence):
         if unit := next((node for node in reversed(line) if node.slot in _REFUSED_ALONE), None):
             top = path_to(unit, no.ask.path)
-            work = _words_under(evidence, top)
+            work = _words_under(evidence, top, no)
             for event in _after(evidence, no):
                 is_inside = (
                     unit in evidence.line_of(event) if isinstance(event, Act) else is_under(event.path, top)
@@ -140,8 +153,10 @@ def _after(evidence, no):
     return [event for event in later if not evidence.is_reset_between(no, event)]
 
 
-def _words_under(evidence, path):
-    return {call.word for call in evidence.all(Call) if is_under(call.path, path)}
+def _words_under(evidence, path, no):
+    top = by_item(path, evidence.tree_of(no))
+    calls = evidence.all(Call)
+    return {call.word for call in calls if is_under(by_item(call.path, evidence.tree_of(call)), top)}
 
 
 def _is_downstream(evidence, no, line, event):
@@ -164,7 +179,7 @@ def _is_downstream(evidence, no, line, event):
                 node.slot not in ("branches", "racers", "voters") and has_company([node])
                 for node in line[: depth + 1]
             )
-            if not is_shared or words_in(event) & _words_under(evidence, top):
+            if not is_shared or words_in(event) & _words_under(evidence, top, no):
                 return True
     return False
 
