@@ -34,6 +34,7 @@ Words = TypeVar("Words", bound=Guarded)
 
 POLL_SECONDS = 0.1
 _DECIDE_SECONDS = 60
+_MOST_FAILED_TASKS = 10
 UNRECORDED = (
     "The run has ended, and this store has no record of it. Its worker used another store, or this one was "
     "pruned or restored from before the run began. `temporal workflow result` shows how it ended."
@@ -164,6 +165,7 @@ class BaseHandle:
         if isinstance(payload, Guarded):
             payload = await self._guarded(payload)
         workflow, update_id = await self._workflow.handle(), str(uuid.uuid4())
+        failed_tasks = 0
         while True:
             with explained(f"deliver '{name}'"):
                 try:
@@ -179,7 +181,13 @@ class BaseHandle:
                         raise asyncio.CancelledError from None
                 except RPCError as error:
                     await self._require_open()
-                    if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
+                    # Temporal drops an update with a task that fails, as a sound one can at a hand-over.
+                    if (
+                        error.status == RPCStatusCode.FAILED_PRECONDITION
+                        and failed_tasks < _MOST_FAILED_TASKS
+                    ):
+                        failed_tasks += 1
+                    elif error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
                         raise
             await asyncio.sleep(POLL_SECONDS / 2)
 

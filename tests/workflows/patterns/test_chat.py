@@ -3,6 +3,8 @@ import threading
 
 import pytest
 from pydantic import BaseModel
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
 
 from comitia import (
     Agent,
@@ -21,6 +23,7 @@ from comitia import (
     Swarm,
 )
 from comitia.testing import HttpError, Reply, ToolCall
+from comitia.workflows.people import messages
 from tests.helpers import workflow_of
 from tests.workflows.patterns.helpers import agents, finish, impose, in_every_condition, results, squad
 
@@ -175,6 +178,27 @@ async def test_a_repeated_send_is_answered_once_by_whichever_way_it_comes(comiti
         assert len(await run.messages()) == 8
     model.verify()
     assert [answer.text for answer in (*opening, *racing)] == ["Hello"] * 3 + ["Once"] * 3
+
+
+async def test_a_message_is_sent_again_when_temporal_throws_away_the_task_that_carried_it(
+    comitia, model, monkeypatch
+):
+    # A hand-over can bring this about by chance, and an unknown search attribute does so at will.
+    spoilers, post = [SearchAttributeKey.for_keyword("Unknown").value_set("x")], messages.post
+
+    def post_in_a_spoiled_task(*arguments, **options):
+        if spoilers:
+            workflow.upsert_search_attributes([spoilers.pop()])
+        return post(*arguments, **options)
+
+    model.script("desk", "Hello", "Once")
+    async with comitia.serve(CHAT) as client:
+        run = await client.start(CHAT, "Hi")
+        await run.reply()
+        monkeypatch.setattr(messages, "post", post_in_a_spoiled_task)
+        assert (await run.say("Pay")).text == "Once"
+        assert [text for _, text, _ in await said(run)] == ["Hi", "Hello", "Pay", "Once"]
+    assert not spoilers
 
 
 async def test_a_second_chat_opens_under_a_number_of_its_own_and_the_budget_answers(comitia, model):
