@@ -211,7 +211,8 @@ async def test_each_address_is_retried_alone_through_a_restart_and_stays_secret(
     notify(comitia, SLACK, mail.address("team"), ana=mail.address("a-mailbox"), bo=mail.address("b-mailbox"))
     squad = Squad(name="named", flow=Approval("Publish?", approvers=["ana", "bo"], required=2))
     slack.statuses[:] = [503] * 100
-    mail.refused, others = {"a-mailbox", "b-mailbox"}, set(threading.enumerate())
+    mail.refused = {"a-mailbox", "b-mailbox"}
+    earlier = set(threading.enumerate())
     async with comitia.serve(squad) as client:
         run = await client.start(squad, "Go")
         (gate,) = await gates(run)
@@ -223,7 +224,7 @@ async def test_each_address_is_retried_alone_through_a_restart_and_stays_secret(
         await temporal.get_workflow_handle(hook).result()
         await run.approve(by="bo")
     # A send outlives its stopped worker, and would arrive beside its retry.
-    senders = [thread for thread in set(threading.enumerate()) - others if "comitia-tool" in thread.name]
+    senders = [thread for thread in set(threading.enumerate()) - earlier if "comitia-tool" in thread.name]
     await eventually(lambda: not any(thread.is_alive() for thread in senders))
     slack.statuses.clear()
     mail.refused.clear()
