@@ -1,9 +1,10 @@
 """Limits across runs: whether they hold while workers are killed, and what they add to a step.
 
 python -m benchmarks.limits holds [--runs 300] [--kills 20] [--seed 1]
-python -m benchmarks.limits step [--steps 50] [--rounds 7]
+python -m benchmarks.limits step [--steps 50] [--rounds 30]
 
 The first is judged by the model double's own bill. Every reply uses all the tokens that it is allowed.
+Each exits with 1 if its target is missed.
 """
 
 import argparse
@@ -27,6 +28,8 @@ RATES = {"input_tokens": 2e-6, "output_tokens": 10e-6}
 # The share of what a customer's runs would spend that its limit allows.
 ALLOWED = 0.85
 LEAST_USE = 0.9
+# The share of a step's time that a limit may add.
+MOST_ADDED = 0.1
 SQUAD = """
 name: work
 agents:
@@ -121,13 +124,13 @@ ARMS = {
 
 
 async def time_steps(steps, rounds, latency):
-    """Return each arm's median seconds for a step. The arms take turns, after a round that warms up."""
-    times = {arm: [] for arm in ARMS}
+    """Return each arm's seconds for a step, round by round, but for a first round that warms up."""
+    times, rng = {arm: [] for arm in ARMS}, random.Random(1)
     with rig() as bench:
         bench.model.always("writer", Reply("Words.", delay=latency))
         bench.worker(squad_file(bench, steps))
         async with connect() as client:
-            for arm in [*ARMS] * (rounds + 1):
+            for arm in (arm for _ in range(rounds + 1) for arm in rng.sample([*ARMS], len(ARMS))):
                 for name, terms in ARMS[arm].items():
                     await client.limits.set(name, **terms)
                 began = time.perf_counter()
@@ -135,20 +138,25 @@ async def time_steps(steps, rounds, latency):
                 times[arm].append((time.perf_counter() - began) / steps)
                 for name in ARMS[arm]:
                     await client.limits.remove(name)
-    return {arm: statistics.median(taken[1:]) for arm, taken in times.items()}
+    return {arm: taken[1:] for arm, taken in times.items()}
 
 
 async def step(steps: int, rounds: int, **_: int) -> bool:
+    is_met = True
     with Postgres() as database:
         for store in ("SQLite", "PostgreSQL"):
-            for latency, count, repeats in ((0, steps, rounds), (1, max(steps // 16, 1), 1)):
+            for latency, count, repeats in ((0, steps, rounds), (1, max(steps // 16, 1), 3)):
                 os.environ["COMITIA_DATABASE_URL"] = "" if store == "SQLite" else database.new_database()
-                medians = await time_steps(count, repeats, latency)
-                cells = (
-                    f"{arm} {1000 * t:.1f} ms ({t / medians['no limit']:.2f})" for arm, t in medians.items()
-                )
-                print(f"{store}, a model that takes {latency} s: {'; '.join(cells)}", flush=True)
-    return True
+                times = await time_steps(count, repeats, latency)
+                print(f"{store}, a model that takes {latency} s:")
+                for arm, taken in times.items():
+                    # Within a round, since the machine's speed drifts by more than a limit costs.
+                    added = [own / free - 1 for own, free in zip(taken, times["no limit"], strict=True)]
+                    share, error = statistics.mean(added), statistics.stdev(added) / len(added) ** 0.5
+                    milliseconds = 1000 * statistics.median(taken)
+                    print(f"{arm:>20}{milliseconds:8.1f} ms {share:+7.1%} ± {error:.1%}", flush=True)
+                    is_met &= arm != "one limit" or share <= MOST_ADDED
+    return is_met
 
 
 if __name__ == "__main__":
@@ -156,7 +164,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("part", choices=["holds", "step"])
-    for option, default in {"runs": 300, "kills": 20, "seed": 1, "steps": 50, "rounds": 7}.items():
+    for option, default in {"runs": 300, "kills": 20, "seed": 1, "steps": 50, "rounds": 30}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
     given = vars(parser.parse_args())
     raise SystemExit(not asyncio.run({"holds": holds, "step": step}[given.pop("part")](**given)))

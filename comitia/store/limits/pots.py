@@ -7,9 +7,23 @@ and it takes no place under `at_once`. Pots are always locked in the order of th
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, exists, func, select, tuple_, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Update,
+    bindparam,
+    delete,
+    exists,
+    func,
+    select,
+    tuple_,
+    update,
+)
 
 from comitia.protocol import keys
 from comitia.protocol.limits import MEASURES, WARNING_SHARE, Amounts, Limit
@@ -24,18 +38,33 @@ _LABEL_CHARACTERS = 200
 # Built once, because they run on every call under a limit.
 _POT = pots.c.pot_id == bindparam("pot")
 _READ = select(pots).where(pots.c.pot_id.in_(bindparam("ids", expanding=True))).order_by(pots.c.pot_id)
-_others = pots.alias()
-_EXISTING = select(func.count()).where(_others.c.pot_id.in_(bindparam("ids", expanding=True)))
-# All or none: holding some while the rest are made would take the locks out of order.
-_LOCK = _READ.where(_EXISTING.scalar_subquery() == bindparam("count")).with_for_update()
 _CHANGE = update(pots).where(_POT)
-_INSERT_HOLD = holds.insert()
+_HELD = [f"held_{name}" for name in MEASURES]
+_CHARGE = _CHANGE.values({name: bindparam(f"new_{name}") for name in ("turn", "label", *_HELD)})
+_INSERT_HOLD = holds.insert().values({column: bindparam(f"hold_{column.name}") for column in holds.c})
 _OF_ATTEMPT = holds.c.attempt_id == bindparam("attempt_key")
 _RELEASE = delete(holds).where(_OF_ATTEMPT).returning(holds)
-_SETTLE = _CHANGE.values(
-    {name: pots.c[name] + bindparam(f"spent_{name}") for name in MEASURES}
-    | {f"held_{name}": pots.c[f"held_{name}"] - bindparam(f"freed_{name}") for name in MEASURES}
-).returning(pots)
+
+
+def _settling(held: Mapping[str, Any]) -> Update:
+    """Return the change that a pot undergoes when one of its holds gives way to what was spent."""
+    spent = {name: pots.c[name] + bindparam(f"spent_{name}") for name in MEASURES}
+    freed = {f"held_{name}": pots.c[f"held_{name}"] - held[name] for name in MEASURES}
+    return update(pots).where(pots.c.pot_id == held["pot_id"], pots.c.period != PLACES).values(spent | freed)
+
+
+_SETTLE = _settling({name: bindparam(f"freed_{name}") for name in ("pot_id", *MEASURES)}).returning(pots)
+# On PostgreSQL a limit's cost is that of its round trips, so there one statement changes both tables.
+_CHARGE_AND_HOLD = _INSERT_HOLD.add_cte(_CHARGE.cte())
+_released = _RELEASE.cte()
+_locked = (
+    select(_released)
+    .join(pots, (pots.c.pot_id == _released.c.pot_id) & (pots.c.period != PLACES))
+    .order_by(pots.c.pot_id)
+    .with_for_update(of=pots)
+    .cte()
+)
+_RELEASE_AND_SETTLE = _settling(dict(_locked.c.items())).returning(pots, _locked.c.caps)
 _IN_FLIGHT = (
     select(
         holds.c.pot_id,
@@ -101,9 +130,25 @@ def read(db: Connection, names: Mapping[str, PotName]) -> list[Row[Any]]:
     return list(db.execute(_READ, {"ids": list(names)}))
 
 
+@cache
+def _locking(count: int) -> Select[Any]:
+    ids, others = (
+        [bindparam(f"pot{number}", type_=pots.c.pot_id.type) for number in range(count)],
+        pots.alias(),
+    )
+    existing = select(func.count()).where(others.c.pot_id.in_(ids)).scalar_subquery()
+    # All or none: holding some while the rest are made would take the locks out of order.
+    return (
+        select(pots)
+        .where(pots.c.pot_id.in_(ids), existing == count)
+        .order_by(pots.c.pot_id)
+        .with_for_update()
+    )
+
+
 def lock(db: Connection, names: Mapping[str, PotName]) -> list[Row[Any]]:
     """Return some pots, making any that are new, and hold others back until this transaction ends."""
-    rows = list(db.execute(_LOCK, {"ids": list(names), "count": len(names)}))
+    rows = list(db.execute(_locking(len(names)), {f"pot{n}": pot_id for n, pot_id in enumerate(names)}))
     if len(rows) == len(names):
         return rows
     empty = {f"{prefix}{name}": 0 for prefix in ("", "held_") for name in MEASURES}
@@ -137,34 +182,33 @@ def hold(
     db: Connection, charge: Charge, names: Mapping[str, PotName], rows: list[Row[Any]], turns: dict[str, int]
 ) -> None:
     """Charge an attempt to pots that this transaction has locked, in which it has these `turns`."""
-    changes, new = [], []
+    changes = []
     lease = {"alive_until": time.time() + charge.lease, "batch_lineage": charge.batch_lineage}
     for row in rows:
         name = names[row.pot_id]
         amounts, caps = (Amounts(), {}) if name.period == PLACES else (charge.amounts, name.limit.caps)
-        held = {f"held_{measure}": amount for measure, amount in amounts_in(row, "held_").plus(amounts)}
+        held = {f"new_held_{measure}": amount for measure, amount in amounts_in(row, "held_").plus(amounts)}
         turn = max(row.turn, turns.get(row.pot_id, 0))
         # A customer who was erased and comes back is named again.
-        changes.append({"pot": row.pot_id, "turn": turn, "label": name.label, **held})
-        new.append(
-            {"attempt_id": charge.attempt_id, "pot_id": row.pot_id, "caps": caps, **dict(amounts), **lease}
-        )
-    db.execute(_CHANGE, changes)
-    db.execute(_INSERT_HOLD, new)
+        change = {"pot": row.pot_id, "new_turn": turn, "new_label": name.label, **held}
+        new = {"attempt_id": charge.attempt_id, "pot_id": row.pot_id, "caps": caps, **dict(amounts), **lease}
+        changes.append(change | {f"hold_{column}": value for column, value in new.items()})
+    for statement in [_CHARGE_AND_HOLD] if db.dialect.name == "postgresql" else [_CHARGE, _INSERT_HOLD]:
+        db.execute(statement, changes)
 
 
 def settle(db: Connection, attempt_id: str, spent: Amounts) -> list[LimitEvent]:
     """Replace an attempt's worst case with what it used, and return the notices that are now due."""
-    notices = []
-    for held in sorted(db.execute(_RELEASE, {"attempt_key": attempt_id}), key=lambda held: held.pot_id):
-        if not held.caps:
-            continue
-        change = {f"spent_{name}": amount for name, amount in spent}
-        change |= {f"freed_{name}": getattr(held, name) for name in MEASURES}
-        row = db.execute(_SETTLE, {"pot": held.pot_id, **change}).first()
-        if row and (notice := due_notice(row, amounts_in(row), held.caps)):
-            notices.append(notice)
-    return notices
+    given = {"attempt_key": attempt_id} | {f"spent_{name}": amount for name, amount in spent}
+    if db.dialect.name == "postgresql":
+        settled = [(row, row.caps) for row in db.execute(_RELEASE_AND_SETTLE, given)]
+    else:
+        settled = [
+            (row, held.caps)
+            for held in db.execute(_RELEASE, {"attempt_key": attempt_id}).all()
+            for row in db.execute(_SETTLE, given | {f"freed_{k}": v for k, v in held._asdict().items()})
+        ]
+    return [notice for row, caps in settled if (notice := due_notice(row, amounts_in(row), caps))]
 
 
 def due_notice(row: Row[Any], used: Amounts, caps: dict[str, float]) -> LimitEvent | None:
