@@ -44,6 +44,15 @@ def test_a_conversation_keeps_failed_turns_and_goes_on_after_a_resume(served):
     send(resumed, end=True).raise_for_status()
 
 
+def test_a_task_that_is_sent_again_under_its_message_id_gets_its_first_reply(served):
+    served.model.script("greeter", "Hello!")
+    start = {"squad": "help-desk", "task": "Hi", "message_id": "first"}
+    run = served.ask("POST", "/runs", json=start).json()["run_id"]
+    again = served.ask("POST", f"/runs/{run}/messages", json={"text": "Hi", "id": "first"}).json()
+    assert (again["number"], again["text"]) == (1, "Hello!")
+    served.ask("POST", f"/runs/{run}/messages", json={"end": True}).raise_for_status()
+
+
 def test_the_text_of_a_reply_adds_up_and_its_message_follows(served):
     words, held = "One two three four five six seven eight nine ten", threading.Event()
     served.model.script("greeter", "Hello!", Reply(words, hold=held))

@@ -92,6 +92,9 @@ class NewRun(Given):
     fair_by: ContextName | None = Field(
         None, description="The fairness key. A pinned token may not choose it."
     )
+    message_id: str | None = Field(
+        None, min_length=1, max_length=200, description="In a conversation, the id of the task as a message."
+    )
 
 
 class Resume(Body):
@@ -171,7 +174,9 @@ async def start_run(
     # One tenant's key must never find, or block, another's run.
     workflow_id = idempotency_key and keys.api_start_id(caller.context, idempotency_key)
     # Keys that were used before a field existed must still find their runs.
-    later = {name for name in ("input_file", "priority", "fair_by") if getattr(body, name) is None}
+    later = {
+        name for name in ("input_file", "priority", "fair_by", "message_id") if getattr(body, name) is None
+    }
     asked = body.model_dump(mode="json", exclude=later)
     fingerprint = digest(json.loads(json.dumps(asked, sort_keys=True)))
     start = await site.store.read(api_starts.find, workflow_id) if workflow_id else None
@@ -192,6 +197,7 @@ async def start_run(
             rehearse=body.rehearse,
             priority=body.priority or squad.priority,
             fair_by=body.fair_by or squad.fair_by,
+            message_id=body.message_id,
             id=workflow_id,
             only_once=workflow_id is not None,
             # Two requests with one key may race, and the first to be noted need not be the one that started.
