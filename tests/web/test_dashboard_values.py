@@ -24,6 +24,14 @@ SHOWN = """async (texts) => {
     const shown = (html) => new DOMParser().parseFromString(html, "text/html").body.textContent;
     return texts.map(markdownToHtml).map((html, at) => html === null ? [texts[at]] : [shown(html), html]);
 }"""
+TRAPS = [
+    *("<script>", "<img src=x onerror=go()>", "<a href=", "<svg/onload=go()>", '" onclick="go()', "<style>"),
+    *("[a](javascript:go())", "[a](//eve.test)", "<data:text/html,x>", "![a](https://eve.test)", "&#106;"),
+    *("[a](https://eve.test)", "https://eve.test/", "eve@eve.test"),
+]
+ELEMENTS = """(pages) => pages.flatMap((html) =>
+    [...new DOMParser().parseFromString(html, "text/html").body.querySelectorAll("*")].map((element) =>
+        [element.localName, Object.fromEntries([...element.attributes].map((it) => [it.name, it.value]))]))"""
 UNTOUCHED = """async (texts) => {
     const { parseJson } = await import("/static/js/api.js");
     const { schemaLike, valueFrom } = await import("/static/js/values/schema.js");
@@ -65,6 +73,17 @@ def test_a_preview_leaves_out_no_word_and_a_form_changes_nothing_by_itself(page,
     example = [{"floor": None, "zip": "1000"}, {"floor": None, "zip": None}]
     filled = page.evaluate(FILLED, [example, [{"floor": "3", "zip": "2000 "}]])
     assert filled == [{"floor": 3, "zip": "2000"}]
+
+
+def test_no_markdown_makes_an_element_that_runs_loads_or_links_elsewhere_than_the_web(page, served):
+    page.goto(served.public_url)
+    chance = random.Random(11)
+    texts = ["".join(chance.choices([*MARKS, *TRAPS], k=20)) for _ in range(1000)]
+    elements = page.evaluate(ELEMENTS, [html for _, *made in page.evaluate(SHOWN, texts) for html in made])
+    assert not {name for name, _ in elements} & {"script", "img", "svg", "style"}
+    assert {key for _, attributes in elements for key in attributes} == {"href", "target", "rel"}
+    links = {attributes["href"] for _, attributes in elements if attributes}
+    assert [link for link in links if not re.match("(?i)https?://|mailto:", link)] == []
 
 
 def test_a_record_is_edited_as_a_form_and_then_needs_two_people(page, served):

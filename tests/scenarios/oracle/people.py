@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from tests.scenarios.log import UNFIT, Act, Ask, Call, Decision, Hold, Note
 from tests.scenarios.nodes import id_in
-from tests.scenarios.oracle.evidence import told, words_in
+from tests.scenarios.oracle.evidence import by_item, told, words_in
 from tests.scenarios.oracle.refusals import finished_before
 
 
@@ -44,10 +44,8 @@ def repeated_questions(evidence):
 
 
 def _is_excused(evidence, first, again):
-    # An edited list puts other items at the same paths.
-    chapters = evidence.life.chapters[evidence.chapter_of(first) + 1 : evidence.chapter_of(again) + 1]
-    has_moved = any(edit.kind == "item" for chapter in chapters for edit in chapter.edits)
-    return has_moved or evidence.is_redone(first.path, first, again)
+    is_of_another_item = len({by_item(ask.path, evidence.tree_of(ask)) for ask in (first, again)}) > 1
+    return is_of_another_item or evidence.is_redone(first.path, first, again)
 
 
 def _began_after(evidence, event, moment):

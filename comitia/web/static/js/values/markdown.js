@@ -58,6 +58,8 @@ const ALLOWED = {
 };
 
 DOMPurify.addHook("afterSanitizeAttributes", (node) => {
+  // An empty address would lead to the dashboard itself.
+  if (node.getAttribute("href") === "") node.removeAttribute("href");
   if (node.hasAttribute("href")) Object.assign(node, { target: "_blank", rel: "noopener noreferrer" });
 });
 
