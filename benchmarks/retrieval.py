@@ -56,10 +56,11 @@ def read_labels(folder):
     return relevance
 
 
-def read_queries(folder, all_queries=False):
+def read_queries(folder, all_queries=False, other_queries=False):
     chosen = read_labels(folder).keys()
     if (sample := folder / "sample.txt").exists() and not all_queries:
-        chosen &= set(sample.read_text().split())
+        listed = set(sample.read_text().split())
+        chosen = chosen - listed if other_queries else chosen & listed
     return [query for query in read_lines(folder / "queries.jsonl") if query["_id"] in chosen]
 
 
@@ -69,11 +70,12 @@ def main():
     parser.add_argument("--language", default="english")
     parser.add_argument("--at-least", type=float, default=0.0)
     parser.add_argument("--all-queries", action="store_true", help="ignore sample.txt")
+    parser.add_argument("--other-queries", action="store_true", help="leave out sample.txt's, to tune")
     parser.add_argument("--home", type=Path, help="keep the index here, to use it again")
     options = parser.parse_args()
 
     relevance = read_labels(options.folder)
-    queries = read_queries(options.folder, options.all_queries)
+    queries = read_queries(options.folder, options.all_queries, options.other_queries)
     corpus = defaultdict(list)
     for row in read_lines(options.folder / "corpus.jsonl"):
         document = Document(id=row["_id"], text=row["text"], title=row.get("title", ""), markdown=False)

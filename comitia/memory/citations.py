@@ -24,6 +24,7 @@ def _cite(passage: Passage) -> str:
         "memory": passage.namespace,
         "section": passage.heading,
         "linked_by": "; ".join(passage.via),
+        "in_reply_to": passage.reply_to,
     }
     attributes = "".join(f' {name}="{html.escape(value)}"' for name, value in labels.items() if value)
     text = html.escape(passage.text, quote=False)

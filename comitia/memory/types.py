@@ -204,6 +204,7 @@ class Hit(Chunk):
         ranks: Its place, from 1, in each leg that found it, then in `fused` and `reranked`.
         scores: Its own score in each leg: BM25 under `lexical`, cosine similarity under `dense`.
         via: The relations that lead from the query to it, if the graph found it.
+        reply_to: What the turn before it asked, if it is a turn of a conversation and was reranked.
     """
 
     namespace: str = ""
@@ -212,6 +213,7 @@ class Hit(Chunk):
     ranks: dict[str, int] = {}
     scores: dict[str, float] = {}
     via: list[str] = []
+    reply_to: str = ""
 
 
 class Results(FrozenValue):
@@ -238,6 +240,7 @@ class Passage(FrozenValue):
     metadata: Metadata = {}
     via: list[str] = []
     namespace: str = ""
+    reply_to: str = ""
 
 
 class Recall(FrozenValue):

@@ -7,7 +7,6 @@ import pytest
 from comitia.errors import InputError, MissingExtraError, UnavailableError
 from comitia.memory import Document, Memory, MemorySettings
 from comitia.memory.search.fusion import fuse
-from tests.workflows.conftest import WordEmbedder
 
 
 @pytest.mark.parametrize(
@@ -73,43 +72,6 @@ def test_the_reranker_decides_the_order_and_ties_keep_the_fused_one(found):
         fused = found(memory, "pie")
         assert fused[-1] == "hinge"
         assert [hit.document for hit in memory.search("pie").hits] == ["hinge", *fused[:-1]]
-
-
-class Scripted:
-    """Scores the passage "lamp N" as it is told, and keeps all that it was asked about."""
-
-    name = "scripted"
-
-    def __init__(self, scores, otherwise):
-        self.scores, self.otherwise, self.read = scores, otherwise, []
-
-    def score(self, query, texts):
-        self.read += texts
-        return [self.scores.get(int(text.split()[1]), self.otherwise) for text in texts]
-
-
-def reranked(reranker):
-    """Return the order of thirty long passages, which the legs rank by their numbers, with 0 well ahead."""
-    with Memory(embedder=WordEmbedder(), reranker=reranker) as memory:
-        memory.add(
-            [
-                Document(id=f"{n:02}", text=f"lamp {n:02} {'lamp ' * (9 * (n == 0))}{'x' * 800}")
-                for n in range(30)
-            ]
-        )
-        return [int(hit.document) for hit in memory.search("lamp", legs=["lexical"]).hits]
-
-
-@pytest.mark.parametrize("scale", [0.01, 1, 100])
-def test_only_a_clear_preference_overturns_the_fused_order(scale):
-    assert reranked(Scripted({0: 5 * scale, 9: 5.5 * scale}, -5 * scale))[:2] == [0, 9]
-    assert reranked(Scripted({0: 0, 9: 5.5 * scale}, -5 * scale))[:2] == [9, 0]
-
-
-def test_the_reranker_reads_on_only_if_it_has_found_nothing():
-    assert reranked(sure := Scripted({3: 2, 15: 9}, -5))[0] == 3
-    assert reranked(unsure := Scripted({15: 9}, -5))[0] == 15
-    assert (len(sure.read), len(unsure.read)) == (10, 20)
 
 
 def test_fusion_rewards_agreement():

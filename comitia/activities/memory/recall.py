@@ -96,7 +96,7 @@ async def _guarded(chain: GuardChain, passage: "Passage") -> "Passage | None":
     if not chain:
         return passage
     try:
-        shown = passage.model_dump(include={"document", "heading", "text", "via"})
+        shown = passage.model_dump(include={"document", "heading", "text", "via", "reply_to"})
         return passage.model_copy(update=await chain.data(shown))
     except Blocked:
         return None

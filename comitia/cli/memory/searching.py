@@ -71,6 +71,8 @@ def _show_hit(number: int, hit: "Hit", explain: bool, with_namespace: bool) -> N
         say_line("   " + "  ".join(f"{stage} {hit.ranks.get(stage, '-')}" for stage in stages))
     if hit.via:
         say_line(f"   via: {'; '.join(hit.via)}")
+    if hit.reply_to:
+        say_line(f"   in reply to: {hit.reply_to}")
     text = " ".join(hit.text.split())
     say_line(f"   {text if len(text) <= _PREVIEW_CHARACTERS else text[:_PREVIEW_CHARACTERS] + '…'}")
     say_line()

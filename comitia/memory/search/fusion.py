@@ -7,8 +7,8 @@ from typing import TypeVar
 
 # The textbook 60 lets two middling ranks outvote one leg's best hit, and can lose to BM25 alone.
 RRF_K = 5
-# From 0.75 to 1.5 does about as well. With none, reranking did harm on a technical English set.
-LEG_WEIGHT = 0.75
+# With much less, reranking does harm on technical English, which the default cross-encoder reads badly.
+SUPPORT_WEIGHT = 1.5
 
 Item = TypeVar("Item", bound=Hashable)
 
@@ -28,9 +28,11 @@ def fuse(rankings: Iterable[Sequence[Item]]) -> dict[Item, float]:
 def blend(scores: Sequence[float], support: Sequence[float]) -> list[float]:
     """Lower each of a reranker's scores by how much less the legs support its passage than their favourite.
 
-    The penalty is measured in the scores' own standard deviation, so it suits a reranker of any scale.
+    The penalty is measured in the scores' own mean distance from their median. So it suits a reranker of any
+    scale, and is small when the reranker singles out one passage.
     """
-    weight, most = LEG_WEIGHT * statistics.pstdev(scores), max(support)
+    median, most = statistics.median(scores), max(support)
+    weight = SUPPORT_WEIGHT * statistics.fmean(abs(score - median) for score in scores)
     return [score - weight * (most - held) for score, held in zip(scores, support, strict=True)]
 
 

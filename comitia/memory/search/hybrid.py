@@ -12,6 +12,7 @@ from comitia.memory.search.fusion import fuse
 from comitia.memory.search.legs import FoundChunk, Legs
 from comitia.memory.search.relations_only import relations_about
 from comitia.memory.search.reranking import rerank
+from comitia.memory.search.support import by_support
 from comitia.memory.text.analysis import codes
 from comitia.memory.types import Hit, Leg, Query, Results
 
@@ -48,17 +49,19 @@ def search(indexes: Indexes, query: Query, embedder: Embedder, reranker: Reranke
             chunk.ranks[stage] = rank
     is_final = not (reranker or query.distinct or codes(query.text))
     hits = [chunk.hit(fused[chunk]) for chunk in list(fused)[: query.k if is_final else None]]
-    if query.distinct:
-        hits = _per_document(hits, 2)
-    hits = _codes_first(query.text, hits)
     if reranker and hits:
         try:
-            hits = _codes_first(query.text, rerank(query, hits, reranker))
+            candidates = _arranged(query, by_support(query.text, hits, searched), 2)
+            hits = rerank(query, candidates, reranker, searched[0].language)
         except UnavailableError as error:
             warnings.append(f"The hits were not reranked. {error}")
-    if query.distinct:
-        hits = _per_document(hits, 1)
-    return Results(hits=hits[: query.k], warnings=warnings)
+    return Results(hits=_arranged(query, hits, 1)[: query.k], warnings=warnings)
+
+
+def _arranged(query: Query, hits: list[Hit], per_document: int) -> list[Hit]:
+    """Put the hits that hold a code first, and keep only a few of each document if the query asks that."""
+    hits = _codes_first(query.text, hits)
+    return _per_document(hits, per_document) if query.distinct else hits
 
 
 def _open(indexes: Indexes, query: Query, embedder: Embedder, warn: Callable[[str], None]) -> list[Legs]:

@@ -1,10 +1,11 @@
 """Search one namespace by words, by meaning and through the graph."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from comitia.memory.indexes.bm25 import query_weights
 from comitia.memory.indexes.records import NamespaceRecord
-from comitia.memory.indexes.tables import Payload, Table, Where
+from comitia.memory.indexes.tables import Payload, Table, Where, point_id
 from comitia.memory.indexes.writing import Indexes, tags
 from comitia.memory.search.graph_leg import GraphLeg
 from comitia.memory.text.analysis import analyser
@@ -32,8 +33,10 @@ class Legs:
     def __init__(self, indexes: Indexes, space: NamespaceRecord, table: Table, query: Query) -> None:
         self._indexes, self._space, self._table, self._text = indexes, space, table, query.text
         self._depth = max(LEG_DEPTH, query.k * (4 if query.distinct else 1))
-        self._where: Where = [("namespace", space.name), *(("tags", tag) for tag in tags(query.where))]
+        self._tags = set(tags(query.where))
+        self._where: Where = [("namespace", space.name), *(("tags", tag) for tag in sorted(self._tags))]
         self._found: dict[tuple[str, int], FoundChunk] = {}
+        self.namespace, self.language = space.name, space.language
         self._terms = analyser(space.language).terms
         self._asked = self._terms(query.text)
 
@@ -50,6 +53,13 @@ class Legs:
         for payload, via in found:
             self._chunk(payload).via = via
         return [self._chunk(payload) for payload, _ in found]
+
+    def openings(self, documents: Collection[str]) -> list[Hit]:
+        """Return the first chunks of some documents, if they exist and the query's filter admits them."""
+        stored = self._table.get([point_id(self.namespace, document, 0) for document in sorted(documents)])
+        return [
+            FoundChunk(payload).hit(0.0) for payload in stored.values() if self._tags <= {*payload["tags"]}
+        ]
 
     def coverage(self, chunk: FoundChunk) -> float:
         """Return the share of the query's words that a chunk has."""

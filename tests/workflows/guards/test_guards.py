@@ -300,6 +300,15 @@ async def test_recalled_passages_are_guarded(comitia, model, memory):
     assert "abuse" not in model.requests[0].text
 
 
+async def test_the_question_that_a_recalled_reply_answers_is_guarded(comitia, model, real_memory):
+    turns = ["Ana: Do refunds go to kept@hidden?", "Ben: Yes, refunds do."]
+    real_memory.add([Document(id=f"call/{number}", text=text) for number, text in enumerate(turns)], "kb")
+    model.script("clerk", "Done")
+    await finish(comitia, squad(Agent("clerk", "Help.", memory="kb"), guards=[mask]), "Refunds")
+    assert 'in_reply_to="Do refunds go to [email]?"' in model.requests[0].text
+    assert "kept@hidden" not in model.requests[0].text
+
+
 def test_mistakes_are_named(tmp_path):
     (tmp_path / "tools.py").write_text(
         "from comitia import guard\n@guard\ndef mask(text):\n    return text\n"
