@@ -89,13 +89,26 @@ async def havoc(bench, database, workers, files, rng, kills):
         yield number
 
 
-def audit(reports, model, calls, acts, given):
+def is_repeated(reply, entries, arrivals):
+    """Tell whether a call was sent after its reply was recorded, or billed more often than it was charged.
+
+    Requests cannot simply be counted, because failures that cost nothing share a row of the ledger.
+    """
+    earlier = [
+        entry for entry in entries if entry.call_id == reply.call_id and entry.attempt <= reply.attempt
+    ]
+    billed = sum(bool(request.usage) for _, request in arrivals)
+    is_late = any(at > reply.ended_at.timestamp() for at, _ in arrivals)
+    return is_late or billed > sum(bool(entry.usage.tokens) for entry in earlier)
+
+
+def audit(reports, arrivals, calls, acts, given):
     requests = defaultdict(list)
-    for request in model.requests:
-        requests[request.headers["x-comitia-trace"]].append(request)
+    for at, request in arrivals:
+        requests[request.headers["x-comitia-trace"], request.call_id].append((at, request))
     found = Counter()
     for report in reports:
-        run, sent = report.run, requests[report.run.trace_id]
+        run = report.run
         found["runs that ended wrongly"] += bool(run.error and run.error.kind not in RIGHTFUL_FAULTS)
         ledger = Usage()
         for entry in report.calls:
@@ -105,12 +118,10 @@ def audit(reports, model, calls, acts, given):
         caps = run.budget.caps.items()
         found["caps passed"] += any(max(getattr(ledger, name), outside[name]) > cap for name, cap in caps)
         found["runs billed more than their ledger"] += outside["tokens"] > ledger.tokens
-        first_reply = {
-            entry.call_id: entry.attempt for entry in reversed(report.calls) if entry.state == "replied"
-        }
-        counts = Counter(request.call_id for request in sent)
         found["recorded calls repeated"] += sum(
-            counts[call] > attempt for call, attempt in first_reply.items()
+            is_repeated(entry, report.calls, requests[run.trace_id, entry.call_id])
+            for entry in report.calls
+            if entry.state == "replied"
         )
     gated = [act for act in acts if act[1] == "pay"]
     found["gates skipped"] = sum(subject not in given[run_id] for run_id, _, _, subject in gated)
@@ -123,7 +134,13 @@ async def main(runs: int, kills: int, seed: int) -> None:
     with Postgres() as database, rig(record=True) as bench:
         os.environ["COMITIA_DATABASE_URL"] = database.url
         answers = RandomModel(seed, Temper(faults=0.2), rejects=False, delay=0.3)
-        bench.model.always("*", answers)
+        arrivals = []
+
+        def answer(request):
+            arrivals.append((time.time(), request))
+            return answers(request)
+
+        bench.model.always("*", answer)
         bench.write("tools.py", TOOLS)
         bench.write("acts.jsonl", "")
         files = bench.write("tools.yaml", SERVES_TOOLS)
@@ -142,11 +159,12 @@ async def main(runs: int, kills: int, seed: int) -> None:
                 start(runs * (number + 2) // (kills + 1))
             reports = await asyncio.wait_for(asyncio.gather(*tasks), 600)
         acts = [json.loads(line) for line in (bench.folder / "acts.jsonl").read_text().splitlines()]
-        found = audit(reports, bench.model, answers.calls(), acts, given)
+        found = audit(reports, arrivals, answers.calls(), acts, given)
     attempts = Counter(entry.state for report in reports for entry in report.calls)
     endings = Counter(r.run.error.kind if r.run.error else r.run.stop_reason for r in reports)
     print(f"{len(reports)} runs, {kills} kills, {time.monotonic() - began:.0f} s. Endings: {dict(endings)}")
-    print(f"Attempts: {dict(attempts)} (`sent` never reported). Tools acted {len(acts)} times.")
+    print(f"Attempts: {dict(attempts)} (`sent` never reported), in {len(arrivals)} requests.")
+    print(f"Tools acted {len(acts)} times.")
     for name, count in found.items():
         print(f"{count:4} {name}")
     for report in reports:
