@@ -123,9 +123,10 @@ def test_the_speaker_whom_the_query_names_goes_before_one_who_speaks_to_them():
     assert [search(f"{name}'s pottery", documents)[0][0].text for name in ("Ana", "Zoe")] == said
 
 
-def test_turns_do_not_crowd_out_a_better_passage_of_another_kind():
-    review = Document(id="review", text="The best dish of the show: the show's best dish.")
-    assert search("best dish of the show", [*turns(), review])[0][0].document == "review"
+def test_turns_that_vouch_for_each_other_do_not_pass_a_better_passage_of_another_kind():
+    said = [Document(id=f"call/{n}", text=f"{who}: A fine dish?") for n, who in enumerate(["Ana", "Ben"])]
+    hits, _ = search("dish", [*said, Document(id="review", text="Dish after dish.")])
+    assert [hit.document for hit in hits] == ["review", "call/1", "call/0"]
 
 
 @pytest.mark.parametrize(
