@@ -15,6 +15,7 @@ from comitia.activities.model.live_text import live_text
 from comitia.activities.model.reading import read_reply, record_refusal
 from comitia.activities.registration import implements
 from comitia.activities.services import Services, log
+from comitia.activities.shielding import shielded
 from comitia.claude.api_call import ApiCall
 from comitia.claude.attempts import Completion
 from comitia.claude.conversation import conversation_for
@@ -156,7 +157,7 @@ async def call_model(services: Services, call: ModelCall) -> Spend:
         )
         raise
     # It is paid for now, so not even a cancellation may lose it.
-    return await asyncio.shield(record_completion(services, api, start.number, completion, shown.whole))
+    return await shielded(record_completion(services, api, start.number, completion, shown.whole))
 
 
 async def spend_without_sending(services: Services, api: ApiCall, start: AttemptStart) -> Spend:

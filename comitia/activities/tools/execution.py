@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from temporalio.exceptions import ApplicationError
 
 from comitia.activities.services import Services, log
+from comitia.activities.shielding import GRACE_SECONDS, shielded
 from comitia.activities.tools.guarded_results import ResultGuards
 from comitia.activities.tools.returned import Returned
 from comitia.errors import InputError
@@ -19,9 +20,6 @@ from comitia.squad.tools.tool import Tool, ToolContext, ToolError
 from comitia.store import content, ownership
 from comitia.store.calls import tool_calls
 from comitia.store.calls.tool_calls import ToolCallRecord
-
-# A cancelled run lets a tool finish for this long, so that a resume knows what it did.
-_GRACE_SECONDS = 5
 
 
 def error_result(message: str, **facts: Any) -> ToolResult:
@@ -75,7 +73,7 @@ class Execution:
         await self._supervise(acting, recording)
         if acting.done() and not acting.cancelled():
             # It has acted, so not even a cancellation may lose the result.
-            return await asyncio.shield(recording)
+            return await shielded(recording)
         if self.tool.idempotent:
             raise ApplicationError(f"It took longer than {self.tool.timeout}. Raise its timeout.")
         return ToolResult(status="unknown", value=Value(data=outcome_unknown(self.tool.name)), is_new=True)
@@ -106,7 +104,7 @@ class Execution:
         try:
             await asyncio.wait([acting], timeout=self.tool.timeout.total_seconds())
         except asyncio.CancelledError:
-            await asyncio.wait([recording], timeout=_GRACE_SECONDS)
+            await asyncio.wait([recording], timeout=GRACE_SECONDS)
             if not recording.done():
                 raise
         finally:

@@ -1,6 +1,8 @@
 import asyncio
 import logging
 import re
+import threading
+import time
 
 import pytest
 from pydantic import BaseModel
@@ -419,3 +421,28 @@ async def test_a_client_with_the_code_guards_before_any_worker_is_there(comitia,
             await (await start_comparison(served, experiment_of(plain, plain, ["Case case@hidden"]))).result()
             assert await leaks(SECRET, comitia, client, run) == set()
     assert sum("Case [email]" in request.text for request in model.requests_of("clerk")) == 2
+
+
+@pytest.mark.parametrize("point", ["output", "tool_result"])
+async def test_a_worker_that_stops_while_guards_are_at_work_lets_them_finish(comitia, model, point):
+    entered = threading.Event()
+
+    @guard(on=point)
+    def slow(text):
+        if not entered.is_set():
+            entered.set()
+            time.sleep(2.5)
+        return text
+
+    @tool
+    def find() -> str:
+        """Find."""
+        return "found@hidden"
+
+    model.script("clerk", *([call("find")] if point == "tool_result" else []), "Write to ada@hidden")
+    guarded = squad(Agent("clerk", "Help.", tools=[find]), guards=[slow, mask])
+    async with comitia.serve(guarded) as client:
+        run = await client.start(guarded, "Go")
+        assert await asyncio.to_thread(entered.wait, 60)
+    async with comitia.serve(guarded) as client:
+        assert (await (await client.handle(run.run_id)).result()).output == "Write to [email]"
