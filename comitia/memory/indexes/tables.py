@@ -82,3 +82,10 @@ def scan(table: Table, where: Where, fields: list[str] | None = None) -> Iterato
             yield points
         if offset is None:
             return
+
+
+def tagged(table: Table, ids: Sequence[str], where: Where) -> list[Payload]:
+    """Return some points in the order given, without those that are missing or lack a tag in `where`."""
+    found = table.get(sorted(set(ids)))
+    required = {value for key, value in where if key == "tags" and isinstance(value, str)}
+    return [found[id] for id in ids if id in found and required <= set(found[id]["tags"])]

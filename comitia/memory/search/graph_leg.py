@@ -7,7 +7,7 @@ from itertools import zip_longest
 from comitia.memory.graph.store import Mention, StatedRelation
 from comitia.memory.indexes.bm25 import query_weights
 from comitia.memory.indexes.records import DocumentRecord, NamespaceRecord
-from comitia.memory.indexes.tables import Payload, Table, Where, point_id
+from comitia.memory.indexes.tables import Payload, Table, Where, point_id, tagged
 from comitia.memory.indexes.writing import Indexes
 from comitia.memory.text.analysis import analyser
 
@@ -119,9 +119,7 @@ class GraphLeg:
             for mention in mentions
             if mention.document in records and records[mention.document].complete
         ]
-        found = self._table.get(sorted(set(ids)))
-        required = {value for key, value in self._where if key == "tags" and isinstance(value, str)}
-        return [found[id] for id in ids if id in found and required <= set(found[id]["tags"])]
+        return tagged(self._table, ids, self._where)
 
 
 def chunk_at(starts: list[int], offset: int) -> int:

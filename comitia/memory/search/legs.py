@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from comitia.memory.indexes.bm25 import query_weights
 from comitia.memory.indexes.records import NamespaceRecord
-from comitia.memory.indexes.tables import Payload, Table, Where, point_id
+from comitia.memory.indexes.tables import Payload, Table, Where, point_id, tagged
 from comitia.memory.indexes.writing import Indexes, tags
 from comitia.memory.search.graph_leg import GraphLeg
 from comitia.memory.text.analysis import analyser
@@ -33,8 +33,7 @@ class Legs:
     def __init__(self, indexes: Indexes, space: NamespaceRecord, table: Table, query: Query) -> None:
         self._indexes, self._space, self._table, self._text = indexes, space, table, query.text
         self._depth = max(LEG_DEPTH, query.k * (4 if query.distinct else 1))
-        self._tags = set(tags(query.where))
-        self._where: Where = [("namespace", space.name), *(("tags", tag) for tag in sorted(self._tags))]
+        self._where: Where = [("namespace", space.name), *(("tags", tag) for tag in tags(query.where))]
         self._found: dict[tuple[str, int], FoundChunk] = {}
         self.namespace, self.language = space.name, space.language
         self._terms = analyser(space.language).terms
@@ -56,10 +55,8 @@ class Legs:
 
     def openings(self, documents: Collection[str]) -> list[Hit]:
         """Return the first chunks of some documents, if they exist and the query's filter admits them."""
-        stored = self._table.get([point_id(self.namespace, document, 0) for document in sorted(documents)])
-        return [
-            FoundChunk(payload).hit(0.0) for payload in stored.values() if self._tags <= {*payload["tags"]}
-        ]
+        ids = [point_id(self.namespace, document, 0) for document in sorted(documents)]
+        return [FoundChunk(payload).hit(0.0) for payload in tagged(self._table, ids, self._where)]
 
     def coverage(self, chunk: FoundChunk) -> float:
         """Return the share of the query's words that a chunk has."""
